@@ -1,0 +1,1 @@
+"""Scene builders, independent decoders and servers for the tests. None imports sogstream."""
