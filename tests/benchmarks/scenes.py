@@ -105,6 +105,7 @@ def _write_parts(folder, counts, bands, rng):
 
 def _encoded_images(count, version, bands, rng):
     distinct = min(count, TILE)
+    opaque = 204 if version == 3 else 255
     positions = _positions(distinct, rng)
     texels = {
         "means_l.webp": _rgba(positions & 255),
@@ -113,7 +114,7 @@ def _encoded_images(count, version, bands, rng):
         "scales.webp": _rgba(_correlated(distinct, rng, mean=105, local=25, shared=20, own=10)),
         "sh0.webp": _rgba(
             _correlated(distinct, rng, mean=100, local=25, shared=15, own=1.8),
-            alpha=256 * rng.beta(0.9, 0.6, distinct),
+            alpha=np.minimum((opaque + 1) * rng.beta(0.9, 0.6, distinct), opaque),
         ),
     }
     if bands:
