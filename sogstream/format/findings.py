@@ -1,0 +1,40 @@
+"""What is wrong with a scene, or worth knowing about it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Literal
+
+from sogstream.errors import SogError
+from sogstream.text import printable
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One result of `validate`. An error stops the scene from being read; a note does not."""
+
+    severity: Literal["error", "note"]
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.severity}: {self.message}"
+
+
+class Findings:
+    """Lets `open` and `validate` share their checks: one stops at an error, one goes on."""
+
+    def __init__(self, *, go_on: bool = False) -> None:
+        self._go_on = go_on
+        self.found: list[Finding] = []
+
+    @contextmanager
+    def check(self) -> Iterator[None]:
+        try:
+            yield
+        except SogError as error:
+            if not self._go_on:
+                raise
+            self.found.append(Finding("error", str(error)))
+
+    def note(self, message: str) -> None:
+        self.found.append(Finding("note", printable(message)))

@@ -1,0 +1,224 @@
+"""Kernels turn rows of decoded images into a field's values.
+
+Dask blocks, `read`, the writers, statistics and both kinds of store all go through them,
+so a field's arithmetic stands once. A kernel is small and pickles; the images come by role.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import islice
+from typing import TypeAlias
+
+import numpy as np
+
+from sogstream.format import palette, rotations
+from sogstream.format.blind import BlindField
+from sogstream.format.images import copy_channels
+from sogstream.format.tables import COEFFICIENTS, HARMONICS, Array, Tables
+
+Rows: TypeAlias = range | Array
+Arrays: TypeAlias = Mapping[str, Array]
+Tally: TypeAlias = tuple[Array, Array | None]  # values, and how often each occurs if not once
+
+_STEP = 32_768  # rows whose temporaries stay in the processor's cache
+
+
+def pick(array: Array, rows: Rows) -> Array:
+    """These rows, contiguous; a view where that is possible."""
+    if not isinstance(rows, range):
+        return array.take(rows, axis=0)
+    return np.ascontiguousarray(
+        array[rows.start : rows.stop if rows.stop >= 0 else None : rows.step]
+    )
+
+
+class Kernel(ABC):
+    shape: tuple[int, ...] = ()  # of one splat's value
+    dtype: str = "float32"
+
+    @abstractmethod
+    def _fill(self, out: Array, arrays: Arrays, rows: Rows) -> None: ...
+
+    def fill(self, out: Array, arrays: Arrays, rows: Rows) -> None:
+        """Write the values of these rows into `out`, which may be strided."""
+        for start in range(0, len(rows), _STEP):
+            self._fill(out[start : start + _STEP], arrays, rows[start : start + _STEP])
+
+    def evaluate(self, arrays: Arrays, rows: Rows) -> Array:
+        out = np.empty((len(rows), *self.shape), self.dtype)
+        self.fill(out, arrays, rows)
+        return out
+
+    def tally(self, arrays: Arrays, rows: Rows) -> Iterator[Tally]:
+        """Each column's values, for statistics."""
+        for column in self.evaluate(arrays, rows).reshape(len(rows), -1).T:
+            yield column, None
+
+
+class Lookup(Kernel):
+    """Each column is a code and a table."""
+
+    @abstractmethod
+    def columns(self, arrays: Arrays, rows: Rows) -> Iterator[tuple[Array, Array]]: ...
+
+    def _fill(self, out: Array, arrays: Arrays, rows: Rows) -> None:
+        targets = out.T if self.shape else (out,)
+        for target, (codes, table) in zip(targets, self.columns(arrays, rows), strict=True):
+            target[...] = table.take(codes, mode="clip")  # "raise" would be slower
+
+    def tally(self, arrays: Arrays, rows: Rows) -> Iterator[Tally]:
+        for codes, table in self.columns(arrays, rows):
+            yield table, np.bincount(codes, minlength=len(table))
+
+
+class Bytes(Lookup):
+    """Channels of one image, from `first` on, each through its row of a table."""
+
+    def __init__(self, role: str, table: Array, first: int = 0) -> None:
+        self._role, self._table, self._first = role, table, first
+        self.shape = (len(table),) if len(table) > 1 else ()
+
+    def columns(self, arrays: Arrays, rows: Rows) -> Iterator[tuple[Array, Array]]:
+        return zip(pick(arrays[self._role], rows).T[self._first :], self._table, strict=False)
+
+    def mapped(self, function: Callable[[Array], Array]) -> Bytes:
+        """A function of these values is the same codes with another table."""
+        with np.errstate(over="ignore"):
+            return Bytes(self._role, function(self._table).astype(np.float32), self._first)
+
+
+class Means(Lookup):
+    shape = (3,)
+
+    def columns(self, arrays: Arrays, rows: Rows) -> Iterator[tuple[Array, Array]]:
+        codes = np.left_shift(pick(arrays["means_high"], rows), 8, dtype=np.uint16)
+        codes |= pick(arrays["means_low"], rows)
+        return zip(codes.T[:3], arrays["positions"], strict=True)
+
+
+class SmallestThree(Lookup):
+    shape = (4,)
+
+    def columns(self, arrays: Arrays, rows: Rows) -> Iterator[tuple[Array, Array]]:
+        codes = rotations.smallest_three_codes(pick(arrays["quats"], rows))
+        return ((column, rotations.smallest_three_table()) for column in codes.T)
+
+
+class ExponentialMap(Kernel):
+    shape = (4,)
+
+    def _fill(self, out: Array, arrays: Arrays, rows: Rows) -> None:
+        rotations.exponential_map(pick(arrays["quats"], rows), out)
+
+
+class Harmonics(Kernel):
+    """Whole palette entries, by label. `planar` ones are (3, K), as PLY has them."""
+
+    def __init__(self, tables: Tables, *, planar: bool = False) -> None:
+        self._tables = tables
+        self.shape = (COEFFICIENTS[tables.sh_bands], 3)[:: -1 if planar else 1]
+
+    def _fill(self, out: Array, arrays: Arrays, rows: Rows) -> None:
+        values = arrays["palette"]
+        entries = palette.palette_rows(pick(arrays["labels"], rows), self._tables, len(values) - 2)
+        if out.flags.c_contiguous:
+            values.take(entries, axis=0, out=out, mode="clip")
+            return
+        for start in range(0, len(out), 2048):  # `take` would first copy all of a strided `out`
+            out[start : start + 2048] = values.take(entries[start : start + 2048], 0, mode="clip")
+
+
+class HarmonicCounts(Harmonics):
+    """For statistics, which count the centroids' codes and need no palette of floats."""
+
+    def tally(self, arrays: Arrays, rows: Rows) -> Iterator[Tally]:
+        codes = arrays["centroids"]
+        entries = palette.palette_rows(pick(arrays["labels"], rows), self._tables, len(codes))
+        uses = np.bincount(entries, minlength=len(codes) + 2)
+        weights = uses[:-2].astype(np.float64)
+        values = np.append(self._tables.by_byte[HARMONICS], np.float32(0))
+        for column in codes.reshape(len(codes), -1).T:
+            counts = np.bincount(column, weights, minlength=257).astype(np.int64)
+            counts[[0, -1]] += uses[-2:]
+            yield values, counts
+
+
+class Blind(Kernel):
+    def __init__(self, field: BlindField) -> None:
+        self._field, self.dtype = field, field.dtype
+
+    def _fill(self, out: Array, arrays: Arrays, rows: Rows) -> None:
+        out[...] = self._field.decode(pick(arrays[self._field.role], rows).view("<u4")[:, 0])
+
+
+class Channels(Kernel):
+    """An image's own bytes: its first channels."""
+
+    dtype = "uint8"
+
+    def __init__(self, role: str, width: int) -> None:
+        self._role, self.shape = role, (width,)
+
+    def _fill(self, out: Array, arrays: Arrays, rows: Rows) -> None:
+        copy_channels(pick(arrays[self._role], rows), out)
+
+
+@dataclass
+class Copy(Kernel):
+    """Values that are stored as they are."""
+
+    role: str
+    shape: tuple[int, ...]
+    dtype: str
+
+    def _fill(self, out: Array, arrays: Arrays, rows: Rows) -> None:
+        out[...] = pick(arrays[self.role], rows)
+
+
+@dataclass
+class Constant(Kernel):
+    value: int
+    shape: tuple[int, ...]
+    dtype: str
+
+    def _fill(self, out: Array, arrays: Arrays, rows: Rows) -> None:
+        out[...] = self.value
+
+    def tally(self, arrays: Arrays, rows: Rows) -> Iterator[Tally]:
+        for _ in np.ndindex(self.shape):
+            yield np.array([self.value], self.dtype), np.array([len(rows)])
+
+
+@dataclass
+class Formula(Kernel):
+    """A function of other kernels' values."""
+
+    function: Callable[..., Array]
+    operands: tuple[Kernel, ...]
+    shape: tuple[int, ...]
+
+    def _fill(self, out: Array, arrays: Arrays, rows: Rows) -> None:
+        with np.errstate(over="ignore"):
+            out[...] = self.function(*(kernel.evaluate(arrays, rows) for kernel in self.operands))
+
+
+class Rebanded(Kernel):
+    """The first `kept` coefficients of some harmonics, padded with zeros to `width`."""
+
+    def __init__(self, harmonics: Kernel, kept: int, width: int, *, planar: bool) -> None:
+        self._harmonics, self._kept, self._planar = harmonics, kept, planar
+        self.shape = (3, width) if planar else (width, 3)
+
+    def _fill(self, out: Array, arrays: Arrays, rows: Rows) -> None:
+        values = self._harmonics.evaluate(arrays, rows)
+        if self._planar:
+            out, values = out.swapaxes(1, 2), values.swapaxes(1, 2)
+        out[:, : self._kept] = values[:, : self._kept]
+        out[:, self._kept :] = 0
+
+    def tally(self, arrays: Arrays, rows: Rows) -> Iterator[Tally]:
+        yield from islice(self._harmonics.tally(arrays, rows), 3 * self._kept)
+        yield from Constant(0, (self.shape[0] - self._kept, 3), self.dtype).tally(arrays, rows)

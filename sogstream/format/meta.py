@@ -1,0 +1,228 @@
+"""A `meta.json` of version 1, 2 or 3, as one record."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, TypeVar
+
+import numpy as np
+from msgspec import Meta as Constraint
+from msgspec import Struct
+
+from sogstream.errors import FormatError
+from sogstream.format import blind, tables
+from sogstream.format.documents import Remarks, as_record, parse_remarks, whole_number
+from sogstream.format.findings import Findings
+from sogstream.format.tables import COEFFICIENTS, ENTRIES_PER_ROW, Array, Tables
+from sogstream.limits import Limits
+from sogstream.redaction import without_secrets
+from sogstream.text import brief
+
+T = TypeVar("T")
+
+# The role of each file of each section.
+ROLES = {
+    "means": ("means_low", "means_high"),
+    "quats": ("quats",),
+    "scales": ("scales",),
+    "sh0": ("sh0",),
+    "shN": ("centroids", "labels"),
+}
+_MOST_BANDS = {1: 3, 2: 3, 3: 4}  # by version
+
+
+class _Files(Struct):
+    files: list[str]
+
+
+class _Shape(Struct):
+    shape: Annotated[list[float], Constraint(min_length=1)]
+
+
+class _Range(Struct):
+    mins: float
+    maxs: float
+
+
+class _Range3(Struct):
+    mins: tuple[float, float, float]
+    maxs: tuple[float, float, float]
+
+
+class _Range4(Struct):
+    mins: tuple[float, float, float, float]
+    maxs: tuple[float, float, float, float]
+
+
+class _Codebook(Struct):
+    codebook: list[float | None]
+
+
+class _Palette(Struct):
+    bands: float | None = None
+    count: float | None = None
+
+
+class _BlindImage(_Files):
+    fields: list[blind.Declared]
+
+
+@dataclass(frozen=True, eq=False)
+class Meta:
+    count: int
+    tables: Tables
+    files: dict[str, str]  # by role
+    blind: dict[str, blind.BlindField]  # by safe name
+    remarks: Remarks
+    bright: bool  # the writer says that some opacity exceeds 1
+
+    @property
+    def needs_centroid_size(self) -> bool:
+        stated = self.tables.sh_bands and self.tables.palette_count
+        return "centroids" in self.files and not stated
+
+    def with_centroid_size(self, width: int, height: int, name: str) -> Meta:
+        """Fill in the bands and the palette's size, where the JSON leaves them to the image."""
+        most = _MOST_BANDS[self.tables.version]
+        widths = [ENTRIES_PER_ROW * count for count in COEFFICIENTS[1 : most + 1]]
+        if width not in widths:
+            raise FormatError(
+                f"{name}: the centroid image is {width} wide; expected 64 entries a row, "
+                f"a width of {', '.join(map(str, widths))}"
+            )
+        completed = replace(
+            self.tables,
+            sh_bands=self.tables.sh_bands or widths.index(width) + 1,
+            palette_count=self.tables.palette_count or ENTRIES_PER_ROW * height,
+        )
+        return replace(self, tables=completed)
+
+
+def parse_meta(document: dict[str, Any], name: str, limits: Limits, findings: Findings) -> Meta:
+    """If `findings` goes on after an error, what the error spoiled is zero or left out."""
+    with np.errstate(all="ignore"):  # what overflows is refused by name
+        return _Parser(document, name, limits, findings).parse()
+
+
+class _Parser:
+    def __init__(
+        self, document: dict[str, Any], name: str, limits: Limits, findings: Findings
+    ) -> None:
+        version = document.get("version", 1)
+        if isinstance(version, bool) or version not in (1, 2, 3):
+            raise FormatError(f"{name}: the SOG version is {brief(version)}; expected 1, 2 or 3")
+        if not {"version", *ROLES} & set(document):
+            raise FormatError(f"{name} is JSON but no SOG scene: it has no version and no means")
+        self.document, self.name, self.limits, self.findings = document, name, limits, findings
+        self.version = int(version)
+        self.files: dict[str, str] = {}
+        self.position_range = np.zeros((2, 3))
+        self.by_byte = np.zeros((8, 256), np.float32)
+        self.bands = self.palette_count = 0
+
+    def parse(self) -> Meta:
+        count, blind_fields, remarks = 0, {}, Remarks()
+        with self.findings.check():
+            count = self.count()
+        sections = {"means": self.means, "scales": self.scales, "sh0": self.sh0, "shN": self.shN}
+        for section, roles in ROLES.items():
+            if section == "shN" and self.document.get(section) is None:
+                continue
+            with self.findings.check():
+                self.name_files(section, roles, self.get(section, _Files).files)
+            with self.findings.check():
+                if section in sections and section in self.document:
+                    sections[section]()
+        with self.findings.check():
+            blind_fields = self.blind()
+        with self.findings.check():
+            remarks = parse_remarks(self.document, self.name, self.limits)
+        made = Tables(
+            self.version, self.position_range, self.by_byte, self.bands, self.palette_count
+        )
+        bright = self.version == 3 and self.document.get("opacity") is not None
+        return Meta(count, made, self.files, blind_fields, remarks, bright)
+
+    def get(self, key: str, kind: type[T]) -> T:
+        if key not in self.document:
+            raise FormatError(f"{self.name}: `{key}` is missing; version {self.version} needs it")
+        return as_record(self.document[key], kind, self.name, f"$.{key}")
+
+    def count(self) -> int:
+        stated = (
+            self.get("means", _Shape).shape[0] if self.version == 1 else self.get("count", float)
+        )
+        count = whole_number(stated, self.name, "the count", least=1)
+        self.limits.check("splats", count, self.name, "splats as its count")
+        return count
+
+    def name_files(self, section: str, roles: tuple[str, ...], files: list[str]) -> None:
+        if len(files) < len(roles):
+            raise FormatError(
+                f"{self.name}: {section}.files has {len(files)} entries; expected {len(roles)}"
+            )
+        for file in files:
+            if file in ("", ".", "..") or re.search(r"[/\\:\0]", file):
+                raise FormatError(
+                    f"{self.name}: the entry {brief(without_secrets(file))} of {section}.files "
+                    "holds a folder or a URL; expected the plain name of a file beside the JSON"
+                )
+        self.files.update(zip(roles, files, strict=False))
+
+    def means(self) -> None:
+        stated = self.get("means", _Range3)
+        position_range = np.array([stated.mins, stated.maxs])
+        self.finite(tables.position_ends(position_range), "the range of means (mins, maxs)")
+        self.position_range = position_range
+
+    def scales(self) -> None:
+        self.by_byte[tables.LOG_SCALES] = self.table("scales", _Range3)
+
+    def sh0(self) -> None:
+        table = self.table("sh0", _Range4)
+        self.by_byte[tables.SH0] = table[:3]
+        self.by_byte[tables.OPACITY] = tables.opacities(self.version, logits=table[-1])
+
+    def shN(self) -> None:
+        self.by_byte[tables.HARMONICS] = self.table("shN", _Range)[0]
+        if self.version == 1:
+            return
+        stated, most = self.get("shN", _Palette), _MOST_BANDS[self.version]
+        bands = whole_number(stated.bands or 0, self.name, "shN.bands")
+        if bands > most:
+            raise FormatError(
+                f"{self.name}: shN.bands is {bands}; version {self.version} has 1 to {most}"
+            )
+        self.bands = bands
+        self.palette_count = min(whole_number(stated.count or 0, self.name, "shN.count"), 2**24)
+
+    def blind(self) -> dict[str, blind.BlindField]:
+        if self.version < 3 or self.document.get("blind") is None:
+            return {}
+        images = self.get("blind", list[_BlindImage])
+        fields = sum(max(1, len(image.fields)) for image in images)
+        self.limits.check("blind_fields", fields, self.name, "blind fields")
+        for index, image in enumerate(images):
+            self.name_files(f"blind[{index}]", (blind.role(index),), image.files)
+        return blind.lay_out([image.fields for image in images], self.name)
+
+    def table(self, section: str, ranges: type[_Range | _Range3 | _Range4]) -> Array:
+        """The value of each byte: a row for each channel, or one row for all."""
+        if self.version == 1:
+            stated = self.get(section, ranges)
+            ramps = tables.ramps(stated.mins, stated.maxs)
+            return self.finite(ramps, f"the range of {section} (mins, maxs)")
+        values, what = self.get(section, _Codebook).codebook, f"{section}.codebook"
+        if len(values) != 256:
+            raise FormatError(f"{self.name}: {what} has {len(values)} entries; expected 256")
+        codebook = np.array(values, np.float64)  # None becomes NaN
+        if values[0] is None:  # an old writer's minus infinity, mended as PlayCanvas's engine does
+            codebook[0] = codebook[1] + (codebook[1] - codebook[255]) / 255
+            self.findings.note(f"{self.name}: {what}[0] is null; patched to {codebook[0]:.6g}")
+        return self.finite(codebook[None], what)
+
+    def finite(self, values: Array, what: str) -> Array:
+        if not np.isfinite(values.astype(np.float32)).all():
+            raise FormatError(f"{self.name}: {what} has values that are not finite as float32")
+        return values

@@ -1,0 +1,35 @@
+"""The palette of higher harmonics: a centroid image, and labels that point into it."""
+
+import numpy as np
+
+from sogstream.format.images import copy_channels
+from sogstream.format.tables import COEFFICIENTS, HARMONICS, Array, Tables
+
+
+def centroid_codes(texels: Array, tables: Tables) -> Array:
+    """The centroid image as (entries, K, 3) bytes."""
+    entries = texels.reshape(-1, COEFFICIENTS[tables.sh_bands], 4)[: tables.palette_count]
+    return copy_channels(entries, np.empty((*entries.shape[:2], 3), np.uint8))
+
+
+def palette_values(codes: Array, tables: Tables) -> Array:
+    """The entries as floats, then one for rows past the image and one for labels past the count."""
+    codebook = tables.by_byte[HARMONICS]
+    values = np.empty((len(codes) + 2, *codes.shape[1:]), np.float32)
+    for start in range(0, len(codes), 1024):  # `take` widens its indices to 8 bytes each
+        step = codes[start : start + 1024]
+        codebook.take(step, out=values[start : start + len(step)], mode="clip")
+    values[-2], values[-1] = codebook[0], 0
+    return values
+
+
+def labels(texels: Array, tables: Tables) -> Array:
+    return np.asarray(texels.view("<u4")[:, 0] & (0xFFFFFF if tables.version == 3 else 0xFFFF))
+
+
+def palette_rows(texels: Array, tables: Tables, entries: int) -> Array:
+    """For each texel, its row of `palette_values`."""
+    rows = labels(texels, tables)
+    if rows.max(initial=0) < entries:
+        return rows
+    return np.where(rows < tables.palette_count, np.minimum(rows, entries), entries + 1)

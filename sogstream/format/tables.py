@@ -1,0 +1,68 @@
+"""A field is codes plus a table. These are the tables: made in float64, rounded once."""
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Point: TypeAlias = tuple[float, float, float]
+Box: TypeAlias = tuple[Point, Point]
+
+COEFFICIENTS = (0, 3, 8, 15, 24)  # of the harmonics, by number of bands
+ENTRIES_PER_ROW = 64  # of the centroid image
+
+# The rows of `Tables.by_byte`.
+LOG_SCALES, SH0, OPACITY, HARMONICS = slice(0, 3), slice(3, 6), slice(6, 7), 7
+
+_BYTES = np.arange(256.0)
+_LAST_POSITION = 65535
+
+
+@dataclass(frozen=True, eq=False)
+class Tables:
+    """All that decodes one part's texels. The versions differ only in what is here."""
+
+    version: int
+    position_range: Array  # (2, 3) float64: mins and maxs, in the log domain
+    by_byte: Array  # (8, 256) float32
+    sh_bands: int
+    palette_count: int
+
+    @property
+    def bounds(self) -> Box:
+        """A box that holds every centre."""
+        return as_box(np.sort(position_ends(self.position_range)).T)
+
+
+def as_box(corners: Any) -> Box:
+    (x0, y0, z0), (x1, y1, z1) = np.asarray(corners, np.float64).tolist()
+    return (x0, y0, z0), (x1, y1, z1)
+
+
+def positions(position_range: Array, codes: Array | None = None) -> Array:
+    """For each axis, the position of each 16-bit code: (3, 65536) if no codes are given."""
+    fractions = (np.arange(_LAST_POSITION + 1) if codes is None else codes) / _LAST_POSITION
+    table = np.empty((3, len(fractions)), np.float32)
+    for axis, (low, high) in enumerate(position_range.T):
+        logs = low + ((high - low) or 1) * fractions
+        table[axis] = np.copysign(np.exp(np.abs(logs)) - 1, logs)
+    return table
+
+
+def position_ends(position_range: Array) -> Array:
+    return positions(position_range, np.array([0, _LAST_POSITION]))
+
+
+def ramps(mins: Any, maxs: Any) -> Array:
+    """Version 1's tables: a row for each channel, from its min to its max."""
+    low, high = np.array(mins, ndmin=1)[:, None], np.array(maxs, ndmin=1)[:, None]
+    return np.asarray(low + (high - low) * (_BYTES / 255))
+
+
+def opacities(version: int, logits: Array) -> Array:
+    """The opacity of each byte. Only version 1 goes by the scene's own `logits`."""
+    if version == 1:
+        return np.asarray(1 / (1 + np.exp(-logits)))
+    return _BYTES / 255 if version == 2 else (_BYTES / 204) ** 2

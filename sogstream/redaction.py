@@ -1,0 +1,30 @@
+"""Keeping tokens and passwords out of names and messages."""
+
+import re
+from collections.abc import Iterator, Mapping
+
+_USER = re.compile(r"(?<=://)[^/?#\s]*@")
+_QUERY = re.compile(r"(https?://[^?#\s]*)[?#]\S*", re.IGNORECASE)
+_PUBLIC_OPTIONS = {"endpoint_url", "region_name", "host", "cache_storage"}
+
+
+def without_secrets(text: str, options: Mapping[str, object] | None = None) -> str:
+    """The text without the credentials and queries of its URLs, or any of the options' values."""
+    for secret in sorted(_strings(options), key=len, reverse=True):
+        text = re.sub(rf"(?<![\w/.-]){re.escape(secret)}(?![\w-])", "***", text)
+    return _QUERY.sub(r"\1", _USER.sub("", text))
+
+
+def describe(error: BaseException, options: Mapping[str, object]) -> str:
+    """What another library's error says, less any secret."""
+    return without_secrets(str(error) or type(error).__name__, options)
+
+
+def _strings(value: object) -> Iterator[str]:
+    if isinstance(value, str) and value:
+        yield value
+    elif isinstance(value, Mapping):
+        yield from _strings([item for key, item in value.items() if key not in _PUBLIC_OPTIONS])
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _strings(item)

@@ -1,0 +1,62 @@
+"""The process's two thread pools: one that computes, and one that waits for the network."""
+
+import os
+import sys
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+REQUESTS = 32
+
+
+@cache
+def compute_pool() -> ThreadPoolExecutor:
+    """Its jobs never wait for one another, so any number of callers can share it."""
+    return ThreadPoolExecutor(CORES, "sogstream-compute")
+
+
+@cache
+def network_pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(REQUESTS, "sogstream-network")
+
+
+def run_now(function: Callable[..., R], *args: object) -> Future[R]:
+    """Like a pool's `submit`, on the calling thread."""
+    future: Future[R] = Future()
+    future.set_result(function(*args))
+    return future
+
+
+def on_worker() -> bool:
+    """Whether this runs on a dask cluster, which shares out cores and memory itself."""
+    if "distributed" not in sys.modules:
+        return False
+    from distributed import get_worker
+
+    try:
+        get_worker()
+    except ValueError:
+        return False
+    return True
+
+
+def gather(function: Callable[[T], R], items: Sequence[T], *, remote: bool) -> list[R]:
+    """Map over small reads: side by side if they wait for a network, else one by one."""
+    if not remote or len(items) < 2:
+        return [function(item) for item in items]
+    # A pool of its own, because gathers nest: many scenes, each of many parts.
+    pool = ThreadPoolExecutor(min(REQUESTS, len(items)), "sogstream-gather")
+    try:
+        return list(pool.map(function, items))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+if hasattr(os, "register_at_fork"):  # a forked child, such as a data loader, inherits no threads
+    os.register_at_fork(after_in_child=compute_pool.cache_clear)
+    os.register_at_fork(after_in_child=network_pool.cache_clear)
