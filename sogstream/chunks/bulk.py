@@ -1,0 +1,220 @@
+"""Decoding in bulk: downloads, images and blocks overlap on all cores, in bounded memory."""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, wait
+from contextlib import nullcontext
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from sogstream.chunks.inputs import Input
+from sogstream.chunks.monitor import Monitor
+from sogstream.chunks.parts import Recipe
+from sogstream.chunks.view import View
+from sogstream.errors import LimitError
+from sogstream.format.kernels import Arrays, Kernel, Rows, Tally
+from sogstream.format.tables import Array
+from sogstream.threads import CORES, compute_pool, network_pool, on_worker, run_now
+
+T = TypeVar("T")
+Submit = Callable[..., Future[Any]]
+
+_LOOKAHEAD_BYTES = 24 * 2**20 * CORES
+_LOOKAHEAD_UNITS = 64
+_IMAGES_OF_A_PART = 7
+# A decoder's own buffer doubles an image for a moment, so few huge ones are decoded at once.
+_HUGE_BYTES = 2**25
+_huge_decodes = threading.BoundedSemaphore(2)
+
+
+class Unit(NamedTuple):
+    """Fields of one piece that are made together; their images are freed after its last block."""
+
+    recipes: dict[str, Recipe]
+    blocks: Iterable[tuple[int, Rows]]
+
+    @property
+    def inputs(self) -> dict[str, Input]:
+        return {one.key: one for recipe in self.recipes.values() for one in recipe.inputs.values()}
+
+
+class Block(NamedTuple):
+    """Some rows, with all that is needed to make their fields."""
+
+    start: int  # in the scene
+    rows: Rows  # of the part
+    sources: dict[str, tuple[Kernel, Arrays]]
+
+    def fill(self, name: str, out: Array) -> None:
+        kernel, arrays = self.sources[name]
+        kernel.fill(out, arrays, self.rows)
+
+    def values(self, name: str) -> Array:
+        kernel, arrays = self.sources[name]
+        return kernel.evaluate(arrays, self.rows)
+
+    def tally(self, name: str) -> Iterator[Tally]:
+        kernel, arrays = self.sources[name]
+        return kernel.tally(arrays, self.rows)
+
+
+def group_by_image(roles: Mapping[str, Iterable[str]]) -> list[list[str]]:
+    """The smallest groups of fields such that no image serves two groups."""
+    groups: list[tuple[list[str], set[str]]] = []
+    for name, needed in roles.items():
+        names, images = [name], set(needed)
+        for group in [group for group in groups if group[1] & images]:
+            groups.remove(group)
+            names, images = group[0] + names, group[1] | images
+        groups.append((names, images))
+    return [names for names, _ in groups]
+
+
+def piece_units(view: View, index: int, names: Sequence[str], size: int) -> Iterator[Unit]:
+    recipes = {name: view.recipe(view.pieces[index], name) for name in names}
+    for group in group_by_image({name: recipe.inputs for name, recipe in recipes.items()}):
+        yield Unit({name: recipes[name] for name in group}, view.blocks(index, size))
+
+
+def by_field(view: View, names: Sequence[str], size: int) -> Iterator[Unit]:
+    """Units of as few fields as possible, for jobs that take each field on its own."""
+    for index in range(len(view.pieces)):
+        yield from piece_units(view, index, names, size)
+
+
+def by_row(view: View, names: Sequence[str], size: int) -> Iterator[Unit]:
+    """Units of all the fields, for jobs that need whole rows."""
+    for index, piece in enumerate(view.pieces):
+        yield Unit({name: view.recipe(piece, name) for name in names}, view.blocks(index, size))
+
+
+def stream(
+    units: Iterable[Unit],
+    job: Callable[[Block], T],
+    monitor: Monitor | None = None,
+    *,
+    uploads: bool = False,
+) -> Generator[T, None, None]:
+    """`job` of each block, in order. With `uploads`, jobs are taken to wait for a network."""
+    monitor, threads = monitor or Monitor(), not on_worker()
+    loader = _Loader(units, threads)
+    depth = max(4, CORES) if uploads else CORES + 1 if threads else 0
+    running: deque[Future[T]] = deque()
+    try:
+        while loading := loader.next_unit():
+            unit, futures = loading
+            while running and not all(future.done() for future in futures.values()):
+                yield monitor.result(running[0])
+                running.popleft()
+            loaded = {key: monitor.result(future) for key, future in futures.items()}
+            sources: dict[str, tuple[Kernel, Arrays]] = {
+                name: (kernel, {role: loaded[one.key] for role, one in inputs.items()})
+                for name, (kernel, inputs) in unit.recipes.items()
+            }
+            for start, rows in unit.blocks:
+                submit: Submit = network_pool().submit if uploads else _computer(threads)
+                running.append(submit(job, Block(start, rows, sources)))
+                if len(running) > depth:
+                    yield monitor.result(running[0])
+                    running.popleft()
+            del loading, futures, loaded, sources  # or they would live while the next ones load
+        while running:
+            yield monitor.result(running[0])
+            running.popleft()
+    except MemoryError:
+        raise LimitError("out of memory: read fewer fields or rows, or use iter_chunks") from None
+    finally:
+        loader.cancel()
+        wait([future for future in running if not future.cancel()])  # they may be writing
+
+
+def read(view: View, names: Sequence[str]) -> dict[str, Array]:
+    fields = {name: view.field(name) for name in names}
+    result: dict[str, Array] = {}
+
+    def array(name: str) -> Array:
+        # Allocated only now, when an image has shown that the stated count is true.
+        if name not in result:
+            result.setdefault(name, np.empty((len(view), *fields[name].shape), fields[name].dtype))
+        return result[name]
+
+    def fill(block: Block) -> None:
+        for name in block.sources:
+            block.fill(name, array(name)[block.start : block.start + len(block.rows)])
+
+    deque(stream(by_field(view, names, 2**17), fill), maxlen=0)
+    return {name: array(name) for name in names}
+
+
+def iterate(view: View, names: Sequence[str]) -> Iterator[dict[str, Array]]:
+    units = by_row(view, names, view.chunks)
+    return stream(units, lambda block: {name: block.values(name) for name in names})
+
+
+class _Loader:
+    """Loads the inputs of the coming units, as far ahead as one part's images or a few MB."""
+
+    def __init__(self, units: Iterable[Unit], threads: bool) -> None:
+        self._units, self._threads = iter(units), threads
+        self._waiting = next(self._units, None)
+        self._loading: deque[tuple[Unit, dict[str, Future[Array]], int]] = deque()
+        self._current: list[Future[Array]] = []
+        self._shared: dict[str, tuple[str, Future[Array]]] = {}  # the latest, by role
+
+    def next_unit(self) -> tuple[Unit, dict[str, Future[Array]]] | None:
+        self._current.clear()
+        held = sum(cost for *_, cost in self._loading)
+        while self._waiting is not None and len(self._loading) < _LOOKAHEAD_UNITS:
+            sizes = [one.nbytes for one in self._waiting.inputs.values()]
+            budget = max(_LOOKAHEAD_BYTES, _IMAGES_OF_A_PART * max(sizes, default=0))
+            if self._loading and held + sum(sizes) > (budget if self._threads else 0):
+                break
+            held += sum(sizes)
+            self._loading.append((self._waiting, self._start(self._waiting), sum(sizes)))
+            self._waiting = next(self._units, None)
+        if not self._loading:
+            return None
+        unit, futures, _ = self._loading.popleft()
+        self._current += futures.values()
+        return unit, futures
+
+    def cancel(self) -> None:
+        for future in self._current + [f for _, ahead, _ in self._loading for f in ahead.values()]:
+            future.cancel()
+
+    def _start(self, unit: Unit) -> dict[str, Future[Array]]:
+        futures: dict[str, Future[Array]] = {}
+        for recipe in unit.recipes.values():
+            for role, one in recipe.inputs.items():
+                if one.key in futures:
+                    continue
+                key, future = self._shared.get(role, (None, None))
+                futures[one.key] = future if future and key == one.key else self._load(one)
+                if one.shared:
+                    self._shared[role] = one.key, futures[one.key]
+        return futures
+
+    def _load(self, one: Input) -> Future[Array]:
+        submit = _computer(self._threads)
+        if not one.remote:
+            return submit(_with_room, one, one.load)
+
+        def download() -> Array:
+            data = one.fetch()
+            decoded: Array = submit(_with_room, one, lambda: one.decode(data)).result()
+            return decoded
+
+        return network_pool().submit(download)
+
+
+def _computer(threads: bool) -> Submit:
+    return compute_pool().submit if threads else run_now
+
+
+def _with_room(one: Input, decode: Callable[[], Array]) -> Array:
+    with _huge_decodes if one.nbytes > _HUGE_BYTES else nullcontext():
+        return decode()

@@ -1,0 +1,131 @@
+"""From whatever the user named (a bundle, a folder, a JSON file) to the scene's JSON."""
+
+import posixpath
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from sogstream.errors import AccessError, FormatError, LimitError, NotFoundError, SogError
+from sogstream.format.documents import is_json, look_alike, parse_json
+from sogstream.limits import Limits
+from sogstream.sources.archive import TAIL_BYTES, Archive, ZipPlace
+from sogstream.sources.files import Fetched, FolderError, Opened, Place, base_name
+from sogstream.text import brief, digest
+from sogstream.threads import gather
+
+_NAMES = ("lod-meta.json", "meta.json", "zarr.json")  # the first that is there wins
+_BUNDLES = (".sog", ".ssog", ".zip")
+_MOST_NESTED_ZIPS = 4
+
+
+class Document(NamedTuple):
+    place: Place
+    opened: Opened
+    content: dict[str, Any]
+
+
+class _WebPageError(FormatError):
+    """Servers answer so for a folder, and some for any file that they lack."""
+
+
+def find_document(place: Place, limits: Limits, nesting: int = 0) -> Document:
+    name = base_name(place).lower()
+    if isinstance(place, ZipPlace) and place.archive is not None:
+        return _in_archive(place.archive, limits, nesting)
+    if name.endswith(".zarr"):
+        with suppress(NotFoundError, AccessError, _WebPageError):
+            return _read(place.child("zarr.json"), limits)
+    try:
+        return _read(place, limits) if name.endswith(".json") else _sniff(place, limits, nesting)
+    except (NotFoundError, AccessError, _WebPageError) as error:
+        if not isinstance(error, FolderError) and name.endswith((".json", *_BUNDLES)):
+            raise
+        failure = error
+    return _in_folder(place, limits, failure)
+
+
+def _sniff(place: Place, limits: Limits, nesting: int) -> Document:
+    """The tail comes first: it is all that opening most bundles takes."""
+    file = place.as_file()
+    tail = file.read_range(-TAIL_BYTES, None)
+    whole = len(tail.data) == tail.version.size
+    head = bytes(tail.data) if whole else b"PK"
+    if not whole and b"PK\x05\x06" not in bytes(tail.data)[-1024:]:  # a ZIP's last record
+        head = bytes(file.read_range(0, 4096).data)
+    if head.startswith(b"PK"):
+        return _in_archive(Archive(file, limits, tail), limits, nesting)
+    if is_json(head):
+        return _parse(place, tail, limits) if whole else _read(place, limits)
+    raise _wrong_kind(place, head)
+
+
+def _read(place: Place, limits: Limits) -> Document:
+    is_meta = base_name(place) == "meta.json"
+    return _parse(place, place.read(limits.meta_bytes if is_meta else limits.index_bytes), limits)
+
+
+def _parse(place: Place, fetched: Fetched, limits: Limits) -> Document:
+    data = bytes(fetched.data)
+    if not is_json(data):
+        raise _wrong_kind(place, data[:4096])
+    if (
+        len(data) > limits.meta_bytes
+        and b'"lodLevels"' not in data
+        and b'"zarr_format"' not in data
+    ):
+        limits.check("meta_bytes", len(data), place.name, "bytes of JSON")
+    return Document(place, Opened(digest(data), fetched.version), parse_json(data, place.name))
+
+
+def _wrong_kind(place: Place, head: bytes) -> FormatError:
+    kind = look_alike(head)
+    error = _WebPageError if "page" in kind else FormatError
+    return error(f"{place.name}: expected a SOG bundle (a ZIP) or its JSON, but it is {kind}")
+
+
+def _in_folder(folder: Place, limits: Limits, as_file: SogError) -> Document:
+    def attempt(name: str) -> Document | SogError:
+        try:
+            return _read(folder.child(name), limits)
+        except SogError as error:
+            return error
+
+    # Asked side by side if that saves round trips, and otherwise only as far as needed.
+    answers = gather(attempt, _NAMES, remote=True) if folder.remote else map(attempt, _NAMES)
+    failures = [as_file]
+    for answer in answers:
+        if isinstance(answer, Document):
+            return answer
+        # A bucket that may not be listed answers 403 for a file that is not there.
+        hidden = folder.remote and isinstance(answer, AccessError | _WebPageError)
+        if not hidden and not isinstance(answer, NotFoundError):
+            raise answer
+        failures.append(answer)
+    if isinstance(as_file, FolderError) and len(only := folder.child("*.json").matches()) == 1:
+        with suppress(NotFoundError, AccessError, _WebPageError):
+            return _read(only[0], limits)
+    if isinstance(as_file, FolderError):
+        failures[0] = NotFoundError(f"{folder.name} holds no {' or '.join(_NAMES)}")
+    denied = [failure for failure in failures if isinstance(failure, AccessError)]
+    raise (denied or failures)[0]
+
+
+def _in_archive(archive: Archive, limits: Limits, nesting: int) -> Document:
+    name, paths = archive.file.name, list(archive)
+    if nesting >= _MOST_NESTED_ZIPS:
+        raise LimitError(f"{name}: ZIP files nested past the limit of {_MOST_NESTED_ZIPS}")
+    roots = [path for path in paths if posixpath.basename(path) == "zarr.json"]
+    candidates = (
+        *([path for path in paths if posixpath.basename(path) == own] for own in _NAMES[:2]),
+        sorted(roots, key=lambda path: path.count("/"))[:1],
+        [path for path in paths if path.lower().endswith(_BUNDLES)],
+        [path for path in paths if path.lower().endswith(".json")],
+    )
+    found = next(filter(None, candidates), None)
+    if found is None:
+        raise FormatError(f"{name}: meta.json is missing from the ZIP, which holds {brief(paths)}")
+    if len(found) > 1:
+        raise FormatError(
+            f"{name} holds {len(found)} scenes, {brief(found)}; expected one. "
+            f"Choose one with zip://{found[0]}::{name}"
+        )
+    return find_document(ZipPlace(archive, found[0]), limits, nesting + 1)

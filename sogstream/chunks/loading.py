@@ -1,0 +1,100 @@
+"""From a scene's JSON to its parts: one for a bundle or a folder, many for a streamed level."""
+
+from dataclasses import replace
+
+from sogstream.chunks.finding import Document, find_document
+from sogstream.chunks.inputs import inspect
+from sogstream.chunks.merging import concatenate
+from sogstream.chunks.parts import SogPart
+from sogstream.chunks.view import Piece, View
+from sogstream.errors import FormatError
+from sogstream.format.fields import STORED
+from sogstream.format.findings import Findings
+from sogstream.format.info import Info
+from sogstream.format.meta import parse_meta
+from sogstream.format.streamed import parse_index
+from sogstream.limits import Limits
+from sogstream.sources.files import File
+from sogstream.threads import gather
+
+
+def load_part(document: Document, limits: Limits, findings: Findings) -> SogPart:
+    place, opened, content = document
+    meta = parse_meta(content, place.name, limits, findings)
+    files: dict[str, File] = {}
+    neighbour = place.neighbours(opened, list(meta.files.values()))
+    for role, name in meta.files.items():
+        with findings.check():
+            files[role] = neighbour(name)
+    if meta.needs_centroid_size and "centroids" in files:
+        with findings.check():
+            header, _ = inspect(files["centroids"])
+            meta = meta.with_centroid_size(header.width, header.height, files["centroids"].name)
+    return SogPart(place.name, opened, meta, files, limits)
+
+
+def load_listed_part(
+    index: Document, path: str, count: int | None, limits: Limits, findings: Findings
+) -> SogPart:
+    """A part of a streamed scene, whose tree gives it `count` splats."""
+    part = load_part(find_document(index.place.parent.child(path), limits), limits, findings)
+    with findings.check():
+        if part.count and count not in (None, part.count):
+            raise FormatError(
+                f"{part.name} has a count of {part.count}, but the tree of {index.place.name} "
+                f"gives it {count} splats"
+            )
+    return part
+
+
+def single_view(document: Document, limits: Limits, chunks: int) -> View:
+    view = _part_view(load_part(document, limits, Findings()), chunks)
+    return replace(view, origins=(document.place.address,))
+
+
+def streamed_view(document: Document, lod: int | str, limits: Limits, chunks: int) -> View:
+    index = parse_index(document.content, document.place.name, limits)
+    level = index.level(lod)
+    index.check_level(level)
+
+    def load(listed: tuple[str, int | None]) -> View:
+        part = _part_view(load_listed_part(document, *listed, limits, Findings()), chunks)
+        return replace(part, info=replace(part.info, model=index.remarks.model or part.info.model))
+
+    parts = gather(load, index.parts_of(level), remote=document.place.remote)
+    view, remarks = concatenate(parts, index.name), index.remarks
+    info = replace(
+        view.info,
+        lod_counts=index.counts,
+        generator=remarks.generator or view.info.generator,
+        extras=parts[0].info.extras if remarks.extras is None else remarks.extras,
+        comments=view.info.comments if remarks.comments is None else remarks.comments,
+    )
+    return replace(view, info=info, level=level, origins=(document.place.address,))
+
+
+def _part_view(part: SogPart, chunks: int) -> View:
+    remarks = part.meta.remarks
+    held = [name for name in STORED if name != "shN" or part.sh_bands]
+    info = Info(
+        count=part.count,
+        version=part.tables.version,
+        model=remarks.model or "default",
+        sh_bands=part.sh_bands,
+        bounds=part.bounds,
+        generator=remarks.generator,
+        lod_counts=None,
+        extras=remarks.extras,
+        comments=remarks.comments or (),
+    )
+    return View(
+        name=part.name,
+        origins=(),
+        pieces=(Piece(part, range(part.count)),),
+        info=info,
+        fields=(*held, *part.meta.blind),
+        held=frozenset(held),
+        scalars={name: field.dtype for name, field in part.meta.blind.items()},
+        chunks=chunks,
+        bright=part.meta.bright,
+    )
