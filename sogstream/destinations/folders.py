@@ -1,0 +1,52 @@
+"""A folder of keys to write to. It is an address, so it can be sent to a cluster's workers."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, TypeAlias
+
+from sogstream.format.tables import Array
+
+if TYPE_CHECKING:
+    import os
+
+    from zarr.abc.store import Store
+
+Destination: TypeAlias = "str | os.PathLike[str]"
+StoreDestination: TypeAlias = "Destination | Store"
+Chunk: TypeAlias = bytes | bytearray | Array
+
+SCRATCH = "sogstream-unfinished"  # keys below it are no part of the finished result
+MARKER = f"{SCRATCH}/job.json"
+
+
+class Folder(ABC):
+    name: str  # for messages: holds no secret
+    address: str  # as a source at the same place has it
+    remote: bool = False
+
+    @abstractmethod
+    def keys(self) -> list[str]:
+        """Every file below the folder."""
+
+    @abstractmethod
+    def read(self, key: str) -> bytes: ...
+
+    @abstractmethod
+    def write(self, key: str, *parts: Chunk) -> None:
+        """Afterwards the key holds these bytes, or is as it was."""
+
+    @abstractmethod
+    def remove(self, keys: Sequence[str]) -> None: ...
+
+    @contextmanager
+    def exclusively(self) -> Iterator[None]:
+        """Keep other writers out, where the folder allows it."""
+        yield
+
+    @contextmanager
+    def replacement(self) -> Iterator[Folder]:
+        """Where to write what will replace this folder; itself, if it cannot be swapped."""
+        yield self

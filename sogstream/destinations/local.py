@@ -1,0 +1,129 @@
+"""Files and folders on this machine: written aside, then renamed into place, under a lock."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import TypeVar
+
+from sogstream.destinations.failures import attempt
+from sogstream.destinations.folders import MARKER, SCRATCH, Chunk, Folder
+from sogstream.errors import DestinationError, ExistsError
+
+T = TypeVar("T")
+
+
+def aside(path: str, purpose: str) -> str:
+    """A hidden name beside a path, on the same disk."""
+    folder, name = os.path.split(path)
+    return os.path.join(folder, f".{name}.sogstream-{purpose}")
+
+
+@contextmanager
+def locked(path: str) -> Iterator[None]:
+    """The system frees the lock of a killed process, so a rerun never finds a stale one."""
+    from filelock import FileLock, Timeout
+
+    lock = FileLock(aside(path, "lock"), blocking=False)
+
+    def acquire() -> None:
+        try:
+            lock.acquire()
+        except Timeout:
+            raise DestinationError(f"{path} is being written by another conversion") from None
+
+    attempt(path, {}, acquire)
+    try:
+        yield
+    finally:
+        with suppress(OSError):  # filelock sees if the file it waited for has gone
+            os.remove(lock.lock_file)
+        lock.release()
+
+
+class LocalFolder(Folder):
+    def __init__(self, path: str) -> None:
+        self.name = self.address = self._path = os.path.realpath(path)
+
+    def keys(self) -> list[str]:
+        if os.path.isfile(self._path):
+            raise ExistsError(f"{self.name} is a file; expected a folder, or nothing")
+        return self._do(lambda: list(_files(self._path)) if os.path.isdir(self._path) else [])
+
+    def read(self, key: str) -> bytes:
+        def action() -> bytes:
+            with open(os.path.join(self._path, key), "rb") as file:
+                return file.read()
+
+        return self._do(action)
+
+    def write(self, key: str, *parts: Chunk) -> None:
+        def action() -> None:
+            path = os.path.join(self._path, key)
+            partial = os.path.join(self._path, SCRATCH, f"{os.urandom(8).hex()}.partial")
+            if key == MARKER:  # no other key starts a folder, so a late task cannot
+                os.makedirs(os.path.dirname(partial), exist_ok=True)
+            try:
+                with open(partial, "wb") as file:
+                    file.writelines(parts)  # type: ignore[arg-type]
+                os.makedirs(os.path.dirname(path), exist_ok=True)
+                os.replace(partial, path)
+            except OSError:
+                with suppress(OSError):
+                    os.remove(partial)
+                raise
+
+        self._do(action)
+
+    def remove(self, keys: Sequence[str]) -> None:
+        for key in keys:
+            self._do(lambda key=key: os.remove(os.path.join(self._path, key)))  # type: ignore[misc]
+        folders = {key[:end] for key in keys for end, char in enumerate(key) if char == "/"}
+        for folder in sorted(folders, reverse=True):
+            with suppress(OSError):  # not empty
+                os.rmdir(os.path.join(self._path, folder))
+
+    @contextmanager
+    def exclusively(self) -> Iterator[None]:
+        with locked(self._path):
+            self._do(self._settle_swap)
+            yield
+            shutil.rmtree(aside(self._path, "new"), ignore_errors=True)  # of an abandoned overwrite
+
+    @contextmanager
+    def replacement(self) -> Iterator[Folder]:
+        new = LocalFolder(aside(self._path, "new"))
+        new.name = self.name
+        yield new
+
+        def swap() -> None:
+            os.rename(self._path, aside(self._path, "old"))
+            try:
+                os.rename(new._path, self._path)
+            finally:
+                self._settle_swap()
+
+        self._do(swap)
+
+    def _settle_swap(self) -> None:
+        """After a swap, even a killed one: drop the old folder if the new one is in its place."""
+        old = aside(self._path, "old")
+        if os.path.isdir(old):
+            if os.path.exists(self._path):
+                shutil.rmtree(old)
+            elif os.path.isdir(aside(self._path, "new")):
+                os.rename(old, self._path)
+
+    def _do(self, action: Callable[[], T]) -> T:
+        return attempt(self.name, {}, action)
+
+
+def _files(folder: str, prefix: str = "") -> Iterator[str]:
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.is_dir(follow_symlinks=False):
+                yield from _files(entry.path, f"{prefix}{entry.name}/")
+            else:
+                yield prefix + entry.name

@@ -1,0 +1,1 @@
+"""The Zarr store, both ways. docs/store.md specifies it."""

@@ -1,0 +1,127 @@
+"""One array of a store: its metadata, and the bytes of its chunks.
+
+Zarr runs its codecs on one event loop, and some versions read a missing chunk as zeros.
+So the metadata is zarr's, and each task encodes and checks its own chunks.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import google_crc32c
+import numpy as np
+
+from sogstream.destinations.folders import Chunk
+from sogstream.errors import FormatError
+from sogstream.format.tables import Array
+from sogstream.sources.files import Data
+
+_ZSTD_LEVEL = 3
+
+
+@dataclass(frozen=True)
+class ArraySpec:
+    """An array that is cut along its first dimension only."""
+
+    path: str
+    shape: tuple[int, ...]
+    chunk_rows: int
+    dtype: str
+    compress: bool
+    dimensions: tuple[str, ...] = ()
+    domain: str = ""
+
+    @property
+    def chunk_shape(self) -> tuple[int, ...]:
+        return (self.chunk_rows, *self.shape[1:])
+
+    @property
+    def chunk_bytes(self) -> int:
+        return math.prod(self.chunk_shape) * np.dtype(self.dtype).itemsize
+
+    @property
+    def chunk_count(self) -> int:
+        return -(-self.shape[0] // self.chunk_rows)
+
+    def key(self, index: int) -> str:
+        return f"{self.path}/c/{index}" + "/0" * (len(self.shape) - 1)
+
+    def encode(self, values: Array) -> tuple[Chunk, bytes]:
+        """A chunk's payload and checksum. Zarr's chunks have one size, so short ones are padded."""
+        if values.shape != self.chunk_shape:
+            ends = zip(self.chunk_shape, values.shape, strict=True)
+            values = np.pad(values, [(0, full - length) for full, length in ends])
+        payload: Any = np.ascontiguousarray(values, self._stored_dtype).reshape(-1).view(np.uint8)
+        if self.compress:
+            from imagecodecs import zstd_encode
+
+            payload = zstd_encode(payload, _ZSTD_LEVEL)
+        return payload, _checksum(payload)
+
+    def decode(self, data: Data, name: str) -> Array:
+        payload: Any = np.frombuffer(data, np.uint8)[:-4]
+        if len(data) <= 4 or _checksum(payload) != bytes(data[-4:]):
+            raise FormatError(f"{name}: the chunk is damaged (its checksum fails); convert again")
+        try:
+            if self.compress:
+                from imagecodecs import zstd_decode
+
+                payload = zstd_decode(payload, out=self.chunk_bytes)
+            return np.frombuffer(payload, self._stored_dtype).reshape(self.chunk_shape)
+        except (RuntimeError, ValueError):
+            raise FormatError(
+                f"{name}: the chunk does not hold {self.chunk_shape} values"
+            ) from None
+
+    @property
+    def _stored_dtype(self) -> np.dtype[Any]:
+        return np.dtype(self.dtype).newbyteorder("<")
+
+    def document(self) -> dict[str, Any]:
+        """The array's `zarr.json`."""
+        return {
+            **_array_document(self.dtype, self.compress),
+            "shape": self.shape,
+            "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": self.chunk_shape}},
+            "dimension_names": self.dimensions,
+            "attributes": {"domain": self.domain},
+        }
+
+
+def _checksum(payload: Chunk) -> bytes:
+    return int(google_crc32c.value(payload)).to_bytes(4, "little")
+
+
+@cache
+def _array_document(dtype: str, compress: bool) -> dict[str, Any]:
+    import zarr
+    from zarr.codecs import Crc32cCodec, ZstdCodec
+
+    made: dict[str, Any] = {}
+    zarr.create_array(
+        made,
+        shape=(1,),
+        dtype=dtype,
+        fill_value=np.nan
+        if dtype.startswith("float")
+        else 0,  # other readers then see a lost chunk
+        filters=None,
+        serializer=zarr.codecs.BytesCodec(endian="little"),
+        compressors=[ZstdCodec(level=_ZSTD_LEVEL), Crc32cCodec()] if compress else [Crc32cCodec()],
+        chunk_key_encoding={"name": "default", "separator": "/"},
+        zarr_format=3,
+    )
+    return dict(json.loads(made["zarr.json"].to_bytes()))
+
+
+@cache
+def group_document() -> dict[str, Any]:
+    import zarr
+
+    made: dict[str, Any] = {}
+    zarr.create_group(made, zarr_format=3)
+    return dict(json.loads(made["zarr.json"].to_bytes()))

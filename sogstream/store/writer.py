@@ -1,0 +1,96 @@
+"""What the tasks of a conversion do: decode their parts and write the chunks.
+
+Parts do not end where chunks do. A task writes the chunks that lie within its rows, and returns
+the rest as edges, which a small task joins with its neighbour's. So no image leaves its task.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from sogstream.chunks import bulk
+from sogstream.chunks.inputs import Input
+from sogstream.chunks.monitor import Monitor
+from sogstream.destinations.folders import SCRATCH, Folder
+from sogstream.format.tables import Array
+from sogstream.store.arrays import ArraySpec
+
+
+class Edge(NamedTuple):
+    """Rows of one field that do not fill their chunk."""
+
+    name: str
+    start: int
+    values: Array
+
+
+Edges = dict[int, list[Edge]]  # by chunk
+
+
+def box_key(index: int) -> str:
+    """Each chunk's box is saved at once, so that a resumed conversion need not decode it again."""
+    return f"{SCRATCH}/boxes/{index}"
+
+
+@dataclass(frozen=True, repr=False)
+class ChunkWriter:
+    folder: Folder
+    columns: dict[str, ArraySpec]
+    with_boxes: bool
+    count: int
+    chunk_rows: int
+
+    def keys(self, name: str, index: int) -> list[str]:
+        """What writing one chunk of one field leaves in the folder."""
+        keys = [self.columns[name].key(index)] if name in self.columns else []
+        return [*keys, box_key(index)] if name == "means" and self.with_boxes else keys
+
+    def write_units(self, units: Sequence[bulk.Unit], monitor: Monitor | None) -> Edges:
+        blocks = sum(len(list(unit.blocks)) for unit in units)
+        edges: Edges = {}
+        for found in bulk.stream(units, self._write_block, monitor, uploads=self.folder.remote):
+            self._gather(edges, found)
+            if monitor is not None:
+                monitor.advance(1 / blocks)
+        return edges
+
+    def stitch(self, *sides: list[Edge]) -> None:
+        self._gather({}, [edge for side in sides for edge in side])
+
+    def write_palette(self, array: ArraySpec, index: int, codes: Input, coefficients: int) -> None:
+        self.folder.write(array.key(index), *array.encode(codes.load()[None, :, :coefficients]))
+
+    def _write_block(self, block: bulk.Block) -> list[Edge]:
+        index = block.start // self.chunk_rows
+        if len(block.rows) < self._length(index):
+            return [Edge(name, block.start, block.values(name)) for name in block.sources]
+        for name in block.sources:
+            self._write_chunk(name, index, block.values(name))
+        return []
+
+    def _gather(self, edges: Edges, found: Iterable[Edge]) -> None:
+        """Add edges, and write each chunk that they complete."""
+        for edge in found:
+            index = edge.start // self.chunk_rows
+            waiting = edges.setdefault(index, [])
+            waiting.append(edge)
+            same = [other for other in waiting if other.name == edge.name]
+            if sum(len(other.values) for other in same) == self._length(index):
+                same.sort(key=lambda other: other.start)
+                self._write_chunk(edge.name, index, np.concatenate([one.values for one in same]))
+                waiting[:] = [other for other in waiting if other.name != edge.name]
+
+    def _write_chunk(self, name: str, index: int, values: Array) -> None:
+        if name in self.columns:
+            self.folder.write(self.columns[name].key(index), *self.columns[name].encode(values))
+        if name == "means" and self.with_boxes:
+            axes = np.ascontiguousarray(values.T)
+            box = np.array([axes.min(axis=1), axes.max(axis=1)], "<f4")
+            self.folder.write(box_key(index), box.tobytes())
+
+    def _length(self, index: int) -> int:
+        return min(self.chunk_rows, self.count - index * self.chunk_rows)

@@ -1,0 +1,158 @@
+"""Writing a store so that nothing is lost: in what order, and what may be replaced or resumed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import partial
+
+import numpy as np
+
+from sogstream.chunks.monitor import Monitor
+from sogstream.chunks.view import View
+from sogstream.destinations.folders import MARKER, SCRATCH, Folder
+from sogstream.errors import DestinationError, ExistsError
+from sogstream.store.layout import Layout
+from sogstream.store.metadata import FORMAT, ROOT, Own, documents
+from sogstream.store.packing import PackedLayout
+from sogstream.store.survey import Marker, Survey, survey
+from sogstream.store.tasks import write_chunks
+from sogstream.store.writer import ChunkWriter, box_key
+from sogstream.text import brief, digest
+from sogstream.threads import gather, network_pool
+
+
+def write_store(
+    view: View,
+    folder: Folder,
+    monitor: Monitor,
+    *,
+    packed: bool,
+    compress: bool,
+    overwrite: bool,
+    skip_finished: bool = False,
+) -> bool:
+    """Whether anything had to be written."""
+    if any(f"{origin}/".startswith(f"{folder.address}/") for origin in view.origins):
+        raise ExistsError(f"{folder.name} is the source, or holds it; write elsewhere")
+    conversion = _Conversion((PackedLayout if packed else Layout)(view, compress=compress), monitor)
+    with folder.exclusively():
+        found = survey(folder)
+        if (
+            found.finished
+            and found.finished.job == conversion.own.job
+            and (found.marker or skip_finished)
+        ):
+            _remove_scratch(folder, found.ours)
+            return False
+        _check_may_write(found, conversion.marker, overwrite=overwrite)
+        if found.finished is None:
+            conversion.fill(folder, found)
+            return True
+        with folder.replacement() as new:
+            conversion.fill(new, survey(new))
+            survey(folder).refuse_foreign()
+        return True
+
+
+def _check_may_write(found: Survey, marker: Marker, *, overwrite: bool) -> None:
+    if found.finished and not overwrite:
+        raise ExistsError(f"{found.name} exists; pass overwrite to replace it")
+    if not found.finished and found.marker and found.marker.request == marker.request:
+        return
+    found.refuse_foreign()
+    if found.marker and found.chunks and not overwrite:
+        raise ExistsError(
+            f"{found.name} is an unfinished store of another source or other options "
+            f"({brief(found.marker.sources)}); finish that conversion, or pass overwrite"
+        )
+
+
+def _remove_scratch(folder: Folder, keys: list[str]) -> None:
+    folder.remove([key for key in keys if key.startswith(f"{SCRATCH}/") and key != MARKER])
+    folder.remove([MARKER] if MARKER in keys else [])
+
+
+class _Conversion:
+    def __init__(self, layout: Layout, monitor: Monitor) -> None:
+        self.layout, self.monitor, view = layout, monitor, layout.view
+        options = layout.kind, layout.compress
+        paths = [array.path for array in layout.arrays]
+        self.own = Own(
+            FORMAT, layout.kind, view.fields, tuple(paths), view.job(*options), view.bright
+        )
+        selections = [piece.selection for piece in view.pieces] if view.narrowed else None
+        self.marker = Marker(
+            sources=list(view.origins[:10]),
+            request=digest(
+                view.origins,
+                view.level,
+                selections,
+                view.fields,
+                view.chunks,
+                options,
+                view.info.sh_bands,
+                view.kept_bands,
+            ),
+            shapes=digest(layout.arrays, view.starts),
+            pieces=[piece.contents for piece in view.pieces],
+            arrays=paths,
+        )
+
+    def fill(self, folder: Folder, found: Survey) -> None:
+        layout, view = self.layout, self.layout.view
+        writer = ChunkWriter(
+            folder, layout.columns, bool(layout.boxes), len(view), layout.chunk_rows
+        )
+        present = self._keep_what_fits(folder, found, writer)
+        # Meanwhile, because it imports zarr, which takes as long as decoding an image.
+        metadata = network_pool().submit(documents, view.info, self.own, layout.arrays)
+        write_chunks(layout, writer, present, self.monitor)
+
+        keys = folder.keys()
+        if missing := self._keys(writer, range(layout.chunk_count)).difference(keys):
+            raise DestinationError(
+                f"{folder.name} lacks {len(missing)} chunks that were written, such as "
+                f"{min(missing)}; on a cluster, every worker must reach the same destination"
+            )
+        tables = dict(layout.tables)
+        if layout.boxes is not None:
+            saved = [box_key(index) for index in range(layout.chunk_count)]
+            boxes = b"".join(gather(folder.read, saved, remote=folder.remote))
+            tables[layout.boxes] = np.frombuffer(boxes, "<f4").reshape(-1, 2, 3)
+        files = {array.key(0): array.encode(table) for array, table in tables.items() if len(table)}
+        *nodes, (_, root) = metadata.result().items()
+        writes = [partial(folder.write, key, *parts) for key, parts in files.items()]
+        writes += [partial(folder.write, key, text) for key, text in nodes]
+        gather(lambda write: write(), writes, remote=folder.remote)
+        folder.write(ROOT, root)
+        _remove_scratch(folder, keys)
+
+    def _keep_what_fits(self, folder: Folder, found: Survey, writer: ChunkWriter) -> set[str]:
+        """Remove what this conversion would not have written, then mark the folder as its own."""
+        old, new, starts = found.marker, self.marker, self.layout.view.starts
+        kept: set[str] = set()
+        if old and not found.finished and (old.request, old.shapes) == (new.request, new.shapes):
+            size = self.layout.chunk_rows
+            changed = {
+                chunk
+                for index, (before, now) in enumerate(zip(old.pieces, new.pieces, strict=True))
+                if before != now
+                for chunk in range(starts[index] // size, (starts[index + 1] - 1) // size + 1)
+            }
+            unchanged = set(range(self.layout.chunk_count)) - changed
+            kept = self._keys(writer, unchanged, palettes=not changed).intersection(found.ours)
+        if found.finished:  # once the root is gone, only a marker tells whose files these are
+            Marker([], "", "", [], list(found.finished.arrays)).save(folder)
+            folder.remove([ROOT])
+        gone = {MARKER, ROOT} if found.finished else {MARKER}
+        folder.remove([key for key in found.ours if key not in kept and key not in gone])
+        new.save(folder)
+        return kept
+
+    def _keys(self, writer: ChunkWriter, chunks: Iterable[int], palettes: bool = True) -> set[str]:
+        """What the tasks write for these chunks of rows."""
+        layout, names = self.layout, self.layout.names
+        keys = {key for chunk in chunks for name in names for key in writer.keys(name, chunk)}
+        if palettes and layout.centroids is not None:
+            keys.update(map(layout.centroids.key, layout.palettes))
+        return keys
