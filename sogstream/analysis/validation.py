@@ -1,0 +1,96 @@
+"""Everything that is wrong with a scene, at once."""
+
+from collections import deque
+from functools import partial
+from typing import SupportsInt
+
+import numpy as np
+
+from sogstream.chunks import bulk
+from sogstream.chunks.finding import Document
+from sogstream.chunks.inputs import inspect
+from sogstream.chunks.loading import load_listed_part, load_part
+from sogstream.chunks.parts import SogPart
+from sogstream.chunks.view import View
+from sogstream.errors import FormatError
+from sogstream.format import palette
+from sogstream.format.findings import Findings
+from sogstream.format.rotations import FIRST_TAG
+from sogstream.format.streamed import parse_index
+from sogstream.format.tables import Array
+from sogstream.limits import Limits
+from sogstream.threads import gather
+
+
+def check_single(document: Document, limits: Limits, findings: Findings, *, deep: bool) -> None:
+    _check_part(load_part(document, limits, findings), findings, deep=deep)
+
+
+def check_streamed(document: Document, limits: Limits, findings: Findings, *, deep: bool) -> None:
+    """Every level, and the environment."""
+    index = parse_index(document.content, document.place.name, limits)
+
+    def check(listed: tuple[str, int | None]) -> tuple[Findings, set[str]]:
+        own, models = Findings(go_on=True), set()
+        with own.check():
+            part = load_listed_part(document, *listed, limits, own)
+            models.add(index.remarks.model or part.meta.remarks.model or "default")
+            _check_part(part, own, deep=deep)
+        return own, models
+
+    for level in index.readable_levels:
+        with findings.check():
+            index.check_level(level)
+        checked = gather(check, index.parts_of(level), remote=document.place.remote and not deep)
+        findings.found += [finding for own, _ in checked for finding in own.found]
+        with findings.check():
+            if len(models := {model for _, found in checked for model in found}) > 1:
+                raise FormatError(f"{index.name}: level {level} mixes the models {sorted(models)}")
+
+
+def check_chunks(view: View, findings: Findings) -> None:
+    """Load every chunk of a store, which verifies its checksum."""
+    for unit in bulk.by_field(view, view.fields, len(view)):
+        with findings.check():
+            deque(bulk.stream([unit], lambda block: None), maxlen=0)
+    with findings.check():
+        deque((piece.part.bounds for piece in view.pieces), maxlen=0)
+
+
+def _check_part(part: SogPart, findings: Findings, *, deep: bool) -> None:
+    check = partial(_check_image, part, deep)
+    for own in gather(check, list(part.files), remote=part.remote and not deep):
+        findings.found += own.found
+
+
+def _check_image(part: SogPart, deep: bool, role: str) -> Findings:
+    findings, image = Findings(go_on=True), part.image(role)
+    with findings.check():
+        header, size = inspect(image.file)
+        if header.lossy:
+            findings.note(f"{image.file.name} is a lossy {header.format}; its values are not exact")
+        if header.size is not None and header.size > size:
+            raise FormatError(
+                f"{image.file.name} is truncated: it has {size} of {header.size} bytes"
+            )
+        if part.sh_bands if role == "centroids" else part.count:  # else the JSON has its own error
+            image.check(header)
+            if deep:
+                _count_oddities(part, role, image.load(), findings)
+    return findings
+
+
+def _count_oddities(part: SogPart, role: str, decoded: Array, findings: Findings) -> None:
+    tables = part.tables
+
+    def note(count: SupportsInt, what: str) -> None:
+        if int(count):
+            findings.note(f"{part.files[role].name}: {count} {what}")
+
+    if role == "quats" and tables.version < 3:
+        note(np.count_nonzero(decoded[:, 3] < FIRST_TAG), "bad rotation tags, read as no rotation")
+    if role == "labels" and tables.palette_count:
+        past = np.count_nonzero(palette.labels(decoded, tables) >= tables.palette_count)
+        note(past, f"labels past the palette of {tables.palette_count}, read as zeros")
+    if role == "centroids":
+        note(tables.palette_count - len(decoded), "palette entries past the image's end")

@@ -1,0 +1,115 @@
+"""Results as text for a terminal. Whatever a scene says is escaped on the way."""
+
+import json
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from sogstream import Finding, Outcome, Scene, SogError
+from sogstream.text import byte_size, printable
+
+_BARS = " ▁▂▃▄▅▆▇█"
+_LONGEST_VALUE = 400
+
+
+def info(scene: Scene, *, all_images: bool) -> str:
+    about = scene.info
+    rows = [
+        ("count", f"{about.count:,}"),
+        ("version", about.version),
+        ("model", about.model),
+        ("sh_bands", about.sh_bands),
+        ("bounds", " to ".join("({:.6g}, {:.6g}, {:.6g})".format(*end) for end in about.bounds)),
+        ("fields", ", ".join(scene.fields)),
+    ]
+    if about.generator:
+        rows.append(("generator", about.generator))
+    for level, count in enumerate(about.lod_counts or ()):
+        rows.append((f"level {level}", f"{count:,} splats" + " (this one)" * (level == scene.lod)))
+    if about.extras is not None:
+        rows.append(("extras", json.dumps(about.extras, ensure_ascii=False)))
+    rows += [("comment", comment) for comment in about.comments]
+    text = _table(((key, _shortened(str(value))) for key, value in rows), "<<")
+    return "\n\n".join(filter(None, [text, _images(scene, all_images)]))
+
+
+def _images(scene: Scene, all_parts: bool) -> str:
+    try:
+        images = scene.images(None if all_parts else 1)
+    except SogError as error:  # the metadata above is still worth showing
+        return f"The images cannot be listed: {error}"
+    if not images:
+        return ""
+    kept = 1 if scene.lod is None else 2
+    rows = [
+        (
+            "/".join(image.name.replace("\\", "/").split("/")[-kept:]),
+            f"{image.width} x {image.height}",
+            byte_size(image.bytes),
+            f"{image.bytes_per_splat:.2f}",
+        )
+        for image in images
+    ]
+    title = "image" if all_parts or scene.lod is None else "image of the first part"
+    return _table([(title, "texels", "size", "bytes a splat"), *rows], "<>>>")
+
+
+def stats(result: dict[str, Any]) -> str:
+    keys = ("min", "max", "mean", "std", "median")
+    rows: list[Sequence[str]] = [("column", *keys, "histogram")]
+    for name, column in result["columns"].items():
+        cells = ["-" if column[key] is None else f"{column[key]:.5g}" for key in keys]
+        cells[-1] = "~" * column["approximate"] + cells[-1]
+        tallest = max(column["histogram"]) or 1
+        bars = "".join(_BARS[math.ceil(8 * count / tallest)] for count in column["histogram"])
+        left_out = f"  {column['not_finite']:,} not finite" if column["not_finite"] else ""
+        rows.append((name, *cells, bars + left_out))
+    lines = [f"{result['count']:,} splats", _table(rows, "<>>>>><")]
+    if any(column["approximate"] for column in result["columns"].values()):
+        lines.append("~ approximate: the column has too many distinct values to count each")
+    return "\n".join(lines)
+
+
+def findings(source: str, found: Sequence[Finding]) -> str:
+    valid = all(finding.severity != "error" for finding in found)
+    return "\n".join([*map(str, found), *([printable(f"{source}: valid")] if valid else [])])
+
+
+def conversion(outcome: Outcome) -> str:
+    level = "" if outcome.lod is None else f" of level {outcome.lod}"
+    return printable(
+        f"Wrote {outcome.count:,} splats{level} to {outcome.destination} in {outcome.seconds:.2f} s"
+    )
+
+
+def batch(outcomes: Sequence[Outcome]) -> str:
+    statuses = Counter(outcome.status for outcome in outcomes)
+    splats = sum(outcome.count for outcome in outcomes if outcome.status == "written")
+    levels = sorted({str(outcome.lod) for outcome in outcomes if outcome.lod is not None})
+    failed = ", ".join(outcome.source for outcome in outcomes if outcome.error)
+    return printable(
+        f"{statuses['written']:,} written ({splats:,} splats"
+        + (f"; streamed scenes at level {', '.join(levels)}" if levels else "")
+        + f"), {statuses['skipped']:,} skipped as finished, {statuses['failed']:,} failed"
+        + (f": {failed}" if failed else "")
+    )
+
+
+def failure(outcome: Outcome) -> str:
+    message = str(outcome.error)
+    named = message if outcome.source in message else f"{outcome.source}: {message}"
+    return printable(f"Error: {named}")
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}... (all in --json)"
+
+
+def _table(rows: Iterable[Sequence[str]], alignments: str) -> str:
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    layout = "  ".join(
+        f"{{:{side}{width}}}" for side, width in zip(alignments, widths, strict=True)
+    )
+    return "\n".join(layout.format(*row).rstrip() for row in cells)

@@ -1,0 +1,1 @@
+"""The ways out: PLY, Parquet, xarray and dataframes."""

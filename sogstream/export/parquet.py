@@ -1,0 +1,67 @@
+"""Parquet: a column for each value, and row groups that readers can skip by position."""
+
+from __future__ import annotations
+
+import json
+from contextlib import closing
+from typing import BinaryIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from sogstream.chunks import bulk
+from sogstream.chunks.monitor import Monitor
+from sogstream.chunks.view import View
+from sogstream.destinations.files import OutputFile
+from sogstream.format.info import as_json
+from sogstream.sources.files import Place
+
+_JOB = "sogstream job {}"
+_MOST_FOOTER_BYTES = 2**27
+
+
+def write_parquet(
+    view: View, output: OutputFile, monitor: Monitor, *, overwrite: bool, job: str | None = None
+) -> None:
+    output.check(overwrite=overwrite, origins=view.origins)
+    fields = [view.field(name) for name in view.fields]
+    metadata = {"sogstream": json.dumps(as_json(view.info))}
+    if job is not None:
+        metadata["sogstream_job"] = _JOB.format(job)
+    columns = [(column, pa.from_numpy_dtype(one.dtype)) for one in fields for column in one.columns]
+    schema = pa.schema([pa.field(*column, nullable=False) for column in columns], metadata)
+
+    def row_group(block: bulk.Block) -> pa.RecordBatch:
+        arrays = []
+        for field in fields:
+            by_column = np.empty((len(field.columns), len(block.rows)), field.dtype)
+            block.fill(field.name, by_column.T.reshape(-1, *field.shape, copy=False))
+            # From the buffer, because `pa.array` would import pandas.
+            kind = pa.from_numpy_dtype(field.dtype)
+            arrays += [
+                pa.Array.from_buffers(kind, len(one), [None, pa.py_buffer(one)])
+                for one in by_column
+            ]
+        return pa.RecordBatch.from_arrays(arrays, schema=schema)
+
+    def write(file: BinaryIO) -> None:
+        with (
+            closing(
+                bulk.stream(bulk.by_row(view, view.fields, view.chunks), row_group, monitor)
+            ) as groups,
+            pq.ParquetWriter(
+                file, schema, use_dictionary=False, compression="none", write_page_checksum=True
+            ) as writer,
+        ):
+            for group in groups:
+                writer.write_batch(group, row_group_size=len(group))
+                monitor.advance(len(group) / len(view))
+
+    output.write(write, overwrite=overwrite)
+
+
+def has_job(place: Place, job: str) -> bool:
+    length = int.from_bytes(place.read_range(-8, None).data[:4], "little")
+    footer = place.read_range(-8 - min(length, _MOST_FOOTER_BYTES), None).data
+    return _JOB.format(job).encode() in bytes(footer)

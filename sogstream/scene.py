@@ -1,0 +1,253 @@
+"""The Scene. It is a thin front: each method imports what it needs, and only then."""
+
+from __future__ import annotations
+
+import html
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Literal, overload
+
+import numpy as np
+
+from sogstream.chunks import bulk, selection
+from sogstream.chunks.monitor import Monitor, Progress
+from sogstream.chunks.view import View
+from sogstream.extras import require
+from sogstream.format.info import Info
+from sogstream.format.tables import Array
+from sogstream.text import printable
+
+if TYPE_CHECKING:
+    import dask.array as da
+    import dask.dataframe as dd
+    import xarray as xr
+    from PIL.Image import Image
+
+    from sogstream.analysis.inventory import ImageInfo
+    from sogstream.destinations.folders import Destination, StoreDestination
+    from sogstream.sources.locate import StorageOptions
+
+Fields = str | Iterable[str] | None
+
+
+class _FieldArray:
+    """A field as an attribute."""
+
+    def __init__(self, doc: str) -> None:
+        self.__doc__ = doc
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, scene: Scene | None, owner: type) -> da.Array:
+        return self if scene is None else scene[self._name]  # type: ignore[return-value]
+
+
+class Scene:
+    """Gaussian splats, read lazily. Get one from `sogstream.open` or `sogstream.open_many`.
+
+    A Scene never changes, and it pickles. Selections return a new one.
+    """
+
+    means = _FieldArray("(N, 3): the centres.")
+    quats = _FieldArray("(N, 4): the rotations, `w x y z`.")
+    log_scales = _FieldArray("(N, 3): the logarithms of the standard deviations.")
+    opacities = _FieldArray("(N,): linear; above 1 only in SOG version 3.")
+    sh0 = _FieldArray("(N, 3): the harmonic coefficients of the base colour.")
+    shN = _FieldArray("(N, K, 3): the higher harmonics; K is 0 without bands.")
+    scales = _FieldArray("(N, 3): `exp(log_scales)`.")
+    opacity_logits = _FieldArray("(N,): the logits of the opacities, always finite.")
+    colors = _FieldArray("(N, 3): the base colours, 0 to 1.")
+    covariances = _FieldArray("(N, 3, 3): `R diag(scales)^2 R^T`.")
+    scene_id = _FieldArray("(N,): after `open_many`, the position of each splat's scene.")
+
+    def __init__(self, view: View) -> None:
+        self._view = view
+
+    def __len__(self) -> int:
+        return len(self._view)
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        """The names of the stored fields, or of those that `select` chose."""
+        return self._view.fields
+
+    @property
+    def info(self) -> Info:
+        """The metadata."""
+        return self._view.info
+
+    @property
+    def lod(self) -> int | str | None:
+        """The level of a streamed scene that this is; None for any other scene."""
+        return self._view.level
+
+    def __iter__(self) -> Iterator[str]:
+        """The names of the fields, as for a mapping."""
+        return iter(self.fields)
+
+    @overload
+    def __getitem__(self, key: str) -> da.Array: ...
+    @overload
+    def __getitem__(self, key: slice | Array | da.Array | Sequence[bool]) -> Scene: ...
+    def __getitem__(self, key: Any) -> Any:
+        """A field by name, as a dask array; or the rows of a slice or a mask, as a Scene."""
+        if isinstance(key, str):
+            from sogstream.chunks.graph import field_array
+
+            return field_array(self._view, key)
+        if isinstance(key, slice):
+            return Scene(selection.sliced(self._view, key))
+        if np.ndim(key) == 0:
+            raise TypeError(
+                "index a Scene by a field's name, a slice or a mask; one row is [i:i+1]"
+            )
+        return Scene(selection.masked(self._view, np.asarray(key)))
+
+    def crop(self, lo: Sequence[float], hi: Sequence[float]) -> Scene:
+        """The splats whose centres have `lo <= x <= hi`, in the file's own frame.
+
+        PlayCanvas viewers and splat-transform's `--filter-box` show `(-x, -y, z)`.
+        """
+        return Scene(selection.cropped(self._view, lo, hi))
+
+    def select(self, fields: Fields = None, sh_bands: int | None = None) -> Scene:
+        """Choose the fields, derived ones too, and cut the bands or pad them with zeros."""
+        return Scene(self._view.select(fields, sh_bands))
+
+    def read(self, fields: Fields = None) -> dict[str, Array]:
+        """Decode fields (by default `self.fields`) into NumPy arrays, on all cores."""
+        return bulk.read(self._view, self._view.names(fields))
+
+    def iter_chunks(self, fields: Fields = None) -> Iterator[dict[str, Array]]:
+        """What `read` gives, block by block, in order and in bounded memory."""
+        return bulk.iterate(self._view, self._view.names(fields))
+
+    def to_zarr(
+        self,
+        store: StoreDestination,
+        *,
+        packed: bool = False,
+        compress: bool = False,
+        overwrite: bool = False,
+        storage_options: StorageOptions = None,
+        progress: Progress | None = None,
+    ) -> None:
+        """Write a Zarr store to a path, an fsspec URL or a Zarr store object, scheduled by dask.
+
+        `packed` keeps SOG's codes instead of floats, and `compress` applies zstd. If a call is
+        interrupted, the same call finishes the store. `progress` is told the fraction done.
+        """
+        from sogstream.destinations.locate import locate_folder
+        from sogstream.store.writing import write_store
+
+        with Monitor(progress) as monitor:
+            folder = locate_folder(store, storage_options)
+            write_store(
+                self._view, folder, monitor, packed=packed, compress=compress, overwrite=overwrite
+            )
+
+    def to_ply(
+        self,
+        path: Destination,
+        *,
+        overwrite: bool = False,
+        storage_options: StorageOptions = None,
+        progress: Progress | None = None,
+    ) -> None:
+        """Write a PLY file in the trainer's layout. It appears whole or not at all."""
+        from sogstream.destinations.files import OutputFile
+        from sogstream.export.ply import write_ply
+
+        with Monitor(progress) as monitor:
+            write_ply(self._view, OutputFile(path, storage_options), monitor, overwrite=overwrite)
+
+    def to_parquet(
+        self,
+        path: Destination,
+        *,
+        overwrite: bool = False,
+        storage_options: StorageOptions = None,
+        progress: Progress | None = None,
+    ) -> None:
+        """Write a Parquet file with a row group for each block. It appears whole or not at all."""
+        require("parquet")
+        from sogstream.destinations.files import OutputFile
+        from sogstream.export.parquet import write_parquet
+
+        with Monitor(progress) as monitor:
+            write_parquet(
+                self._view, OutputFile(path, storage_options), monitor, overwrite=overwrite
+            )
+
+    def to_xarray(self) -> xr.Dataset:
+        """The fields as a lazy Dataset with labelled dimensions."""
+        require("xarray")
+        from sogstream.export.dataset import dask_dataset
+
+        return dask_dataset(self._view)
+
+    def to_dataframe(self) -> dd.DataFrame:
+        """The fields as a lazy table. Choosing columns fetches only their images."""
+        require("dataframe")
+        from sogstream.export.dataframe import to_dataframe
+
+        return to_dataframe(self._view)
+
+    def stats(self, *, progress: Progress | None = None) -> dict[str, Any]:
+        """`{"count", "columns": {column: {min, max, mean, std, median, histogram, ...}}}`.
+
+        `std` is the population's, and `histogram` counts 16 equal bins from `min` to `max`.
+        Where a column says `approximate`, its median and histogram are from rounded values.
+        NaN and infinities are left out, and counted as `not_finite`.
+        """
+        from sogstream.analysis.stats import stats
+
+        with Monitor(progress) as monitor:
+            return stats(self._view, monitor)
+
+    def preview(
+        self,
+        view: Literal["front", "side", "top"] = "front",
+        size: int = 512,
+        *,
+        progress: Progress | None = None,
+    ) -> Image:
+        """An upright orthographic picture, `size` pixels along its longer side."""
+        from sogstream.analysis.preview import preview
+
+        with Monitor(progress) as monitor:
+            return preview(self._view, view, size, monitor)
+
+    def images(self, most_parts: int | None = None) -> list[ImageInfo]:
+        """The size of each SOG image, from its header. A store has none."""
+        from sogstream.analysis.inventory import images
+
+        return images(self._view, most_parts)
+
+    def _headline(self) -> str:
+        info = self.info
+        level = "" if self.lod is None else f", level {self.lod}"
+        return printable(
+            f"{self._view.name}: {info.count:,} splats, SOG version {info.version}, "
+            f"{info.sh_bands} SH bands{level}"
+        )
+
+    def __repr__(self) -> str:
+        return f"<sogstream.Scene {self._headline()}; fields {', '.join(self.fields)}>"
+
+    def _repr_html_(self) -> str:
+        def row(tag: str, *cells: object) -> str:
+            return (
+                "<tr>"
+                + "".join(f"<{tag}>{html.escape(str(cell))}</{tag}>" for cell in cells)
+                + "</tr>"
+            )
+
+        fields = map(self._view.field, self.fields)
+        rows = [
+            row("td", one.name, (len(self), *one.shape), one.dtype, one.domain) for one in fields
+        ]
+        return (
+            f"<table><caption>{html.escape(self._headline())}</caption>"
+            f"{row('th', 'field', 'shape', 'type', 'domain')}{''.join(rows)}</table>"
+        )

@@ -1,0 +1,47 @@
+"""`xarray.open_dataset("scan.sog")`. Xarray imports this to list its engines, so it stays light."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from xarray import Dataset
+from xarray.backends import BackendEntrypoint
+
+if TYPE_CHECKING:
+    from sogstream.limits import Limits
+    from sogstream.sources.locate import StorageOptions
+
+_SCENE_NAME = re.compile(r"(\.s?sog|(^|[/\\])(lod-)?meta\.json)$", re.IGNORECASE)
+
+
+class SogBackend(BackendEntrypoint):
+    """Opens whatever `sogstream.open` does."""
+
+    description = "Open SOG Gaussian-splat scenes lazily"
+
+    def open_dataset(
+        self,
+        filename_or_obj: Any,
+        *,
+        drop_variables: str | Iterable[str] | None = None,
+        lod: int | str = 0,
+        storage_options: StorageOptions = None,
+        limits: Limits | None = None,
+    ) -> Dataset:
+        from sogstream.export.dataset import backend_dataset
+        from sogstream.limits import Limits
+        from sogstream.opening import CHUNKS, open_view
+        from sogstream.sources.locate import locate
+
+        limits = limits or Limits()
+        view = open_view(locate(filename_or_obj, storage_options, limits), lod, CHUNKS, limits)
+        return backend_dataset(view).drop_vars(drop_variables or [], errors="ignore")
+
+    def guess_can_open(self, filename_or_obj: Any) -> bool:
+        if not isinstance(filename_or_obj, str | os.PathLike):
+            return False
+        name = os.fsdecode(filename_or_obj)
+        return bool(_SCENE_NAME.search(name.partition("?")[0] if "://" in name else name))

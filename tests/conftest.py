@@ -1,0 +1,21 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.s3 import s3_server
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=40,
+    suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def s3():
+    """One bucket for all tests, so each keeps to keys of its own."""
+    with s3_server() as server:
+        yield server
