@@ -5,52 +5,20 @@
 >>> scene.to_zarr("scan.zarr")
 """
 
-from sogstream.analysis.inventory import ImageInfo
-from sogstream.conversion import Outcome, convert, convert_many
-from sogstream.errors import (
-    AccessError,
-    ChangedError,
-    DestinationError,
-    ExistsError,
-    FieldError,
-    FormatError,
-    LimitError,
-    MissingExtraError,
-    NotFoundError,
-    OptionError,
-    SogError,
-    SourceError,
-)
-from sogstream.format.findings import Finding
-from sogstream.format.info import Info
-from sogstream.limits import Limits
-from sogstream.opening import open, open_many, validate
-from sogstream.scene import Scene
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
 
-__all__ = [
-    "AccessError",
-    "ChangedError",
-    "DestinationError",
-    "ExistsError",
-    "FieldError",
-    "Finding",
-    "FormatError",
-    "ImageInfo",
-    "Info",
-    "LimitError",
-    "Limits",
-    "MissingExtraError",
-    "NotFoundError",
-    "OptionError",
-    "Outcome",
-    "Scene",
-    "SogError",
-    "SourceError",
-    "convert",
-    "convert_many",
-    "open",
-    "open_many",
-    "validate",
-]
+if TYPE_CHECKING:
+    from sogstream.api import *  # noqa: F403
+else:
+    # On first use, so that the command line can set up its process before NumPy starts.
+    def __getattr__(name: str) -> object:
+        api = import_module("sogstream.api")
+        if name not in (*api.__all__, "__all__"):
+            raise AttributeError(f"module 'sogstream' has no attribute {name!r}")
+        return getattr(api, name)
+
+    def __dir__() -> list[str]:
+        return [*__getattr__("__all__"), "__version__"]

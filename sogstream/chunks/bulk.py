@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, wait
 from contextlib import nullcontext
+from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -104,27 +105,39 @@ def stream(
     loader = _Loader(units, threads)
     depth = max(4, CORES) if uploads else CORES + 1 if threads else 0
     running: deque[Future[T]] = deque()
+    submit: Submit = network_pool().submit if uploads else _computer(threads)
+
+    def oldest() -> T:
+        monitor.wait_for_any(running[0])
+        return running.popleft().result()
+
+    def until_loaded(image: Future[Array]) -> Iterator[T]:
+        """Meanwhile, hand over what is finished; and all that came before a failure."""
+        while not image.done():
+            monitor.wait_for_any(image, *islice(running, 1))
+            if running and running[0].done():
+                yield oldest()
+        while running and image.exception():
+            yield oldest()
+        image.result()
+
     try:
         while loading := loader.next_unit():
             unit, futures = loading
-            while running and not all(future.done() for future in futures.values()):
-                yield monitor.result(running[0])
-                running.popleft()
-            loaded = {key: monitor.result(future) for key, future in futures.items()}
+            for key in futures:
+                yield from until_loaded(futures[key])
             sources: dict[str, tuple[Kernel, Arrays]] = {
-                name: (kernel, {role: loaded[one.key] for role, one in inputs.items()})
+                name: (kernel, {role: futures[one.key].result() for role, one in inputs.items()})
                 for name, (kernel, inputs) in unit.recipes.items()
             }
             for start, rows in unit.blocks:
-                submit: Submit = network_pool().submit if uploads else _computer(threads)
                 running.append(submit(job, Block(start, rows, sources)))
                 if len(running) > depth:
-                    yield monitor.result(running[0])
-                    running.popleft()
-            del loading, futures, loaded, sources  # or they would live while the next ones load
+                    yield oldest()
+            futures.clear()  # or these images would live while the next ones load
+            del sources
         while running:
-            yield monitor.result(running[0])
-            running.popleft()
+            yield oldest()
     except MemoryError:
         raise LimitError("out of memory: read fewer fields or rows, or use iter_chunks") from None
     finally:

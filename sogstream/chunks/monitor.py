@@ -4,11 +4,8 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from concurrent.futures import CancelledError, Future
-from contextlib import suppress
-from typing import TypeVar
-
-T = TypeVar("T")
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
+from typing import Any
 
 Progress = Callable[[float], None]
 
@@ -48,14 +45,12 @@ class Monitor:
         if self._stopped:
             raise CancelledError
 
-    def result(self, future: Future[T]) -> T:
-        """Wait for a future, but not for a stalled download after the job was stopped."""
+    def wait_for_any(self, *futures: Future[Any]) -> None:
+        """It gives up once the job is stopped, even if a download has stalled."""
         self.check()
-        while not future.done():
-            with suppress(TimeoutError):
-                future.exception(timeout=0.1)
+        while not any(future.done() for future in futures):
+            wait(futures, timeout=0.1, return_when=FIRST_COMPLETED)
             self.check()
-        return future.result()
 
 
 class _Share(Monitor):

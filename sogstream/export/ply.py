@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import re
 from contextlib import closing, suppress
 from functools import partial
+from itertools import groupby
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
@@ -21,7 +23,7 @@ from sogstream.text import printable
 
 _RENDER_MODES = {"antialiased": "mip", "2dgs": "2dgs"}
 _JOB = "obj_info sogstream job {}"
-_BLOCK_BYTES = 2**21
+_BLOCK_ROWS, _BLOCK_BYTES = 2**15, 2**22
 
 
 class _Columns(NamedTuple):
@@ -60,21 +62,10 @@ def _write(view: View, bright: bool, job: str | None, monitor: Monitor, file: Bi
     def rows_of(block: bulk.Block) -> Array:
         if watch and block.values("opacities").max() > 1:
             raise _TooBrightError(view.name)
-        rows, first = np.empty((len(block.rows), width), "<f4"), 0
-        for field, properties, dtype, shape in layout:
-            out = rows[:, first : first + len(properties)].view(dtype)
-            first += len(properties)
-            if field is None:
-                out[:, 0] = out[:, 1] = out[:, 2] = 0
-            elif len(properties) < np.prod(shape):
-                out[...] = block.values(field)[:, : len(properties)]
-            else:
-                block.fill(field, out.reshape(len(rows), *shape, copy=False))
-        return rows
+        return _rows(block, layout, width)
 
-    units = bulk.by_row(
-        view, [*names, "opacities"] if watch else names, _BLOCK_BYTES // (4 * width)
-    )
+    size = min(_BLOCK_ROWS, _BLOCK_BYTES // (4 * width))
+    units = bulk.by_row(view, [*names, "opacities"] if watch else names, size)
     file.write(_header(view, layout, job))
     with closing(bulk.stream(units, rows_of, monitor)) as blocks:
         for rows in blocks:
@@ -82,9 +73,36 @@ def _write(view: View, bright: bool, job: str | None, monitor: Monitor, file: Bi
             monitor.advance(len(rows) / len(view))
 
 
+def _rows(block: bulk.Block, layout: list[_Columns], width: int) -> Array:
+    """Harmonics go straight into the rows. The narrow fields on either side are made column by
+    column and then transposed together, which is twice as fast as writing each with a stride."""
+    rows, first = np.empty((len(block.rows), width), "<f4"), 0
+    for wide, neighbours in groupby(layout, lambda columns: columns.field == SHN_PLANAR):
+        run = list(neighbours)
+        target = rows[:, first : first + sum(len(columns.names) for columns in run)]
+        first += target.shape[1]
+        # Padded, because rows of a power of two in length would share their places in the cache.
+        made = target if wide else np.empty((target.shape[1], len(rows) + 16), "<f4").T[:-16]
+        _fill(block, run, made)
+        if not wide:
+            target[...] = made
+    return rows
+
+
+def _fill(block: bulk.Block, run: list[_Columns], rows: Array) -> None:
+    for field, names, dtype, shape in run:
+        out, rows = rows[:, : len(names)].view(dtype), rows[:, len(names) :]
+        if field is None:
+            out[...] = 0
+        elif len(names) < math.prod(shape):
+            out[...] = block.values(field)[:, : len(names)]
+        else:
+            block.fill(field, out.reshape(len(out), *shape, copy=False))
+
+
 def _layout(view: View, bright: bool) -> list[_Columns]:
     def numbered(field: str, prefix: str, *shape: int) -> _Columns:
-        names = [f"{prefix}_{index}" for index in range(int(np.prod(shape)))]
+        names = [f"{prefix}_{index}" for index in range(math.prod(shape))]
         return _Columns(field, names, shape=shape)
 
     scales = numbered("log_scales", "scale", 3)

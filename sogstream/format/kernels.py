@@ -35,6 +35,14 @@ def pick(array: Array, rows: Rows) -> Array:
     )
 
 
+def _take(table: Array, codes: Array, out: Array) -> None:
+    """`take` copies its `out` back and forth if that is strided, or if the mode is "raise"."""
+    if out.flags.c_contiguous:
+        table.take(codes, axis=0, out=out, mode="clip")
+    else:
+        out[...] = table.take(codes, axis=0, mode="clip")
+
+
 class Kernel(ABC):
     shape: tuple[int, ...] = ()  # of one splat's value
     dtype: str = "float32"
@@ -67,7 +75,7 @@ class Lookup(Kernel):
     def _fill(self, out: Array, arrays: Arrays, rows: Rows) -> None:
         targets = out.T if self.shape else (out,)
         for target, (codes, table) in zip(targets, self.columns(arrays, rows), strict=True):
-            target[...] = table.take(codes, mode="clip")  # "raise" would be slower
+            _take(table, codes, target)
 
     def tally(self, arrays: Arrays, rows: Rows) -> Iterator[Tally]:
         for codes, table in self.columns(arrays, rows):
@@ -106,6 +114,12 @@ class SmallestThree(Lookup):
         codes = rotations.smallest_three_codes(pick(arrays["quats"], rows))
         return ((column, rotations.smallest_three_table()) for column in codes.T)
 
+    def _fill(self, out: Array, arrays: Arrays, rows: Rows) -> None:
+        if not out.flags.c_contiguous:
+            return super()._fill(out, arrays, rows)
+        codes = rotations.smallest_three_codes(pick(arrays["quats"], rows))
+        return _take(rotations.smallest_three_table(), codes, out)  # one table serves all four
+
 
 class ExponentialMap(Kernel):
     shape = (4,)
@@ -124,11 +138,9 @@ class Harmonics(Kernel):
     def _fill(self, out: Array, arrays: Arrays, rows: Rows) -> None:
         values = arrays["palette"]
         entries = palette.palette_rows(pick(arrays["labels"], rows), self._tables, len(values) - 2)
-        if out.flags.c_contiguous:
-            values.take(entries, axis=0, out=out, mode="clip")
-            return
-        for start in range(0, len(out), 2048):  # `take` would first copy all of a strided `out`
-            out[start : start + 2048] = values.take(entries[start : start + 2048], 0, mode="clip")
+        step = _STEP if out.flags.c_contiguous else _STEP // 16  # these rows are wide
+        for start in range(0, len(out), step):
+            _take(values, entries[start : start + step], out[start : start + step])
 
 
 class HarmonicCounts(Harmonics):

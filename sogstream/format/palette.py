@@ -16,8 +16,8 @@ def palette_values(codes: Array, tables: Tables) -> Array:
     """The entries as floats, then one for rows past the image and one for labels past the count."""
     codebook = tables.by_byte[HARMONICS]
     values = np.empty((len(codes) + 2, *codes.shape[1:]), np.float32)
-    for start in range(0, len(codes), 1024):  # `take` widens its indices to 8 bytes each
-        step = codes[start : start + 1024]
+    for start in range(0, len(codes), 2048):  # `take` widens its indices to 8 bytes each
+        step = np.ascontiguousarray(codes[start : start + 2048])
         codebook.take(step, out=values[start : start + len(step)], mode="clip")
     values[-2], values[-1] = codebook[0], 0
     return values

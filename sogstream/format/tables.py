@@ -41,18 +41,25 @@ def as_box(corners: Any) -> Box:
     return (x0, y0, z0), (x1, y1, z1)
 
 
-def positions(position_range: Array, codes: Array | None = None) -> Array:
-    """For each axis, the position of each 16-bit code: (3, 65536) if no codes are given."""
-    fractions = (np.arange(_LAST_POSITION + 1) if codes is None else codes) / _LAST_POSITION
-    table = np.empty((3, len(fractions)), np.float32)
-    for axis, (low, high) in enumerate(position_range.T):
-        logs = low + ((high - low) or 1) * fractions
-        table[axis] = np.copysign(np.exp(np.abs(logs)) - 1, logs)
-    return table
+def positions(position_range: Array, codes: Array = _BYTES) -> Array:
+    """For each axis, the position of each pair of these codes as high and low byte: (3, 65536).
+
+    A position is `sign(v) (exp(|v|) - 1)`, and `v` a sum over the two bytes. So `exp(v)` is a
+    product over them, which takes a few hundred exponentials where the formula takes 65,536.
+    """
+    table = np.empty((3, len(codes), len(codes)), np.float32)
+    for axis, (least, greatest) in enumerate(position_range.T.tolist()):
+        steps = ((greatest - least) or 1) * (codes / _LAST_POSITION)
+        high = least + 256 * steps
+        above = np.multiply.outer(np.exp(high), np.exp(steps))
+        below = np.multiply.outer(np.exp(-high), np.exp(-steps))
+        np.subtract(above.clip(min=1, out=above), below.clip(min=1, out=below), out=table[axis])
+    return table.reshape(3, -1)
 
 
 def position_ends(position_range: Array) -> Array:
-    return positions(position_range, np.array([0, _LAST_POSITION]))
+    """For each axis, the positions of the first and the last code."""
+    return positions(position_range, _BYTES[::255])[:, ::3]
 
 
 def ramps(mins: Any, maxs: Any) -> Array:

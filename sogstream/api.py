@@ -1,0 +1,49 @@
+"""The public names."""
+
+from sogstream.analysis.inventory import ImageInfo
+from sogstream.conversion import Outcome, convert, convert_many
+from sogstream.errors import (
+    AccessError,
+    ChangedError,
+    DestinationError,
+    ExistsError,
+    FieldError,
+    FormatError,
+    LimitError,
+    MissingExtraError,
+    NotFoundError,
+    OptionError,
+    SogError,
+    SourceError,
+)
+from sogstream.format.findings import Finding
+from sogstream.format.info import Info
+from sogstream.limits import Limits
+from sogstream.opening import open, open_many, validate
+from sogstream.scene import Scene
+
+__all__ = [
+    "AccessError",
+    "ChangedError",
+    "DestinationError",
+    "ExistsError",
+    "FieldError",
+    "Finding",
+    "FormatError",
+    "ImageInfo",
+    "Info",
+    "LimitError",
+    "Limits",
+    "MissingExtraError",
+    "NotFoundError",
+    "OptionError",
+    "Outcome",
+    "Scene",
+    "SogError",
+    "SourceError",
+    "convert",
+    "convert_many",
+    "open",
+    "open_many",
+    "validate",
+]
