@@ -14,7 +14,7 @@ class Limits:
     meta_bytes: int = 16 * 2**20
     """Bytes of a `meta.json`."""
     index_bytes: int = 512 * 2**20
-    """Bytes of a `lod-meta.json`, or of a store's `zarr.json`."""
+    """Bytes of a `lod-meta.json`, a store's `zarr.json` or a ZIP's directory."""
     parts: int = 100_000
     """Parts of a streamed scene."""
     tree_depth: int = 256
@@ -26,7 +26,7 @@ class Limits:
     blind_fields: int = 1024
     """Blind fields in one part."""
     inflation: int = 100
-    """How many times over a ZIP member may inflate, once it is larger than 64 MB."""
+    """How many times over a ZIP member may inflate, once it is larger than 16 MB."""
 
     def check(self, limit: str, found: float, where: str, what: str) -> None:
         """Refuse `found` (so many of `what`) if it is past the limit of that name."""

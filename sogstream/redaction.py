@@ -3,8 +3,10 @@
 import re
 from collections.abc import Iterator, Mapping
 
-_USER = re.compile(r"(?<=://)[^/?#\s]*@")
-_QUERY = re.compile(r"(https?://[^?#\s]*)[?#]\S*", re.IGNORECASE)
+# A colon that starts neither a port nor a chain starts a password, which may hold anything.
+_USER = re.compile(r"(?<=://)(?:[^/?#\s]*|[^/?#\s:\[]*:(?!:|\d+(?![^/?#\s:])).*?)@")
+# Outside HTTP a question mark may be a glob's, so there it takes `name=` to make a query.
+_QUERY = re.compile(r"(https?://[^?#\s]*)[?#]\S*|\?[\w.-]+=\S*", re.IGNORECASE)
 _PUBLIC_OPTIONS = {"endpoint_url", "region_name", "host", "cache_storage"}
 
 
@@ -12,7 +14,11 @@ def without_secrets(text: str, options: Mapping[str, object] | None = None) -> s
     """The text without the credentials and queries of its URLs, or any of the options' values."""
     for secret in sorted(_strings(options), key=len, reverse=True):
         text = re.sub(rf"(?<![\w/.-]){re.escape(secret)}(?![\w-])", "***", text)
-    return _QUERY.sub(r"\1", _USER.sub("", text))
+    return _QUERY.sub(r"\1", without_login(text))
+
+
+def without_login(text: str) -> str:
+    return _USER.sub("", text)
 
 
 def describe(error: BaseException, options: Mapping[str, object]) -> str:

@@ -9,7 +9,8 @@ import numpy as np
 from sogstream.chunks import bulk
 from sogstream.chunks.finding import Document
 from sogstream.chunks.inputs import inspect
-from sogstream.chunks.loading import load_listed_part, load_part
+from sogstream.chunks.loading import listed_view, load_listed_part, load_part
+from sogstream.chunks.merging import concatenate
 from sogstream.chunks.parts import SogPart
 from sogstream.chunks.view import View
 from sogstream.errors import FormatError
@@ -28,15 +29,15 @@ def check_single(document: Document, limits: Limits, findings: Findings, *, deep
 
 def check_streamed(document: Document, limits: Limits, findings: Findings, *, deep: bool) -> None:
     """Every level, and the environment."""
-    index = parse_index(document.content, document.place.name, limits)
+    index = parse_index(document.content, document.place.name, limits, findings)
 
-    def check(listed: tuple[str, int | None]) -> tuple[Findings, set[str]]:
-        own, models = Findings(go_on=True), set()
+    def check(listed: tuple[str, int | None]) -> tuple[Findings, list[View]]:
+        own, views = Findings(go_on=True), []
         with own.check():
             part = load_listed_part(document, *listed, limits, own)
-            models.add(index.remarks.model or part.meta.remarks.model or "default")
+            views.append(listed_view(part, index, chunks=1))
             _check_part(part, own, deep=deep)
-        return own, models
+        return own, views
 
     for level in index.readable_levels:
         with findings.check():
@@ -44,8 +45,8 @@ def check_streamed(document: Document, limits: Limits, findings: Findings, *, de
         checked = gather(check, index.parts_of(level), remote=document.place.remote and not deep)
         findings.found += [finding for own, _ in checked for finding in own.found]
         with findings.check():
-            if len(models := {model for _, found in checked for model in found}) > 1:
-                raise FormatError(f"{index.name}: level {level} mixes the models {sorted(models)}")
+            if views := [view for _, found in checked for view in found]:
+                concatenate(views, index.name)  # refuses parts that cannot be one scene
 
 
 def check_chunks(view: View, findings: Findings) -> None:

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from sogstream.errors import AccessError, FormatError, LimitError, NotFoundError, SogError
 from sogstream.format.documents import is_json, look_alike, parse_json
 from sogstream.limits import Limits
-from sogstream.sources.archive import TAIL_BYTES, Archive, ZipPlace
-from sogstream.sources.files import Fetched, FolderError, Opened, Place, base_name
+from sogstream.sources.archive import END_RECORD, TAIL_BYTES, Archive, ZipPlace
+from sogstream.sources.files import Fetched, FolderError, Opened, Place, TooLargeError, base_name
 from sogstream.text import brief, digest
 from sogstream.threads import gather
 
@@ -49,7 +49,7 @@ def _sniff(place: Place, limits: Limits, nesting: int) -> Document:
     tail = file.read_range(-TAIL_BYTES, None)
     whole = len(tail.data) == tail.version.size
     head = bytes(tail.data) if whole else b"PK"
-    if not whole and b"PK\x05\x06" not in bytes(tail.data)[-1024:]:  # a ZIP's last record
+    if not whole and END_RECORD not in bytes(tail.data):
         head = bytes(file.read_range(0, 4096).data)
     if head.startswith(b"PK"):
         return _in_archive(Archive(file, limits, tail), limits, nesting)
@@ -59,8 +59,13 @@ def _sniff(place: Place, limits: Limits, nesting: int) -> Document:
 
 
 def _read(place: Place, limits: Limits) -> Document:
-    is_meta = base_name(place) == "meta.json"
-    return _parse(place, place.read(limits.meta_bytes if is_meta else limits.index_bytes), limits)
+    limit = "meta_bytes" if base_name(place) == "meta.json" else "index_bytes"
+    try:
+        return _parse(place, place.read(getattr(limits, limit)), limits)
+    except TooLargeError as error:
+        raise LimitError(f"{error}; if that is real, pass limits=Limits({limit}=...)") from None
+    except MemoryError:
+        raise LimitError(f"{place.name}: out of memory for the JSON") from None
 
 
 def _parse(place: Place, fetched: Fetched, limits: Limits) -> Document:
@@ -77,6 +82,8 @@ def _parse(place: Place, fetched: Fetched, limits: Limits) -> Document:
 
 
 def _wrong_kind(place: Place, head: bytes) -> FormatError:
+    if head.startswith(b"PK"):
+        return FormatError(f"{place.name}: expected JSON, but it is a ZIP file; name it .sog")
     kind = look_alike(head)
     error = _WebPageError if "page" in kind else FormatError
     return error(f"{place.name}: expected a SOG bundle (a ZIP) or its JSON, but it is {kind}")
@@ -100,10 +107,11 @@ def _in_folder(folder: Place, limits: Limits, as_file: SogError) -> Document:
         if not hidden and not isinstance(answer, NotFoundError):
             raise answer
         failures.append(answer)
-    if isinstance(as_file, FolderError) and len(only := folder.child("*.json").matches()) == 1:
-        with suppress(NotFoundError, AccessError, _WebPageError):
-            return _read(only[0], limits)
     if isinstance(as_file, FolderError):
+        pattern = folder.child("*.json")
+        if len(found := pattern.matches()) == 1 and found[0] is not pattern:
+            with suppress(NotFoundError, AccessError, _WebPageError):
+                return _read(found[0], limits)
         failures[0] = NotFoundError(f"{folder.name} holds no {' or '.join(_NAMES)}")
     denied = [failure for failure in failures if isinstance(failure, AccessError)]
     raise (denied or failures)[0]

@@ -8,6 +8,8 @@ from sogstream.limits import Limits
 from sogstream.sources.files import Data, File
 from sogstream.text import digest
 
+_LARGEST_INSPECTED = images.most_bytes(Limits().splats)
+
 
 class Input(ABC):
     key: str  # its name in dask graphs and in the cache
@@ -102,6 +104,9 @@ class Positions(Input):
 def inspect(file: File) -> tuple[images.Header, int]:
     """An image's header and its size in bytes, from as little of it as will do."""
     head, version = file.head(images.HEAD_BYTES)
-    if not images.has_short_header(head) and len(head) == images.HEAD_BYTES:
-        head = file.head(2**18).data
-    return images.read_header(head, file.name), version.size or 0
+    size = version.size or 0
+    if not images.has_short_header(head) and len(head) < size:
+        head = file.head(2**16).data
+        if len(head) < size and not images.has_header(head):  # a TIFF's may come last
+            head = file.read(_LARGEST_INSPECTED).data
+    return images.read_header(head, file.name), size

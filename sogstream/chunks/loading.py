@@ -12,7 +12,7 @@ from sogstream.format.fields import STORED
 from sogstream.format.findings import Findings
 from sogstream.format.info import Info
 from sogstream.format.meta import parse_meta
-from sogstream.format.streamed import parse_index
+from sogstream.format.streamed import Index, parse_index
 from sogstream.limits import Limits
 from sogstream.sources.files import File
 from sogstream.threads import gather
@@ -53,13 +53,12 @@ def single_view(document: Document, limits: Limits, chunks: int) -> View:
 
 
 def streamed_view(document: Document, lod: int | str, limits: Limits, chunks: int) -> View:
-    index = parse_index(document.content, document.place.name, limits)
+    index = parse_index(document.content, document.place.name, limits, Findings())
     level = index.level(lod)
     index.check_level(level)
 
     def load(listed: tuple[str, int | None]) -> View:
-        part = _part_view(load_listed_part(document, *listed, limits, Findings()), chunks)
-        return replace(part, info=replace(part.info, model=index.remarks.model or part.info.model))
+        return listed_view(load_listed_part(document, *listed, limits, Findings()), index, chunks)
 
     parts = gather(load, index.parts_of(level), remote=document.place.remote)
     view, remarks = concatenate(parts, index.name), index.remarks
@@ -71,6 +70,11 @@ def streamed_view(document: Document, lod: int | str, limits: Limits, chunks: in
         comments=view.info.comments if remarks.comments is None else remarks.comments,
     )
     return replace(view, info=info, level=level, origins=(document.place.address,))
+
+
+def listed_view(part: SogPart, index: Index, chunks: int) -> View:
+    view = _part_view(part, chunks)
+    return replace(view, info=replace(view.info, model=index.remarks.model or view.info.model))
 
 
 def _part_view(part: SogPart, chunks: int) -> View:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import io
+import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from sogstream.errors import FormatError
+from sogstream.errors import FormatError, LimitError
 from sogstream.format.documents import look_alike
 from sogstream.format.tables import COEFFICIENTS, ENTRIES_PER_ROW, Array
 from sogstream.limits import Limits
@@ -21,6 +23,7 @@ HEAD_BYTES = 256
 _Data = bytes | bytearray | memoryview
 _OTHER_FORMATS = ("PNG", "JPEG", "AVIF", "TIFF", "BMP", "GIF", "QOI")
 _EIGHT_BIT_MODES = ("RGBA", "RGB", "LA", "L", "PA", "P")
+_OTHER_DEPTHS = re.compile(r";1[56]|'L;[24]")  # in Pillow's names of raw modes
 
 
 class Header(NamedTuple):
@@ -77,10 +80,14 @@ def decode(data: _Data, name: str, check: Callable[[Header], None]) -> Array:
 
             pixels = webp_decode(data, hasalpha=True)  # type: ignore[arg-type]
         else:
+            # Finds a cut PNG even where a program has set Pillow's LOAD_TRUNCATED_IMAGES.
+            _open_with_pillow(data, name).verify()
             pixels = np.asarray(_open_with_pillow(data, name).convert("RGBA"))
         return pixels.reshape(header.width * header.height, 4)
     except MemoryError:
-        raise
+        raise LimitError(
+            f"{name}: out of memory for an image of {header.width} x {header.height}"
+        ) from None
     except Exception as error:  # each decoder has its own kinds
         raise FormatError(f"{name}: the image is damaged or truncated ({error})") from None
 
@@ -95,6 +102,12 @@ def copy_channels(source: Array, target: Array) -> Array:
 def has_short_header(head: _Data) -> bool:
     """Whether these first bytes reach the pixels of a WebP or a PNG, past any metadata."""
     return any(chunk in bytes(head) for chunk in (b"VP8L", b"VP8 ", b"ALPH", b"IDAT"))
+
+
+def has_header(head: _Data) -> bool:
+    with suppress(FormatError):
+        return read_header(head, "").width > 0
+    return False
 
 
 def _is_webp(data: _Data) -> bool:
@@ -134,7 +147,7 @@ def _open_with_pillow(data: _Data, name: str) -> ImageFile:
                 image = factory(io.BytesIO(data), "")
             except Exception as error:
                 raise FormatError(f"{name}: the image is damaged or truncated ({error})") from None
-            if image.mode not in _EIGHT_BIT_MODES or ";16" in str(image.tile):
+            if image.mode not in _EIGHT_BIT_MODES or _OTHER_DEPTHS.search(str(image.tile)):
                 raise FormatError(f"{name} is not RGB or RGBA of 8 bits a channel; expected 8-bit")
             return image
     raise FormatError(f"{name}: expected a WebP or PNG image, but it is {look_alike(head)}")

@@ -137,12 +137,21 @@ class _Parser:
         with self.findings.check():
             blind_fields = self.blind()
         with self.findings.check():
-            remarks = parse_remarks(self.document, self.name, self.limits)
+            remarks = self.remarks()
         made = Tables(
             self.version, self.position_range, self.by_byte, self.bands, self.palette_count
         )
         bright = self.version == 3 and self.document.get("opacity") is not None
         return Meta(count, made, self.files, blind_fields, remarks, bright)
+
+    def remarks(self) -> Remarks:
+        try:
+            return parse_remarks(self.document, self.name, self.limits)
+        except FormatError:
+            if self.version == 3:
+                raise
+        # Before version 3 this is an unknown key, which may hold anything.
+        return parse_remarks({**self.document, "comments": None}, self.name, self.limits)
 
     def get(self, key: str, kind: type[T]) -> T:
         if key not in self.document:

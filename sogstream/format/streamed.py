@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from sogstream.errors import FormatError, OptionError
 from sogstream.format.documents import Remarks, as_record, parse_remarks, whole_number
+from sogstream.format.findings import Findings
 from sogstream.limits import Limits
 from sogstream.redaction import without_secrets
 from sogstream.text import brief
@@ -43,6 +44,7 @@ class Index:
     stated_counts: list[float] | None
     environment: str | None
     remarks: Remarks
+    refused: frozenset[str]  # paths that `validate` has reported and must not read
 
     @property
     def counts(self) -> tuple[int, ...]:
@@ -65,9 +67,8 @@ class Index:
 
     def parts_of(self, level: int | str) -> list[tuple[str, int | None]]:
         """Each part's path, and its count if the tree gives one."""
-        if isinstance(level, str):
-            return [(str(self.environment), None)]
-        return list(self.levels[level].items())
+        parts = {str(self.environment): None} if isinstance(level, str) else self.levels[level]
+        return [(path, count) for path, count in parts.items() if path not in self.refused]
 
     def check_level(self, level: int | str) -> None:
         if isinstance(level, str):
@@ -87,16 +88,28 @@ def is_index(document: dict[str, Any]) -> bool:
     return "means" not in document and bool({"lodLevels", "filenames", "tree"} & set(document))
 
 
-def parse_index(document: dict[str, Any], name: str, limits: Limits) -> Index:
+def parse_index(document: dict[str, Any], name: str, limits: Limits, findings: Findings) -> Index:
     version = document.get("version", 1)
     if isinstance(version, bool) or version != 1:
         raise FormatError(f"{name}: the streamed SOG version is {brief(version)}; expected 1")
     raw = as_record(document, _Document, name)
     limits.check("parts", len(raw.filenames), name, "parts")
-    paths = [_inside(path, name) for path in raw.filenames]
+    refused: set[str] = set()
+    remarks = Remarks()
+
+    def vetted(path: str) -> str:
+        with findings.check():
+            return _inside(path, name)
+        refused.add(path)
+        return path
+
+    paths = [vetted(path) for path in raw.filenames]
+    environment = vetted(raw.environment) if raw.environment else None
+    with findings.check():
+        remarks = parse_remarks(document, name, limits)
     if len(set(paths)) < len(paths):
         repeated = Counter(paths).most_common(1)[0][0]
-        raise FormatError(f"{name}: filenames lists {brief(repeated)} twice")
+        raise FormatError(f"{name}: filenames lists {brief(without_secrets(repeated))} twice")
     return Index(
         name=name,
         levels=tuple(
@@ -104,8 +117,9 @@ def parse_index(document: dict[str, Any], name: str, limits: Limits) -> Index:
             for level in _count_leaves(raw, name, limits)
         ),
         stated_counts=raw.counts,
-        environment=_inside(raw.environment, name) if raw.environment else None,
-        remarks=parse_remarks(document, name, limits),
+        environment=environment,
+        remarks=remarks,
+        refused=frozenset(refused),
     )
 
 

@@ -8,29 +8,38 @@ import zipfile
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
-from sogstream.errors import FormatError, NotFoundError, SogError
+from sogstream.errors import FormatError, LimitError, NotFoundError, SogError
 from sogstream.limits import Limits
 from sogstream.sources.files import Fetched, File, Opened, Place, not_a_file
 from sogstream.sources.members import Member
 from sogstream.text import brief
 
 TAIL_BYTES = 24 * 1024  # a bundle's directory and its meta.json
+END_RECORD = b"PK\x05\x06"  # starts the 22 bytes that end a ZIP, but for a comment
 
 
 class Archive:
     def __init__(self, file: File, limits: Limits, tail: Fetched | None = None) -> None:
         self.file, self._limits = file, limits
-        self._tail = _Tail(file, tail or file.read_range(-TAIL_BYTES, None))
+        self._tail = _Tail(file, tail or file.read_range(-TAIL_BYTES, None), limits)
         try:
             with zipfile.ZipFile(self._tail) as directory:
                 entries, end = directory.infolist(), directory.start_dir
         except SogError:
             raise
-        except (zipfile.BadZipFile, ValueError, NotImplementedError, OverflowError) as error:
+        except (
+            zipfile.BadZipFile,
+            ValueError,
+            NotImplementedError,
+            OverflowError,
+            OSError,
+        ) as error:
             raise self._tail.failure or FormatError(
                 f"{file.name}: the ZIP is truncated or its directory is damaged ({error}); "
                 "download it again"
             ) from None
+        except MemoryError:
+            raise LimitError(f"{file.name}: out of memory for the ZIP's directory") from None
         self._entries: dict[str, tuple[zipfile.ZipInfo, int]] = {}
         self._repeated: set[str] = set()
         for entry in sorted(entries, key=lambda entry: -entry.header_offset):
@@ -101,10 +110,10 @@ class ZipPlace(Place):
 class _Tail(io.RawIOBase):
     """The end of a file, as the seekable whole that `zipfile` wants. It grows when it must."""
 
-    def __init__(self, file: File, tail: Fetched) -> None:
-        self._file, self._data, self.version = file, bytes(tail.data), tail.version
-        self._size = tail.version.size or 0
-        self._position = 0
+    def __init__(self, file: File, tail: Fetched, limits: Limits) -> None:
+        self._file, self._data, self.version = file, _uncommented(bytes(tail.data)), tail.version
+        self._size = (tail.version.size or 0) - len(tail.data) + len(self._data)
+        self._position, self._limits = 0, limits
         self.failure: SogError | None = None  # zipfile swallows those that are OSErrors
 
     @property
@@ -133,6 +142,8 @@ class _Tail(io.RawIOBase):
         return data
 
     def _grow(self) -> None:
+        wanted = self._size - self._position
+        self._limits.check("index_bytes", wanted, self._file.name, "bytes of ZIP directory")
         try:
             fetched = self._file.read_range(self._position, self._start)
             short = len(fetched.data) != self._start - self._position
@@ -142,6 +153,12 @@ class _Tail(io.RawIOBase):
             self.failure = error
             raise
         self._data = bytes(fetched.data) + self._data
+
+
+def _uncommented(tail: bytes) -> bytes:
+    """A ZIP's end without its comment, on seeing which `zipfile` would read another 64 KB."""
+    start = tail.rfind(END_RECORD, 0, max(0, len(tail) - 18))
+    return tail if start < 0 else tail[: start + 20] + b"\0\0"  # the comment's length comes last
 
 
 def _name(entry: zipfile.ZipInfo) -> str:

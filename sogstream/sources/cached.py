@@ -13,8 +13,8 @@ from typing import Any, ClassVar
 
 import fsspec
 
-from sogstream.errors import SogError, SourceError
-from sogstream.sources.files import Fetched, File, Opened, Place
+from sogstream.errors import ChangedError, SogError, SourceError
+from sogstream.sources.files import Data, Fetched, File, Opened, Place
 from sogstream.sources.http import HttpPlace
 from sogstream.sources.local import LocalPlace
 from sogstream.text import digest
@@ -23,9 +23,20 @@ from sogstream.text import digest
 class CachedPlace(Place):
     remote = True
 
-    def __init__(self, inner: Place, protocol: str, options: Mapping[str, Any]) -> None:
-        self.name = inner.name
+    def __init__(
+        self,
+        inner: Place,
+        protocol: str,
+        options: Mapping[str, Any],
+        document: tuple[Place, Opened] | None = None,
+    ) -> None:
+        """A file that belongs to a JSON `document` is cached for that text of it alone."""
+        self.name, self._document = inner.name, document
         self._inner, self._protocol, self._options = inner, protocol, options
+
+    @property
+    def address(self) -> str:
+        return self._inner.address
 
     @property
     def parent(self) -> CachedPlace:
@@ -38,7 +49,23 @@ class CachedPlace(Place):
         return [CachedPlace(one, self._protocol, self._options) for one in self._inner.matches()]
 
     def neighbour(self, opened: Opened, path: str) -> File:
-        return self.parent.child(path)
+        file = self._inner.parent.child(path)
+        return CachedPlace(file, self._protocol, self._options, (self._inner, opened))
+
+    def download(self) -> Data:
+        data = self._inner.read(sys.maxsize - 1).data
+        if self._document is not None:
+            document, opened = self._document
+            try:
+                document.confirm(opened)
+            except ChangedError:
+                raise ChangedError(
+                    f"{document.name} was replaced after it was cached; empty the cache"
+                ) from None
+        return data
+
+    def fingerprint(self) -> str:
+        return digest(self._inner.head(1).version[:2])
 
     def read(self, limit: int) -> Fetched:
         return _without_stamp(self._local().read(limit))
@@ -51,9 +78,10 @@ class CachedPlace(Place):
             cache = fsspec.filesystem(self._protocol, fs=_Origin(), **self._options)
         except (OSError, TypeError, ValueError) as error:
             raise SourceError(f"{self._protocol} cannot be set up: {error}") from None
-        key = digest(self._inner.url if isinstance(self._inner, HttpPlace) else self._inner.address)
+        address = self._inner.url if isinstance(self._inner, HttpPlace) else self._inner.address
+        key = digest(address, self._document and self._document[1].digest)
         with _Origin.locks.setdefault(key, threading.Lock()):
-            _Origin.places[key] = self._inner
+            _Origin.places[key] = self
             try:
                 with cache.open(key) as file:
                     local = LocalPlace(file.name)
@@ -71,17 +99,17 @@ class _Origin(fsspec.AbstractFileSystem):  # type: ignore[misc]
     """Where the cache gets its files: places, under keys that hold no secret."""
 
     protocol = "sogstream"
-    places: ClassVar[dict[str, Place]] = {}
+    places: ClassVar[dict[str, CachedPlace]] = {}
     locks: ClassVar[dict[str, threading.Lock]] = {}
 
     def exists(self, path: str, **_: object) -> bool:
         return True  # if not, the download says why
 
     def ukey(self, path: str) -> str:
-        return digest(self.places[path].head(1).version[:2])
+        return self.places[path].fingerprint()
 
     def get_file(self, rpath: str, lpath: str, **_: object) -> None:
-        data = self.places[rpath].read(sys.maxsize - 1).data
+        data = self.places[rpath].download()
         with open(partial := f"{lpath}.{os.getpid()}.partial", "wb") as file:
             file.write(data)
         os.replace(partial, lpath)

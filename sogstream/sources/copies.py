@@ -46,7 +46,7 @@ class LocalCopy:
 
     def __init__(self, made: Download | None = None, key: bytes | None = None) -> None:
         self._made, self._key = made, key or os.urandom(16)
-        self._lock = threading.Lock()
+        self._lock, self._is_received = threading.Lock(), key is not None
         _alive[self._key] = self
 
     def __reduce__(self) -> tuple[Callable[[bytes], LocalCopy], tuple[bytes]]:
@@ -54,6 +54,8 @@ class LocalCopy:
 
     def read_range(self, start: int, stop: int | None, download: Callable[[], Download]) -> Fetched:
         with self._lock:
+            if self._is_received and self._made is None:
+                _received.append(self)
             file, version = self._made = self._made or download()
         return Fetched(LocalPlace(file.path).read_range(start, stop).data, version)
 
@@ -66,10 +68,7 @@ def delete_temporary_files() -> None:
 
 def _receive(key: bytes) -> LocalCopy:
     with _lock:
-        copy = _alive.get(key)
-        if copy is None:
-            _received.append(copy := LocalCopy(key=key))
-        return copy
+        return _alive.get(key) or LocalCopy(key=key)
 
 
 def _delete(path: str, owner: int) -> None:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
 from sogstream.errors import ChangedError, LimitError, NotFoundError
+from sogstream.text import digest
 
 Data = bytes | bytearray | memoryview
 
@@ -59,7 +61,7 @@ class File(ABC):
 
     def check_size(self, size: int, limit: int) -> None:
         if size > limit:
-            raise LimitError(
+            raise TooLargeError(
                 f"{self.name}: {size:,} bytes or more, over the limit of {limit:,} for such a file"
             )
 
@@ -85,6 +87,18 @@ class Place(File):
     def neighbours(self, opened: Opened, names: Sequence[str]) -> Callable[[str], File]:
         """A `neighbour` for these names that, if it is cheap, also watches the files themselves."""
         return partial(self.neighbour, opened)
+
+    def read_again(self, limit: int) -> Fetched:
+        """The whole file as it is now, never a copy kept from before."""
+        return self.read(limit)
+
+    def confirm(self, opened: Opened) -> Version:
+        """Fail unless this JSON still has the text that was `opened`."""
+        with suppress(TooLargeError):  # it has grown
+            data, version = self.read_again((opened.version.size or 0) + 2**16)
+            if digest(bytes(data)) == opened.digest:
+                return version
+        raise self.changed()
 
     @property
     def plain_name(self) -> str:
@@ -112,6 +126,13 @@ class StampedPlace(Place):
 
     @abstractmethod
     def stamp(self) -> str | None: ...
+
+    def read_unchanged(self, limit: int, stamp: str | None) -> Fetched:
+        """The whole file, provided that it still has this stamp."""
+        fetched = self.read(limit)
+        if fetched.version.stamp != stamp:
+            raise self.changed()
+        return fetched
 
     def stamps(self, names: Sequence[str]) -> dict[str, tuple[str, str]]:
         """The stamp and the identity of those of these files, in this folder, that have one."""
@@ -159,9 +180,10 @@ class _Watched(File):
         return self._file.address
 
     def read(self, limit: int) -> Fetched:
+        if self._witness is self._file:
+            return self._witness.read_unchanged(limit, self._stamp)
         fetched = self._file.read(limit)
-        stamp = fetched.version.stamp if self._witness is self._file else self._witness.stamp()
-        if stamp != self._stamp:
+        if self._witness.stamp() != self._stamp:
             raise self._witness.changed()
         return fetched
 
@@ -175,6 +197,10 @@ class _Watched(File):
 def base_name(file: File) -> str:
     """The last name in a file's path."""
     return file.name.replace("\\", "/").rstrip("/").rpartition("/")[2]
+
+
+class TooLargeError(LimitError):
+    """A file has more bytes than its reader will take."""
 
 
 class FolderError(NotFoundError):

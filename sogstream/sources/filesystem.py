@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import glob
+import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -56,9 +57,25 @@ class FsspecPlace(StampedPlace):
 
     def read(self, limit: int) -> Fetched:
         # The stamp is asked for afterwards, so that it vouches for these bytes.
-        data = self._call(self._filesystem.cat_file, start=0, end=limit + 1)
+        return Fetched(self._download(limit), self._version())
+
+    def read_unchanged(self, limit: int, stamp: str | None) -> Fetched:
+        data = self._download(limit)
+        # Most ETags are the file's MD5, which saves asking again.
+        proven = stamp is not None and hashlib.md5(data, usedforsecurity=False).hexdigest() in stamp
+        if not proven and self.stamp() != stamp:
+            raise self.changed()
+        return Fetched(data, Version(len(data), stamp))
+
+    def _download(self, limit: int) -> bytes:
+        try:
+            data: bytes = self._call(self._filesystem.cat_file, start=0, end=limit + 1)
+        except SourceError as error:  # an empty file has no range to give
+            if "range" not in str(error).removeprefix(self.name) or self._version().size:
+                raise
+            return b""
         self.check_size(len(data), limit)
-        return Fetched(data, self._version())
+        return data
 
     def read_range(self, start: int, stop: int | None) -> Fetched:
         version = self._version() if start < 0 else None

@@ -9,9 +9,9 @@ from sogstream.errors import SourceError
 from sogstream.sources.copies import Download, LocalCopy, TemporaryFile
 from sogstream.sources.files import Fetched, File, Opened, Place, Version, not_a_file
 from sogstream.sources.http_client import Client, RangeRefusedError, Reply, public_name
-from sogstream.text import digest
 
 _SMALL_FILE = 2**17  # cheaper to take whole than to ask again for a part
+_UPLOAD_SECONDS = 60  # files dated this little after their JSON are taken to have come with it
 
 
 class HttpPlace(Place):
@@ -43,13 +43,12 @@ class HttpPlace(Place):
 
     def read(self, limit: int) -> Fetched:
         if self._copy is None:
-            return self.download(limit)
+            return self.read_again(limit)
         fetched = self.read_range(0, limit)
         self.check_size(fetched.version.size or 0, limit)
         return fetched
 
-    def download(self, limit: int) -> Fetched:
-        """The whole file as the server has it now."""
+    def read_again(self, limit: int) -> Fetched:
         body = _WholeBody(self, limit)
         reply = self._client.get(self.url, None, body)
         return Fetched(body.data, reply.version)
@@ -105,6 +104,8 @@ class _WholeBody:
         self.data = bytearray()
 
     def start(self, reply: Reply) -> bool:
+        if reply.span is not None and len(reply.span) != reply.version.size:
+            raise SourceError(f"{self._file.name}: asked for the whole file, but got a part")
         self._file.check_size(reply.length or 0, self._limit)
         self.data.clear()
         return True
@@ -141,7 +142,7 @@ class _RangeBody:
 
 class _Dated(File):
     """A file beside a JSON. Asking for every ETag at `open` would double the requests, so
-    the JSON is looked at again only if the file is dated later than it was opened."""
+    the JSON is looked at again only if the file's date does not vouch for it."""
 
     remote = True
 
@@ -161,10 +162,16 @@ class _Dated(File):
         if fetched.version.differs_from(self._first):
             raise self.changed()
         then, modified = self._opened.version, fetched.version.modified
-        if modified and then.modified and then.seen and then.modified < modified >= then.seen:
-            now = self._document.download(2 * (then.size or 0) + _SMALL_FILE)
-            if digest(bytes(now.data)) != self._opened.digest:
-                raise self._document.changed()
-            if modified > then.seen and now.version.modified == then.modified:
+        if not _came_with(then, modified):
+            now = self._document.confirm(self._opened)
+            if modified and then.seen and modified > then.seen and now.modified == then.modified:
                 raise self.changed()
         return fetched
+
+
+def _came_with(document: Version, modified: float | None) -> bool:
+    """Whether a file of this date was there with the JSON when that was read."""
+    if not (modified and document.modified and document.seen):
+        return False
+    latest = min(document.seen, document.modified + _UPLOAD_SECONDS)
+    return modified <= document.modified or modified < latest

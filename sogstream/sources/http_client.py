@@ -10,10 +10,12 @@ import base64
 import re
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from email.utils import mktime_tz, parsedate_tz
 from http import HTTPStatus
 from typing import Any, NamedTuple, Protocol
 from urllib.parse import quote, urljoin, urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 import fsspec
@@ -21,14 +23,15 @@ import tenacity
 from fsspec.asyn import sync
 from yarl import URL
 
-from sogstream.errors import AccessError, NotFoundError, SogError, SourceError
-from sogstream.redaction import describe, without_secrets
+from sogstream.errors import AccessError, NotFoundError, OptionError, SogError, SourceError
+from sogstream.redaction import describe, without_login
 from sogstream.sources.files import Version
 
 RETRIES = 4
 STALL_SECONDS = 20.0
 _LONGEST_PAUSE = 60.0
 _REDIRECTS = 10
+_DENIED = (401, 403, 407)
 _CREDENTIALS = ("headers", "auth", "cookies", "params")
 _CONNECTION = ("ssl", "proxy", "proxy_auth", "proxy_headers", "server_hostname")
 _CONTENT_RANGE = re.compile(r"bytes[ =](\d+)-(\d+)/(\d+)")
@@ -73,16 +76,26 @@ class Client:
         # On the session they would go to every host; per request they stay with the first.
         given = {key: session.pop(key) for key in _CREDENTIALS if key in session}
         direct = {key: options[key] for key in _CREDENTIALS if key in options}
-        headers = {**(given.get("headers") or {}), **(options.get("headers") or {})}
+        try:
+            headers = dict(given.get("headers") or {}) | dict(options.get("headers") or {})
+        except (TypeError, ValueError):
+            raise OptionError("storage_options: expected `headers` to map names to text") from None
         self._credentials = {**given, **direct, "headers": headers}
         self._timeout = options.get("timeout", session.pop("timeout", STALL_SECONDS))
-        self._filesystem = {"client_kwargs": {"trust_env": True, **session}}
+        self._retries = options.get("retries", RETRIES)
+        if not isinstance(self._retries, int) or self._retries < 0:
+            raise OptionError("storage_options: expected `retries` to be a whole number, 0 or more")
+        if not isinstance(self._timeout, int | float | aiohttp.ClientTimeout | None):
+            raise OptionError("storage_options: expected `timeout` to be a number of seconds")
+        if isinstance(self._credentials.get("auth"), str):
+            raise OptionError("storage_options: expected `auth` to be a pair, (user, password)")
+        self._filesystem = {"client_kwargs": session}
         if "get_client" in options:
             self._filesystem["get_client"] = options["get_client"]
 
     def get(self, url: str, byte_range: str | None, receiver: Receiver) -> Reply:
         """Fetch a URL into a receiver, retrying what may pass."""
-        attempts = int(self._options.get("retries", RETRIES)) + 1
+        attempts = self._retries + 1
         filesystem = fsspec.filesystem("http", **self._filesystem)
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(_PassingError),
@@ -95,7 +108,8 @@ class Client:
                 sync, filesystem.loop, self._attempt, filesystem, url, byte_range, receiver
             )
         except _PassingError as error:
-            raise SourceError(f"{error} (tried {attempts} times)") from None
+            tried = f" (tried {attempts} times)" if self._retries else ""
+            raise SourceError(f"{error}{tried}") from None
         return reply
 
     async def _attempt(
@@ -116,7 +130,10 @@ class Client:
         except aiohttp.ClientSSLError as error:
             failure = SourceError(f"{name}: {describe(error, self._options)}")
         except aiohttp.ClientResponseError as error:  # its text holds the request's URL
-            failure = _PassingError(f"{name}: a malformed or refused answer ({error.status})")
+            if error.status in _DENIED:  # only a proxy's refusal of a tunnel comes this way
+                failure = AccessError(f"{name}: the proxy answered {error.status}")
+            else:
+                failure = _PassingError(f"{name}: a malformed or refused answer ({error.status})")
         except aiohttp.ClientPayloadError:
             failure = _PassingError(f"{name}: the download was cut short")
         except aiohttp.ClientConnectionError as error:
@@ -131,7 +148,6 @@ class Client:
         timeout = self._timeout
         if not isinstance(timeout, aiohttp.ClientTimeout):  # no total: a slow download is fine
             timeout = aiohttp.ClientTimeout(total=None, sock_connect=timeout, sock_read=timeout)
-        connection = {key: self._options[key] for key in _CONNECTION if key in self._options}
         first = URL(url)
         for hop in range(_REDIRECTS):
             target = _verbatim(url)
@@ -145,7 +161,7 @@ class Client:
                 raise_for_status=False,
                 timeout=timeout,
                 read_bufsize=2**20,
-                **connection,
+                **self._connection(target),
                 **request,
             )
             if answer.status not in (301, 302, 303, 307, 308) or "Location" not in answer.headers:
@@ -154,12 +170,21 @@ class Client:
             url = urljoin(str(target), answer.headers["Location"])
         raise SourceError(f"{public_name(str(first))}: more than {_REDIRECTS} redirects")
 
+    def _connection(self, url: URL) -> dict[str, Any]:
+        given = {key: self._options[key] for key in _CONNECTION if key in self._options}
+        # aiohttp's `trust_env` would also read ~/.netrc, and then refuse an Authorization header.
+        if not {"trust_env", "proxy"} & set(self._filesystem["client_kwargs"]):
+            proxy = getproxies().get(url.scheme)
+            if proxy and not proxy_bypass(f"{url.host}:{url.port}"):
+                given.setdefault("proxy", proxy if "://" in proxy else f"http://{proxy}")
+        return given
+
     def _authorised(self, url: URL, hop: int) -> dict[str, Any]:
         request = {**self._credentials, "headers": dict(self._credentials["headers"])}
         if hop:  # a redirect brings its own query
             request.pop("params", None)
-        login = request.pop("auth", None) or (url.user and (url.user, url.password or ""))
-        if login:
+        login = request.pop("auth", None) or (url.user or "", url.password or "")
+        if login[0] or login[1]:
             pair = base64.b64encode(f"{login[0]}:{login[1]}".encode()).decode()
             request["headers"]["Authorization"] = f"Basic {pair}"
         return request
@@ -167,7 +192,16 @@ class Client:
 
 def public_name(url: str) -> str:
     """A URL without its credentials and query."""
-    return without_secrets(re.split("[?#]", url, maxsplit=1)[0])
+    return re.split("[?#]", without_login(url), maxsplit=1)[0]
+
+
+def check_url(url: str) -> None:
+    with suppress(ValueError):
+        if _verbatim(url).host:
+            return
+    raise SourceError(
+        f"{public_name(url)} is not a valid URL; a password in one must be percent-encoded"
+    )
 
 
 def _verbatim(url: str) -> URL:
@@ -194,7 +228,7 @@ def _check_status(answer: aiohttp.ClientResponse, name: str, byte_range: str | N
     said = f"{name}: the server answered {status} {phrase}".rstrip()
     if status in (404, 410):
         raise NotFoundError(said)
-    if status in (401, 403, 407):
+    if status in _DENIED:
         raise AccessError(f"{said}; check the URL's signature, or the credentials you passed")
     if byte_range and status in (400, 405, 416, 501):
         raise RangeRefusedError(f"{said} to a request for bytes {byte_range}")
@@ -214,6 +248,8 @@ async def _receive(answer: aiohttp.ClientResponse, name: str, receiver: Receiver
     received = 0
     async for data in answer.content.iter_any():
         received += len(data)
+        if reply.length is not None and received > reply.length:
+            break
         receiver.write(data)
     if reply.length is not None and received != reply.length:
         raise _PassingError(f"{name}: got {received:,} of {reply.length:,} bytes")
@@ -243,8 +279,10 @@ def _reply(answer: aiohttp.ClientResponse, name: str) -> Reply:
 
 
 def _time(text: str | None) -> float | None:
-    parsed = parsedate_tz(text)
-    return mktime_tz(parsed) if parsed else None
+    with suppress(ValueError, OverflowError):
+        if parsed := parsedate_tz(text):
+            return mktime_tz(parsed)
+    return None
 
 
 def _pause(state: tenacity.RetryCallState) -> float:

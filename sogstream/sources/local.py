@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
 from sogstream.errors import AccessError, NotFoundError, SourceError
+from sogstream.redaction import without_secrets
 from sogstream.sources.files import (
     Fetched,
     File,
@@ -82,14 +83,17 @@ class LocalPlace(StampedPlace):
                 raise OSError("not a regular file; save it first, or pass its bytes")
             with open(self.path, "rb") as file:
                 yield file, os.fstat(file.fileno()).st_size
+            return
         except IsADirectoryError:
             raise not_a_file(self) from None
         except (FileNotFoundError, NotADirectoryError):
-            raise NotFoundError(f"{self.name}: no such file or folder") from None
+            pass
         except PermissionError:
             raise AccessError(f"{self.name}: permission denied") from None
         except (OSError, ValueError) as error:
             raise SourceError(f"{self.name} cannot be read: {error}") from None
+        # It may be a signed URL that has lost its scheme; out here, no chained error shows it.
+        raise NotFoundError(f"{without_secrets(self.name)}: no such file or folder")
 
 
 def _stamp(status: os.stat_result) -> str:

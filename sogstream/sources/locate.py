@@ -103,8 +103,9 @@ def _locate_url(url: str, options: Mapping[str, Any], limits: Limits) -> Place:
     protocol = re.split("://|::", url, maxsplit=1)[0].lower()
     if protocol in _HTTP:  # before chains: a query may hold "::"
         from sogstream.sources.http import HttpPlace
-        from sogstream.sources.http_client import Client
+        from sogstream.sources.http_client import Client, check_url
 
+        check_url(url)
         return HttpPlace(url, Client(_own_options(options, *_HTTP)))
     link, chained, rest = url.partition("::")
     if chained and protocol in ("zip", *_CACHES):

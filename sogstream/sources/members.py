@@ -14,7 +14,7 @@ from sogstream.sources.files import Data, Fetched, File, Version
 _LOCAL_HEADER = struct.Struct("<4s22xHH")  # the signature, and the lengths of name and extra field
 _LONGEST_HEADER = _LOCAL_HEADER.size + 2 * 0xFFFF
 _USUAL_HEADER = 512
-_SURELY_HARMLESS = 64 * 2**20
+_SURELY_HARMLESS = 16 * 2**20
 
 
 class Member(File):
