@@ -26,7 +26,7 @@ class Limits:
     blind_fields: int = 1024
     """Blind fields in one part."""
     inflation: int = 100
-    """How many times over a ZIP member may inflate, once it is larger than 16 MB."""
+    """How many times over a ZIP member may inflate, once it is over 16 MB (JSON: 1 MB)."""
 
     def check(self, limit: str, found: float, where: str, what: str) -> None:
         """Refuse `found` (so many of `what`) if it is past the limit of that name."""

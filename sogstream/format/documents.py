@@ -95,7 +95,10 @@ def parse_remarks(document: dict[str, Any], name: str, limits: Limits) -> Remark
         raise FormatError(
             f"{name}: the model is {brief(remarks.model)}; expected {', '.join(MODELS)}"
         )
-    _check_depth(remarks.extras, name, limits)
+    try:
+        _check_depth(remarks.extras, name, limits)
+    except MemoryError:
+        raise LimitError(f"{name}: out of memory for the extras") from None
     return msgspec.structs.replace(remarks, asset={"generator": remarks.generator})
 
 

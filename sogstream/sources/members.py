@@ -14,7 +14,8 @@ from sogstream.sources.files import Data, Fetched, File, Version
 _LOCAL_HEADER = struct.Struct("<4s22xHH")  # the signature, and the lengths of name and extra field
 _LONGEST_HEADER = _LOCAL_HEADER.size + 2 * 0xFFFF
 _USUAL_HEADER = 512
-_SURELY_HARMLESS = 16 * 2**20
+_HARMLESS_BYTES = 16 * 2**20
+_HARMLESS_JSON_BYTES = 2**20  # parsing can take 25 times as much memory
 
 
 class Member(File):
@@ -48,7 +49,8 @@ class Member(File):
             )
         if self._offset < 0 or self._offset + _LOCAL_HEADER.size + self._packed_size > end:
             raise self._damaged("is truncated, or overlaps the next member")
-        if self._size > _SURELY_HARMLESS:
+        is_json = path.lower().endswith(".json")
+        if self._size > (_HARMLESS_JSON_BYTES if is_json else _HARMLESS_BYTES):
             ratio = self._size / max(1, self._packed_size)
             limits.check("inflation", ratio, self.name, "times its zipped size")
 

@@ -57,11 +57,11 @@ def enormous_claims():
         "centroids": (bundle({"shN_centroids.webp": tall}), "damaged or truncated"),
         "inflating image": (bundle({"quats.webp": bytes(17 * 2**20)}), "times its zipped size"),
         "inflating JSON": (
-            bundle({"lod-meta.json": b'{"tree": [' + b"[]," * 6_000_000 + b"[]]}"}),
+            bundle({"lod-meta.json": b'{"tree": [' + b"[]," * 5_000_000 + b"[]]}"}),
             "times its zipped size",
         ),
         "member size": (patched_directory(bundle(), "quats.webp", 24, b"\xfe" * 4), "zipped size"),
-        "JSON depth": (bundle({"meta.json": b'{"a":' + b"[" * 10**6}), "nested too deep"),
+        "JSON depth": (bundle({"meta.json": b'{"a":' + b"[" * 500_000}), "nested too deep"),
     }
 
 
