@@ -19,7 +19,7 @@ def field_array(view: View, name: str) -> da.Array:
     if not view.pieces:
         empty: da.Array = da.from_array(meta, chunks=-1)
         return empty
-    array_name = f"{name}-{digest(view.token, name)}"
+    array_name = f"{name}-{digest(view.token, name, field.dtype)}"
     trailing = (0,) * len(field.shape)
     graph: dict[Any, Task] = {}
     number = 0

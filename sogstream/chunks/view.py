@@ -73,6 +73,9 @@ class View:
         pieces = [(piece.part.token, piece.selection) for piece in self.pieces]
         return digest(pieces, self.chunks, self.info.sh_bands, self.kept_bands)
 
+    def __dask_tokenize__(self) -> str:
+        return digest(self.token, self.fields, self.scalars)
+
     def job(self, *options: object) -> str:
         """A name for writing this scene with these options, the same in every run."""
         pieces = [piece.contents for piece in self.pieces]
