@@ -38,10 +38,17 @@ class SogBackend(BackendEntrypoint):
 
         limits = limits or Limits()
         view = open_view(locate(filename_or_obj, storage_options, limits), lod, CHUNKS, limits)
-        return backend_dataset(view).drop_vars(drop_variables or [], errors="ignore")
+        dataset = backend_dataset(view).drop_vars(drop_variables or [], errors="ignore")
+        used = {name for variable in dataset.data_vars.values() for name in variable.dims}
+        return dataset.drop_vars(set(dataset.coords) - used)
 
     def guess_can_open(self, filename_or_obj: Any) -> bool:
         if not isinstance(filename_or_obj, str | os.PathLike):
             return False
         name = os.fsdecode(filename_or_obj)
-        return bool(_SCENE_NAME.search(name.partition("?")[0] if "://" in name else name))
+        if "://" in name:
+            return bool(_SCENE_NAME.search(name.partition("?")[0]))
+        folder = os.path.expanduser(name)
+        return bool(_SCENE_NAME.search(name)) or any(
+            os.path.isfile(os.path.join(folder, own)) for own in ("meta.json", "lod-meta.json")
+        )

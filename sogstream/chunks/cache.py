@@ -1,8 +1,12 @@
 """One cache of decoded images per process, for repeated dask computations."""
 
+from __future__ import annotations
+
+import os
 import threading
 import weakref
 from contextlib import suppress
+from typing import Self
 
 import dask.config
 from cachetools import LRUCache
@@ -21,13 +25,39 @@ _loading: weakref.WeakValueDictionary[str, threading.Lock] = weakref.WeakValueDi
 
 def load(one: Input) -> Array:
     """For a task of a dask graph. A cluster's workers do not cache: dask manages their memory."""
-    return one.load() if on_worker() else load_cached(one)
+    return one.load() if on_worker() else _load_cached(one)
 
 
-def load_cached(one: Input) -> Array:
+class Latest:
+    """Holds the last image of each role, for blocks that are asked for one by one.
+
+    With no graph to keep an image alive, each block would decode it again wherever the cache
+    is off or too small.
+    """
+
+    def __init__(self) -> None:
+        self._held: dict[str, tuple[str, Array]] = {}
+
+    def __reduce__(self) -> tuple[type[Self], tuple[()]]:
+        return type(self), ()
+
+    def load(self, role: str, one: Input) -> Array:
+        with _turn(f"latest-{one.key}"):
+            key, array = self._held.get(role, (None, None))
+            if array is None or key != one.key:
+                array = load(one)
+                self._held[role] = one.key, array
+            return array
+
+
+def _turn(key: str) -> threading.Lock:
+    """Others who want an image while it is being decoded wait for that decode."""
     with _lock:
-        loading = _loading.setdefault(one.key, threading.Lock())
-    with loading:  # others who want it now wait for this decode
+        return _loading.setdefault(key, threading.Lock())
+
+
+def _load_cached(one: Input) -> Array:
+    with _turn(one.key):
         with _lock:
             array = _sized_cache().get(one.key)
         if array is None:
@@ -47,3 +77,13 @@ def _sized_cache() -> LRUCache[str, Array]:
 
 def _held_bytes(array: Array) -> int:
     return max(array.nbytes, getattr(array.base, "nbytes", 0))  # an image holds its padding too
+
+
+def _forget_locks() -> None:
+    global _lock
+    _lock = threading.Lock()
+    _loading.clear()
+
+
+if hasattr(os, "register_at_fork"):  # a forked child inherits locks, but not who releases them
+    os.register_at_fork(after_in_child=_forget_locks)

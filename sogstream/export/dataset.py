@@ -21,7 +21,11 @@ def dask_dataset(view: View) -> xr.Dataset:
 
 
 def backend_dataset(view: View) -> xr.Dataset:
-    dataset = _dataset(view, lambda view, name: indexing.LazilyIndexedArray(_Field(view, name)))
+    latest = cache.Latest()
+    dataset = _dataset(
+        view, lambda view, name: indexing.LazilyIndexedArray(_Field(view, name, latest))
+    )
+    dataset.encoding["source"] = view.name  # xarray's own would be the URL with its secrets
     for variable in dataset.data_vars.values():
         variable.encoding["preferred_chunks"] = {SPLAT: view.block_sizes}
     return dataset
@@ -40,9 +44,9 @@ def _dataset(view: View, array: Callable[[View, str], Any]) -> xr.Dataset:
 
 
 class _Field(BackendArray):
-    def __init__(self, view: View, name: str) -> None:
+    def __init__(self, view: View, name: str, latest: cache.Latest) -> None:
         field = view.field(name)
-        self._view, self._name = view, name
+        self._view, self._name, self._latest = view, name, latest
         self.shape, self.dtype = (len(view), *field.shape), np.dtype(field.dtype)
 
     def __dask_tokenize__(self) -> tuple[str, str]:
@@ -68,10 +72,9 @@ class _Field(BackendArray):
     def _values(self, view: View) -> Array:
         if len(view) == len(self._view) > view.chunks:
             return bulk.read(view, [self._name])[self._name]
-        # Xarray asks for each block on its own, so only the cache can let them share an image.
         out = np.empty((len(view), *self.shape[1:]), self.dtype)
         for piece, start in zip(view.pieces, view.starts, strict=False):
             kernel, inputs = view.recipe(piece, self._name)
-            arrays = {role: cache.load_cached(one) for role, one in inputs.items()}
+            arrays = {role: self._latest.load(role, one) for role, one in inputs.items()}
             kernel.fill(out[start : start + len(piece.rows)], arrays, piece.rows)
         return out
