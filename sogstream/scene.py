@@ -11,6 +11,7 @@ import numpy as np
 from sogstream.chunks import bulk, selection
 from sogstream.chunks.monitor import Monitor, Progress
 from sogstream.chunks.view import View
+from sogstream.errors import FieldError
 from sogstream.extras import require
 from sogstream.format.info import Info
 from sogstream.format.tables import Array
@@ -29,6 +30,10 @@ if TYPE_CHECKING:
 Fields = str | Iterable[str] | None
 
 
+class _FieldAttributeError(FieldError, AttributeError):
+    """So that `hasattr` and `inspect` work on a scene that lacks a field."""
+
+
 class _FieldArray:
     """A field as an attribute."""
 
@@ -39,7 +44,12 @@ class _FieldArray:
         self._name = name
 
     def __get__(self, scene: Scene | None, owner: type) -> da.Array:
-        return self if scene is None else scene[self._name]  # type: ignore[return-value]
+        if scene is None:
+            return self  # type: ignore[return-value]
+        try:
+            return scene[self._name]
+        except FieldError as error:
+            raise _FieldAttributeError(str(error)) from None
 
 
 class Scene:
@@ -97,11 +107,13 @@ class Scene:
             return field_array(self._view, key)
         if isinstance(key, slice):
             return Scene(selection.sliced(self._view, key))
-        if np.ndim(key) == 0:
+        mask = np.asarray(key)
+        if mask.ndim == 0 or mask.dtype.kind in "OU":
             raise TypeError(
-                "index a Scene by a field's name, a slice or a mask; one row is [i:i+1]"
+                "index a Scene by a field's name, a slice or a mask; "
+                "one row is [i:i+1], and several fields are select([...])"
             )
-        return Scene(selection.masked(self._view, np.asarray(key)))
+        return Scene(selection.masked(self._view, mask))
 
     def crop(self, lo: Sequence[float], hi: Sequence[float]) -> Scene:
         """The splats whose centres have `lo <= x <= hi`, in the file's own frame.

@@ -35,17 +35,19 @@ def concatenate(views: Sequence[View], name: str) -> View:
         comments=tuple(dict.fromkeys(text for view in views for text in view.info.comments)),
     )
     # A store may hold only some fields; what one of the scenes cannot give, the whole cannot.
-    held = frozenset(first.offered).intersection(*(view.offered for view in views))
+    offered = frozenset(first.offered).intersection(*(view.offered for view in views))
     scalars = _scalars(views)
     listed = dict.fromkeys(field for view in views for field in view.fields)
-    held = held.intersection(field for view in views for field in view.held)
     return View(
         name=name,
         origins=tuple(origin for view in views for origin in view.origins),
         pieces=tuple(piece for view in views for piece in view.pieces),
         info=info,
-        fields=(*(field for field in listed if field in held), *scalars),
-        held=held,
+        fields=(
+            *(field for field in listed if field in offered and field not in scalars),
+            *scalars,
+        ),
+        held=offered.intersection(field for view in views for field in view.held),
         scalars=scalars,
         chunks=first.chunks,
         bright=any(view.bright for view in views),
