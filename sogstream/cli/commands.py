@@ -1,7 +1,9 @@
 """The commands. Each calls the library and hands the result to `reports`."""
 
+import io
 import json
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -15,6 +17,7 @@ from sogstream.conversion import FORMATS, format_of
 from sogstream.destinations.files import OutputFile
 from sogstream.extras import require
 from sogstream.format import info as metadata
+from sogstream.opening import CHUNKS
 from sogstream.redaction import describe, without_secrets
 from sogstream.sources.locate import local_path, locate_many
 
@@ -27,6 +30,8 @@ def main() -> None:
     A SOURCE is a path or a URL: a .sog bundle, a folder, its meta.json, a streamed scene's
     lod-meta.json, or a store that sogstream wrote.
     """
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a scene's text may not fit its encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 @main.command()
@@ -59,7 +64,12 @@ def info(source: str, as_json: bool, images: bool, **opening: Any) -> None:
 @click.option("--packed", is_flag=True, help="Zarr: keep SOG's codes, about 20 bytes a splat.")
 @click.option("--compress", is_flag=True, help="Zarr: compress with zstd.")
 @click.option(
-    "--chunks", type=click.IntRange(1), default=65_536, help="The most splats in a chunk."
+    "--chunks",
+    type=click.IntRange(1),
+    default=CHUNKS,
+    show_default=True,
+    metavar="N",
+    help="The most splats in a chunk or a row group.",
 )
 @click.option("--overwrite", is_flag=True, help="Replace an earlier result.")
 @click.option("--scheduler", metavar="ADDRESS", help="Zarr: run on this dask cluster.")
@@ -89,6 +99,8 @@ def convert(
         raise click.UsageError(f"--to {to} disagrees with the suffix of DEST")
     if kind and len(sources) > 1:
         raise click.UsageError("several sources need a FOLDER/ as DEST")
+    if not kind and os.path.isfile(local_path(destination) or ""):
+        raise click.UsageError("DEST is missing: the last name is a file, not a FOLDER/")
     if not kind and not is_folder and not to and len(sources) == 1:
         raise click.UsageError("DEST must end in .zarr, .ply or .parquet, or in / for a batch")
     if (kind or to or "zarr") != "zarr" and (scheduler or how["packed"] or how["compress"]):
@@ -104,7 +116,10 @@ def convert(
     for failure in failures:
         click.echo(reports.failure(failure), err=True)
     if not quiet:
-        click.echo(reports.conversion(outcomes[0]) if kind else reports.batch(outcomes))
+        cropped = how["crop"] is not None
+        click.echo(
+            reports.conversion(outcomes[0], cropped=cropped) if kind else reports.batch(outcomes)
+        )
     if failures:
         raise click.exceptions.Exit(1)
 
@@ -120,7 +135,7 @@ def stats(source: str, as_json: bool, **opening: Any) -> None:
     if as_json:
         _print_json(result)
     else:
-        click.echo(reports.stats(result))
+        click.echo(reports.stats(result, sys.stdout.encoding))
 
 
 @main.command()
@@ -147,7 +162,13 @@ def validate(
 @main.command()
 @click.argument("source")
 @click.argument("destination", metavar="OUT.png")
-@click.option("--view", type=click.Choice(["front", "side", "top"]), default="front")
+@click.option(
+    "--view",
+    type=click.Choice(["front", "side", "top"]),
+    default="front",
+    show_default=True,
+    help="From where to look.",
+)
 @click.option("--size", type=click.IntRange(1, 2048), default=512, help="Pixels, the longer side.")
 @click.option("--overwrite", is_flag=True, help="Replace an earlier picture.")
 @options.source_options

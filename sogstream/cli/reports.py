@@ -10,7 +10,9 @@ from sogstream import Finding, Outcome, Scene, SogError
 from sogstream.text import byte_size, printable
 
 _BARS = " ▁▂▃▄▅▆▇█"
+_ASCII_BARS = " .:-=+*#@"
 _LONGEST_VALUE = 400
+_EMPTY_CROP = "; the box is low corner then high, in the file's frame: viewers negate x and y"
 
 
 def info(scene: Scene, *, all_images: bool) -> str:
@@ -27,6 +29,8 @@ def info(scene: Scene, *, all_images: bool) -> str:
         rows.append(("generator", about.generator))
     for level, count in enumerate(about.lod_counts or ()):
         rows.append((f"level {level}", f"{count:,} splats" + " (this one)" * (level == scene.lod)))
+    if isinstance(scene.lod, str):
+        rows.append((scene.lod, f"{about.count:,} splats (this one)"))
     if about.extras is not None:
         rows.append(("extras", json.dumps(about.extras, ensure_ascii=False)))
     rows += [("comment", comment) for comment in about.comments]
@@ -55,14 +59,15 @@ def _images(scene: Scene, all_parts: bool) -> str:
     return _table([(title, "texels", "size", "bytes a splat"), *rows], "<>>>")
 
 
-def stats(result: dict[str, Any]) -> str:
+def stats(result: dict[str, Any], encoding: str) -> str:
+    heights = _BARS if _BARS.encode(encoding, "ignore").decode(encoding) == _BARS else _ASCII_BARS
     keys = ("min", "max", "mean", "std", "median")
     rows: list[Sequence[str]] = [("column", *keys, "histogram")]
     for name, column in result["columns"].items():
         cells = ["-" if column[key] is None else f"{column[key]:.5g}" for key in keys]
         cells[-1] = "~" * column["approximate"] + cells[-1]
         tallest = max(column["histogram"]) or 1
-        bars = "".join(_BARS[math.ceil(8 * count / tallest)] for count in column["histogram"])
+        bars = "".join(heights[math.ceil(8 * count / tallest)] for count in column["histogram"])
         left_out = f"  {column['not_finite']:,} not finite" if column["not_finite"] else ""
         rows.append((name, *cells, bars + left_out))
     lines = [f"{result['count']:,} splats", _table(rows, "<>>>>><")]
@@ -76,10 +81,11 @@ def findings(source: str, found: Sequence[Finding]) -> str:
     return "\n".join([*map(str, found), *([printable(f"{source}: valid")] if valid else [])])
 
 
-def conversion(outcome: Outcome) -> str:
+def conversion(outcome: Outcome, *, cropped: bool) -> str:
     level = "" if outcome.lod is None else f" of level {outcome.lod}"
     return printable(
         f"Wrote {outcome.count:,} splats{level} to {outcome.destination} in {outcome.seconds:.2f} s"
+        + (_EMPTY_CROP if cropped and not outcome.count else "")
     )
 
 
