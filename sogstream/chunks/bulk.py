@@ -108,8 +108,9 @@ def stream(
     submit: Submit = network_pool().submit if uploads else _computer(threads)
 
     def oldest() -> T:
-        monitor.wait_for_any(running[0])
-        return running.popleft().result()
+        result = monitor.result(running[0])
+        running.popleft()  # only now: if waiting is interrupted, it must still be waited for
+        return result
 
     def until_loaded(image: Future[Array]) -> Iterator[T]:
         """Meanwhile, hand over what is finished; and all that came before a failure."""

@@ -5,7 +5,9 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
-from typing import Any
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 Progress = Callable[[float], None]
 
@@ -44,6 +46,10 @@ class Monitor:
     def check(self) -> None:
         if self._stopped:
             raise CancelledError
+
+    def result(self, future: Future[T]) -> T:
+        self.wait_for_any(future)
+        return future.result()
 
     def wait_for_any(self, *futures: Future[Any]) -> None:
         """It gives up once the job is stopped, even if a download has stalled."""

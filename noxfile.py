@@ -1,0 +1,57 @@
+"""`nox` runs the linters and the tests. The other sessions need Node."""
+
+import os
+
+import nox
+
+nox.needs_version = ">=2025.2.9"
+nox.options.sessions = ["lint", "tests"]
+nox.options.default_venv_backend = "uv|virtualenv"
+
+PROJECT = nox.project.load_toml("pyproject.toml")
+REFERENCE = "@playcanvas/splat-transform@3.13.1"
+
+
+def install(session, group):
+    session.install("-e", ".[all]", *nox.project.dependency_groups(PROJECT, group))
+
+
+def with_reference(session):
+    """The environment in which scripts find splat-transform."""
+    if "SPLAT_TRANSFORM" in os.environ:
+        return {}
+    prefix = session.cache_dir / "reference"
+    session.run("npm", "install", "--silent", "--prefix", prefix, REFERENCE, external=True)
+    return {"SPLAT_TRANSFORM": str(prefix.absolute() / "node_modules/.bin/splat-transform")}
+
+
+@nox.session
+def lint(session):
+    """ruff, strict mypy, and the direction of imports."""
+    install(session, "lint")
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+    session.run("mypy")
+    session.run("lint-imports")
+
+
+@nox.session
+def tests(session):
+    """pytest. Arguments after `--` go to it."""
+    install(session, "test")
+    session.run("pytest", *(session.posargs or ["-q", "-n", "auto", "--dist", "loadfile"]))
+
+
+@nox.session
+def real_scenes(session):
+    """Compare a folder of scenes with splat-transform: `nox -s real_scenes -- FOLDER`."""
+    install(session, "test")
+    session.run("python", "-m", "tests.real_scenes", *session.posargs, env=with_reference(session))
+
+
+@nox.session
+def benchmarks(session):
+    """Time every job beside its peer: `nox -s benchmarks -- --help`."""
+    install(session, "test")
+    session.run("python", "-m", "compileall", "-q", "sogstream")  # as an installed wheel is
+    session.run("python", "-m", "tests.benchmarks", *session.posargs, env=with_reference(session))
