@@ -13,7 +13,7 @@ from typing import Any
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
-from dask.dataframe.dask_expr._collection import new_collection
+from dask.dataframe.dask_expr import new_collection  # type: ignore[attr-defined]
 from dask.dataframe.dask_expr._expr import Expr, Index, Projection
 from dask.task_spec import Task, TaskRef
 

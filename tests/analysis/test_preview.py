@@ -1,0 +1,102 @@
+import numpy as np
+import pytest
+
+import sogstream
+from tests.support.synthetic import make_scene
+
+RED, GREEN, BLUE = (255, 0, 0), (0, 255, 0), (0, 0, 255)
+
+
+def cloud(centre, colour, *, count=1500, radius=0.5, scale=0.05, alpha=255):
+    """A bundle of round splats of one colour, which fill a cube."""
+    synthetic = make_scene(count, centre=centre, radius=radius)
+    synthetic.meta["scales"]["codebook"] = [np.log(scale)] * 256
+    synthetic.meta["sh0"]["codebook"] = np.linspace(-1.7725, 1.7725, 256).tolist()
+    synthetic.texels("sh0.webp")[:] = (*colour, alpha)
+    return synthetic.bundle_bytes()
+
+
+def draw(*clouds, view="front"):
+    return np.asarray(sogstream.open_many(clouds).preview(view, 64)).astype(int)
+
+
+def where(pixels, colour):
+    """The rows and the columns of the pixels that have nearly this colour."""
+    return np.nonzero(abs(pixels - colour).max(axis=2) < 30)
+
+
+def test_every_kind_of_scene_gives_the_picture_of_its_values(case, tmp_path):
+    picture = case.scene.preview(size=48)
+    assert (picture.mode, max(picture.size)) == ("RGB", 48)
+    assert len(picture.getcolors(48**2)) > 20
+    case.scene.to_zarr(tmp_path / "copy.zarr")
+    assert sogstream.open(tmp_path / "copy.zarr", chunks=7).preview(size=48) == picture
+
+
+@pytest.mark.parametrize(
+    ("view", "up", "right"),
+    [
+        ("front", (0, -2, 0), (-2, 0, 0)),
+        ("side", (0, -2, 0), (0, 0, -2)),
+        ("top", (0, 0, -2), (-2, 0, 0)),
+    ],
+)
+def test_the_picture_is_upright_and_not_mirrored(view, up, right):
+    pixels = draw(cloud((0, 0, 0), RED), cloud(up, GREEN), cloud(right, BLUE), view=view)
+    red, green, blue = (np.mean(where(pixels, colour), axis=1) for colour in (RED, GREEN, BLUE))
+    assert green - red == pytest.approx((-40, 0), abs=5)
+    assert blue - red == pytest.approx((0, 40), abs=5)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize(
+    ("view", "nearer"), [("front", (0, 0, 2)), ("side", (-2, 0, 0)), ("top", (0, -2, 0))]
+)
+def test_near_splats_hide_far_ones_in_any_order(view, nearer, order):
+    pixels = draw(*[cloud((0, 0, 0), RED), cloud(nearer, GREEN)][::order], view=view)
+    assert pixels[20:44, 20:44].mean(axis=(0, 1)) == pytest.approx(GREEN, abs=8)
+
+
+def test_what_lies_behind_shows_through_by_opacity():
+    def green(alpha):
+        veil = cloud((0, 0, 2), GREEN, alpha=alpha, count=300)
+        return draw(cloud((0, 0, 0), RED), veil)[20:44, 20:44, 1].mean()
+
+    assert green(0) < 5 < green(10) < green(40) < green(255)
+
+
+def test_larger_splats_cover_more():
+    def covered(scale):
+        return len(where(draw(cloud((0, 0, 0), RED, count=20, scale=scale)), RED)[0])
+
+    assert 0 < 2 * covered(0.03) < covered(0.09)
+
+
+def test_a_few_far_outliers_do_not_shrink_the_picture():
+    far = [cloud(centre, BLUE, count=3) for centre in ((900, 0, 0), (0, -900, 0), (0, 0, 900))]
+    rows, columns = where(draw(cloud((0, 0, 0), RED), *far), RED)
+    assert np.ptp(rows) > 50 and np.ptp(columns) > 50
+
+
+def test_a_haze_of_nearly_invisible_splats_does_not_shrink_the_picture():
+    haze = cloud((0, 0, 0), BLUE, count=150, radius=3, alpha=2)
+    rows, columns = where(draw(cloud((0, 0, 0), RED), haze), RED)
+    assert np.ptp(rows) > 35 and np.ptp(columns) > 35
+
+
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_a_few_splats_make_a_picture(count):
+    assert draw(cloud((0, 0, 0), RED, count=count))[..., 0].max() > 100
+
+
+def test_a_preview_needs_neither_harmonics_nor_blind_data(site):
+    sogstream.open(site.url("0_0/meta.json")).select("label").preview(size=8)
+    assert set(site.images()) == {
+        f"0_0/{image}" for image in ("means_l", "means_u", "quats", "scales", "sh0")
+    }
+
+
+@pytest.mark.parametrize("options", [{"view": "below"}, {"size": 0}, {"size": 10**6}])
+def test_a_view_or_a_size_that_cannot_be_drawn_is_refused(cases, options):
+    with pytest.raises(sogstream.OptionError, match="expected"):
+        cases["bundle"].scene.preview(**options)

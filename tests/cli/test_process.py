@@ -1,0 +1,97 @@
+"""The command as a process: exit statuses, streams, imports and the terminal."""
+
+import contextlib
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+
+import sogstream
+from tests.support.assets import DEMO, FIXTURES, SINGLE, STREAMED
+from tests.support.command import COMMAND, run
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["info", "missing.sog"], "missing.sog"),
+        (["stats", FIXTURES / "blind.ply"], "PLY"),
+        (["preview", STREAMED, "out.png", "--lod", 7], "no level 7"),
+        (["convert", DEMO, "out.ply", "--fields", "mean"], "did you mean 'means'"),
+    ],
+)
+def test_a_failure_is_one_line_and_status_1(tmp_path, arguments, message):
+    done = run(*arguments, cwd=tmp_path)
+    (line,) = done.stderr.splitlines()
+    assert (done.returncode, done.stdout) == (1, "") and message in line
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_mistake_in_usage_has_status_2():
+    done = run("convert", DEMO, "out.spz")
+    assert (done.returncode, done.stdout) == (2, "") and "Traceback" not in done.stderr
+
+
+def test_the_version():
+    done = run("--version")
+    assert done.returncode == 0 and sogstream.__version__ in done.stdout
+
+
+@pytest.mark.parametrize("kind", ["bundle", "streamed", "float store"])
+def test_info_imports_no_dask_zarr_or_xarray(cases, kind):
+    done = run("info", cases[kind].source, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+    imported = {line.split("|")[-1].strip().split(".")[0] for line in done.stderr.splitlines()}
+    assert done.returncode == 0 and "click" in imported
+    assert not imported & {"dask", "zarr", "xarray", "pandas", "pyarrow", "aiohttp"}
+
+
+@pytest.mark.parametrize(("command", "text"), [("info", r"\xcele"), ("stats", "@")])
+def test_output_to_a_stream_that_is_not_unicode(command, text):
+    done = run(command, SINGLE["antialiased"], env=os.environ | {"PYTHONIOENCODING": "cp1251"})
+    assert (done.returncode, done.stderr) == (0, "") and text in done.stdout
+
+
+def test_a_closed_pipe_is_no_traceback():
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = subprocess.run([*COMMAND, "info", DEMO], stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert done.stderr == b""
+
+
+def on_a_terminal(*arguments, cwd):
+    """Standard output, and what a terminal on standard error was sent."""
+    import pty
+    import termios
+
+    screen, terminal = pty.openpty()
+    termios.tcsetwinsize(terminal, (24, 80))
+    environment = os.environ | {"TQDM_MININTERVAL": "0", "TQDM_MINITERS": "1"}
+    options = {"stdout": subprocess.PIPE, "stderr": terminal, "cwd": cwd, "env": environment}
+    with subprocess.Popen([*COMMAND, *arguments], **options) as process:
+        os.close(terminal)
+        shown = b""
+        with contextlib.suppress(OSError):  # how Linux says that the other end has closed
+            while data := os.read(screen, 4096):
+                shown += data
+        os.close(screen)
+        return process.stdout.read().decode(), shown.decode()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
+class TestOnATerminal:
+    @pytest.mark.parametrize(
+        ("arguments", "result"),
+        [(["convert", STREAMED, "out.zarr"], "Wrote"), (["stats", STREAMED], "4,124 splats")],
+    )
+    def test_a_bar_advances_and_is_then_cleared(self, tmp_path, arguments, result):
+        data, shown = on_a_terminal(*arguments, cwd=tmp_path)
+        percentages = [int(number) for number in re.findall(r"(\d+)%", shown)]
+        assert percentages == sorted(percentages) and len(set(percentages)) > 2
+        assert percentages[-1] == 100 and shown.endswith(" \r")
+        assert data.startswith(result) and "%" not in data
+
+    def test_quiet_shows_nothing(self, tmp_path):
+        assert on_a_terminal("convert", DEMO, "out.ply", "--quiet", cwd=tmp_path) == ("", "")
