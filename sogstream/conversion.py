@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Literal, TypedDict, Unpack
 
 from sogstream.chunks import selection
@@ -24,7 +25,7 @@ from sogstream.opening import CHUNKS, open_view
 from sogstream.redaction import without_secrets
 from sogstream.scene import Fields
 from sogstream.sources.files import Place
-from sogstream.sources.locate import Source, StorageOptions, locate, locate_many
+from sogstream.sources.locate import FailedPlace, Source, StorageOptions, locate, locate_many
 from sogstream.threads import CORES
 
 if TYPE_CHECKING:
@@ -79,7 +80,8 @@ def convert(
     kind = _checked_format(to or format_of(target) or "", target, options)
     place = locate(source, options.get("storage_options"), options.get("limits") or Limits())
     with Monitor(progress) as monitor:
-        return _convert(place, target, kind, options, monitor, skip_finished=False)
+        opening = partial(_open, place, options)
+        return _convert(place, opening, target, kind, options, monitor, skip_finished=False)
 
 
 def convert_many(
@@ -98,12 +100,16 @@ def convert_many(
     kind = _checked_format(to, os.fspath(folder), options)
     limits = options.get("limits") or Limits()
     places = locate_many(sources, options.get("storage_options"), limits, lenient=True)
-    targets = [f"{os.fspath(folder).rstrip('/')}/{name}.{kind}" for name in _names(places)]
+    targets = [posixpath.join(os.fspath(folder), f"{name}.{kind}") for name in _names(places)]
 
     def attempt(place: Place, target: str) -> Outcome:
         share = monitor.within(1 / len(places))
+
+        def opening() -> View:
+            return share.result(openers.submit(_open, place, options))
+
         try:
-            return _convert(place, target, kind, options, share, skip_finished=True)
+            return _convert(place, opening, target, kind, options, share, skip_finished=True)
         except SogError as error:
             # Without its traceback, which would keep the scene's images alive.
             failure = type(error)(str(error))
@@ -114,11 +120,14 @@ def convert_many(
     waits = (
         any(place.remote for place in places) or "://" in targets[0] or "distributed" in sys.modules
     )
-    with (
-        ThreadPoolExecutor(max(CORES, 8 if waits else 2), "sogstream-batch") as pool,
-        Monitor(progress) as monitor,
-    ):
-        return list(pool.map(attempt, places, targets))
+    threads = max(CORES, 8 if waits else 2)
+    # Ctrl-C waits for the writers to clean up, but not for a stalled server to answer an `open`.
+    openers = ThreadPoolExecutor(threads, "sogstream-open")
+    try:
+        with ThreadPoolExecutor(threads, "sogstream-batch") as pool, Monitor(progress) as monitor:
+            return list(pool.map(attempt, places, targets))
+    finally:
+        openers.shutdown(wait=False)
 
 
 def format_of(destination: str) -> str | None:
@@ -143,16 +152,18 @@ def _checked_format(kind: str, target: str, options: Options) -> str:
 
 
 def _names(places: Sequence[Place]) -> list[str]:
-    taken: dict[str, tuple[str, Place]] = {}
-    for place in places:
-        name = scene_name(place)
+    names = list(map(scene_name, places))
+    taken: dict[str, Place] = {}
+    for name, place in zip(names, places, strict=True):
+        if isinstance(place, FailedPlace):
+            continue
         if name.lower() in taken:  # some disks ignore case
             raise OptionError(
-                f"{taken[name.lower()][1].name} and {place.name} have one name, {name}, and would "
+                f"{taken[name.lower()].name} and {place.name} have one name, {name}, and would "
                 "be written to one place; convert them to different folders"
             )
-        taken[name.lower()] = name, place
-    return [name for name, _ in taken.values()]
+        taken[name.lower()] = place
+    return names
 
 
 def scene_name(place: Place) -> str:
@@ -163,16 +174,27 @@ def scene_name(place: Place) -> str:
     return stem if suffix.lower() in _SOURCE_SUFFIXES else stem + suffix
 
 
-def _convert(
-    place: Place, target: str, kind: str, options: Options, monitor: Monitor, *, skip_finished: bool
-) -> Outcome:
-    started = time.perf_counter()
-    monitor.check()
+def _open(place: Place, options: Options) -> View:
     limits = options.get("limits") or Limits()
     view = open_view(place, options.get("lod", 0), options.get("chunks", CHUNKS), limits)
     view = view.select(options.get("fields"), options.get("sh_bands"))
-    if box := options.get("crop"):
-        view = selection.cropped(view, *box)
+    box = options.get("crop")
+    return view if box is None else selection.cropped(view, *box)
+
+
+def _convert(
+    place: Place,
+    opening: Callable[[], View],
+    target: str,
+    kind: str,
+    options: Options,
+    monitor: Monitor,
+    *,
+    skip_finished: bool,
+) -> Outcome:
+    started = time.perf_counter()
+    monitor.check()
+    view = opening()
     write = _write_store if kind == "zarr" else _write_file
     status: Literal["written", "skipped"]
     status = "written" if write(view, target, kind, options, monitor, skip_finished) else "skipped"

@@ -3,12 +3,15 @@
 import os
 import signal
 import sys
+from contextlib import suppress
 
 import click
 
 from sogstream.cli.commands import main
 from sogstream.errors import SogError
+from sogstream.redaction import describe
 from sogstream.sources.copies import delete_temporary_files
+from sogstream.text import printable
 
 
 def run() -> None:
@@ -22,10 +25,15 @@ def run() -> None:
     except SogError as error:
         click.echo(f"Error: {error}", err=True)
         status = 1
+    except (OSError, MemoryError) as error:  # such as standard output on a full disk
+        click.echo(f"Error: {printable(describe(error, {}))}", err=True)
+        status = 1
     except click.Abort:
-        click.echo("Interrupted. The same command goes on from here.", err=True)
+        resumes = "convert" in sys.argv[1:2]
+        click.echo("Interrupted." + " The same command finishes the work." * resumes, err=True)
         status = 128 + signal.SIGINT
     delete_temporary_files()
-    sys.stdout.flush()
-    sys.stderr.flush()
+    for stream in sys.stdout, sys.stderr:
+        with suppress(OSError):
+            stream.flush()
     os._exit(status or 0)

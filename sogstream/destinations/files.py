@@ -87,3 +87,14 @@ class OutputFile:
             with suppress(Exception):
                 file.discard()
             raise
+        if "s3" in self._filesystem.protocol:
+            with suppress(Exception):  # the file is whole, and these keys may not allow this
+                self._abort_abandoned_uploads()
+
+    def _abort_abandoned_uploads(self) -> None:
+        """S3 keeps, and bills, the pieces of a killed upload, though no listing shows them."""
+        bucket, key, _ = self._filesystem.split_path(self._path)
+        call = self._filesystem.call_s3
+        for upload in call("list_multipart_uploads", Bucket=bucket, Prefix=key).get("Uploads", ()):
+            if upload["Key"] == key:
+                call("abort_multipart_upload", Bucket=bucket, Key=key, UploadId=upload["UploadId"])

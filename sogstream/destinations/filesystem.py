@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from sogstream.destinations.failures import attempt
-from sogstream.destinations.folders import Chunk, Folder
+from sogstream.destinations.folders import Chunk, Folder, folders_of
 from sogstream.errors import DestinationError, ExistsError, SourceError
 from sogstream.redaction import without_secrets
 from sogstream.sources.filesystem import FsspecPlace, connect
@@ -29,6 +29,7 @@ class FsspecFolder(Folder):
     def __init__(self, filesystem: Any, path: str) -> None:
         self._filesystem, self._path = filesystem, path
         self.name = self.address = FsspecPlace(filesystem, path).address
+        self.in_process = "memory" in filesystem.protocol
 
     def keys(self) -> list[str]:
         self._filesystem.invalidate_cache()
@@ -61,9 +62,9 @@ class FsspecFolder(Folder):
         # `rm` would read brackets in a name as a pattern, and could remove a neighbour's files.
         gather(lambda path: self._do(lambda: self._filesystem.rm_file(path)), paths, remote=True)
         if not self._filesystem.async_impl:
-            for folder in sorted({path.rpartition("/")[0] for path in paths}, reverse=True):
+            for folder in folders_of(keys):
                 with suppress(OSError):  # not empty
-                    self._filesystem.rmdir(folder)
+                    self._filesystem.rmdir(f"{self._path}/{folder}")
 
     def _do(self, action: Callable[[], T]) -> T:
         return attempt(self.name, self._filesystem.storage_options, action)

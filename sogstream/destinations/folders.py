@@ -22,10 +22,17 @@ SCRATCH = "sogstream-unfinished"  # keys below it are no part of the finished re
 MARKER = f"{SCRATCH}/job.json"
 
 
+def folders_of(keys: Sequence[str]) -> list[str]:
+    """Every folder that holds one of these keys, inner ones first."""
+    folders = {key[:end] for key in keys for end, char in enumerate(key) if char == "/"}
+    return sorted(folders, reverse=True)
+
+
 class Folder(ABC):
     name: str  # for messages: holds no secret
     address: str  # as a source at the same place has it
     remote: bool = False
+    in_process: bool = False  # a copy in another process would not write to the same place
 
     @abstractmethod
     def keys(self) -> list[str]:

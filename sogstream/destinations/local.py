@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import shutil
 from collections.abc import Callable, Iterator, Sequence
@@ -9,10 +10,12 @@ from contextlib import contextmanager, suppress
 from typing import TypeVar
 
 from sogstream.destinations.failures import attempt
-from sogstream.destinations.folders import MARKER, SCRATCH, Chunk, Folder
+from sogstream.destinations.folders import MARKER, SCRATCH, Chunk, Folder, folders_of
 from sogstream.errors import DestinationError, ExistsError
 
 T = TypeVar("T")
+
+_STAGING = "staging-"
 
 
 def aside(path: str, purpose: str) -> str:
@@ -44,13 +47,21 @@ def locked(path: str) -> Iterator[None]:
 
 
 class LocalFolder(Folder):
+    """Each run writes through a staging folder of its own, and renames the files into place.
+
+    A cluster's tasks can outlive their run and its lock. Removing the staging folder shuts them
+    out, so they cannot write into a later run's store.
+    """
+
     def __init__(self, path: str) -> None:
         self.name = self.address = self._path = os.path.realpath(path)
+        self._staging = os.path.join(self._path, SCRATCH, _STAGING + os.urandom(8).hex())
 
     def keys(self) -> list[str]:
         if os.path.isfile(self._path):
             raise ExistsError(f"{self.name} is a file; expected a folder, or nothing")
-        return self._do(lambda: list(_files(self._path)) if os.path.isdir(self._path) else [])
+        found = self._do(lambda: list(_files(self._path)) if os.path.isdir(self._path) else [])
+        return [key for key in found if not key.startswith(f"{SCRATCH}/{_STAGING}")]
 
     def read(self, key: str) -> bytes:
         def action() -> bytes:
@@ -62,9 +73,9 @@ class LocalFolder(Folder):
     def write(self, key: str, *parts: Chunk) -> None:
         def action() -> None:
             path = os.path.join(self._path, key)
-            partial = os.path.join(self._path, SCRATCH, f"{os.urandom(8).hex()}.partial")
-            if key == MARKER:  # no other key starts a folder, so a late task cannot
-                os.makedirs(os.path.dirname(partial), exist_ok=True)
+            partial = os.path.join(self._staging, os.urandom(8).hex())
+            if key == MARKER:  # tasks write other keys, so a late one cannot let itself in
+                os.makedirs(self._staging, exist_ok=True)
             try:
                 with open(partial, "wb") as file:
                     file.writelines(parts)  # type: ignore[arg-type]
@@ -80,8 +91,7 @@ class LocalFolder(Folder):
     def remove(self, keys: Sequence[str]) -> None:
         for key in keys:
             self._do(lambda key=key: os.remove(os.path.join(self._path, key)))  # type: ignore[misc]
-        folders = {key[:end] for key in keys for end, char in enumerate(key) if char == "/"}
-        for folder in sorted(folders, reverse=True):
+        for folder in folders_of(keys):
             with suppress(OSError):  # not empty
                 os.rmdir(os.path.join(self._path, folder))
 
@@ -89,7 +99,12 @@ class LocalFolder(Folder):
     def exclusively(self) -> Iterator[None]:
         with locked(self._path):
             self._do(self._settle_swap)
-            yield
+            self._do(self._shut_out_tasks)
+            try:
+                yield
+            finally:
+                with suppress(OSError):
+                    self._shut_out_tasks()
             shutil.rmtree(aside(self._path, "new"), ignore_errors=True)  # of an abandoned overwrite
 
     @contextmanager
@@ -106,6 +121,16 @@ class LocalFolder(Folder):
                 self._settle_swap()
 
         self._do(swap)
+
+    def _shut_out_tasks(self) -> None:
+        for folder in self._path, aside(self._path, "new"):
+            scratch = os.path.join(folder, SCRATCH)
+            for name in glob.glob(f"{_STAGING}*", root_dir=scratch):
+                closed = os.path.join(scratch, f"{name}-closed")
+                os.rename(os.path.join(scratch, name), closed)  # at once, unlike removing
+                shutil.rmtree(closed)
+            with suppress(OSError):  # not empty
+                os.rmdir(scratch)
 
     def _settle_swap(self) -> None:
         """After a swap, even a killed one: drop the old folder if the new one is in its place."""

@@ -17,8 +17,9 @@ def locate_folder(destination: StoreDestination, storage_options: StorageOptions
         return FsspecFolder(*connect_to_write(destination, storage_options or {}))
     from zarr.abc.store import Store
 
-    from sogstream.destinations.zarr_store import ZarrFolder
+    from sogstream.destinations.zarr_store import ZarrFolder, path_on_disk
 
     if not isinstance(destination, Store):
         raise TypeError(f"expected a path, a URL or a Zarr store, not {type(destination).__name__}")
-    return ZarrFolder(destination)
+    path = path_on_disk(destination)
+    return ZarrFolder(destination) if path is None else LocalFolder(path)

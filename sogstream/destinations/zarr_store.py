@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 from zarr.abc.store import Store
 from zarr.core.buffer import default_buffer_prototype
 from zarr.core.sync import sync
+from zarr.storage import MemoryStore, WrapperStore, ZipStore
 
 from sogstream.destinations.failures import attempt
 from sogstream.destinations.folders import SCRATCH, Chunk, Folder
@@ -19,6 +20,11 @@ class ZarrFolder(Folder):
     def __init__(self, store: Store) -> None:
         self._store = store
         self.name = self.address = store_name(store)
+        while isinstance(store, WrapperStore):
+            store = store._store
+        in_memory = "memory" in getattr(_filesystem(store), "protocol", ())
+        self.in_process = in_memory or isinstance(store, MemoryStore | ZipStore)
+        self.remote = not self.in_process
         self._scratch: dict[str, bytes] = {}  # for a store that could not delete it, such as a ZIP
 
     def keys(self) -> list[str]:
@@ -48,3 +54,14 @@ class ZarrFolder(Folder):
     def _do(self, call: Coroutine[Any, Any, T]) -> T:
         options = getattr(getattr(self._store, "fs", None), "storage_options", {})
         return attempt(self.name, options, lambda: sync(call))
+
+
+def path_on_disk(store: Store) -> str | None:
+    """The folder of a store that writes to this machine through fsspec, and so not atomically."""
+    on_disk = "file" in getattr(_filesystem(store), "protocol", ())
+    return getattr(store, "path", None) if on_disk else None
+
+
+def _filesystem(store: Store) -> object:
+    filesystem = getattr(store, "fs", None)
+    return getattr(filesystem, "sync_fs", filesystem)

@@ -45,6 +45,7 @@ class _ArrayDocument(msgspec.Struct):
     shape: Annotated[tuple[_Size, ...], msgspec.Meta(min_length=1)]
     data_type: Literal["float32", "float64", "uint8", "uint32", "int64"]
     chunk_grid: _Named
+    chunk_key_encoding: _Named
     codecs: list[_Named]
 
 
@@ -68,18 +69,23 @@ def documents(info: Info, own: Own, arrays: Sequence[ArraySpec]) -> dict[str, by
     return {posixpath.join(path, ROOT): json.dumps(node).encode() for path, node in nodes.items()}
 
 
-def own_attributes(document: dict[str, Any], name: str) -> Own:
+def stated_format(document: dict[str, Any]) -> object:
+    """A root's store format version; None if it is not sogstream's."""
     attributes = document.get("attributes")
-    if not isinstance(attributes, dict) or "sogstream_format" not in attributes:
+    return attributes.get("sogstream_format") if isinstance(attributes, dict) else None
+
+
+def own_attributes(document: dict[str, Any], name: str) -> Own:
+    if (stated := stated_format(document)) is None:
         raise FormatError(
             f"{name} is a Zarr node, but not the root of a store that sogstream wrote"
         )
-    if attributes["sogstream_format"] != FORMAT:
+    if stated != FORMAT:
         raise FormatError(
-            f"{name} has store format version {brief(attributes['sogstream_format'])}, and this "
+            f"{name} has store format version {brief(stated)}, and this "
             f"sogstream reads version {FORMAT}; upgrade sogstream to open a newer store"
         )
-    return as_record(attributes, Own, name, "$.attributes")
+    return as_record(document["attributes"], Own, name, "$.attributes")
 
 
 def parse_root(
@@ -87,17 +93,18 @@ def parse_root(
 ) -> tuple[Info, Own, dict[str, ArraySpec]]:
     own = own_attributes(document, name)
     info = as_record(document["attributes"], Info, name, "$.attributes")
-    # `open_many` lists its scenes' extras, one level deeper.
-    parse_remarks(
-        document["attributes"], name, replace(limits, extras_depth=2 * limits.extras_depth)
-    )
     if own.extras is not None:
         wrapped = parse_json(b'{"extras": %b}' % own.extras.encode(errors="replace"), name)
         info = replace(info, extras=wrapped["extras"])
+    deeper = replace(limits, extras_depth=2 * limits.extras_depth)  # `open_many` lists extras
+    parse_remarks({"model": info.model, "extras": info.extras}, name, deeper)
     consolidated = document.get("consolidated_metadata")
     nodes = consolidated.get("metadata") if isinstance(consolidated, dict) else None
     if not isinstance(nodes, dict) or not set(own.arrays) <= set(nodes):
-        raise FormatError(f"{name}: the consolidated metadata lacks arrays that sogstream wrote")
+        raise FormatError(
+            f"{name}: the consolidated metadata lacks arrays that sogstream wrote; "
+            "if they are still there, zarr.consolidate_metadata restores it"
+        )
     return info, own, {path: _array_spec(path, nodes[path], name) for path in own.arrays}
 
 
@@ -105,7 +112,13 @@ def _array_spec(path: str, document: object, name: str) -> ArraySpec:
     array = as_record(document, _ArrayDocument, name, f"$.{path}")
     chunk = as_record(array.chunk_grid.configuration.get("chunk_shape"), tuple[_Size, ...], name)
     codecs = [codec.name for codec in array.codecs]
-    as_written = codecs in (["bytes", "crc32c"], ["bytes", "zstd", "crc32c"])
+    keys = array.chunk_key_encoding
+    as_written = (
+        codecs in (["bytes", "crc32c"], ["bytes", "zstd", "crc32c"])
+        and array.codecs[0].configuration.get("endian", "little") == "little"
+        and (array.chunk_grid.name, keys.name) == ("regular", "default")
+        and keys.configuration.get("separator", "/") == "/"
+    )
     if not as_written or not chunk or not all(chunk) or chunk[1:] != array.shape[1:]:
         raise FormatError(f"{name}: the array {brief(path)} was rewritten by another program")
     return ArraySpec(path, array.shape, chunk[0], array.data_type, compress="zstd" in codecs)

@@ -19,6 +19,7 @@ from sogstream.store.layout import Layout
 CODES = "sog-codes"
 PARTS, RANGES = "sog-tables/parts", "sog-tables/position_ranges"
 BY_BYTE, CENTROIDS = "sog-tables/by_byte", "sog-tables/centroids"
+TABLES = (PARTS, RANGES, BY_BYTE)  # with a row for each part
 
 # The images behind each stored field, and how many of their channels mean something.
 IMAGES = {
@@ -28,6 +29,10 @@ IMAGES = {
     "opacities": {"sh0": 4},
     "sh0": {"sh0": 4},
     "shN": {"labels": 3},
+}
+# The channels that an array of codes may have. Labels need their third only in version 3.
+WIDTHS = {role: (width,) for roles in IMAGES.values() for role, width in roles.items()} | {
+    "labels": (2, 3)
 }
 
 

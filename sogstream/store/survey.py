@@ -12,8 +12,8 @@ import msgspec
 from sogstream.destinations.folders import MARKER, SCRATCH, Folder
 from sogstream.errors import ExistsError, SogError
 from sogstream.format.documents import parse_json
-from sogstream.store.metadata import ROOT, Own, own_attributes
-from sogstream.text import brief
+from sogstream.store.metadata import FORMAT, ROOT, Own, own_attributes, stated_format
+from sogstream.text import brief, digest
 
 _NODE_KEY = re.compile(r"(.+?)/(?:zarr\.json|c(?:/\d+)+)")
 
@@ -27,14 +27,23 @@ class Marker(msgspec.Struct):
     pieces: list[str]  # the parts' contents
     arrays: list[str]
 
+    def is_resumed_by(self, other: Marker) -> bool:
+        """Whether a chunk of parts that have not changed would be the same for both."""
+        same = (self.request, self.shapes) == (other.request, other.shapes)
+        return same and len(self.pieces) == len(other.pieces)
+
     def save(self, folder: Folder) -> None:
-        folder.write(MARKER, json.dumps(msgspec.to_builtins(self)).encode())
+        folder.write(MARKER, self.text())
+
+    def text(self) -> bytes:
+        return json.dumps(msgspec.to_builtins(self)).encode()
 
 
 @dataclass
 class Survey:
     name: str
     finished: Own | None
+    root_digest: str | None
     marker: Marker | None
     ours: list[str]
     foreign: list[str]
@@ -53,11 +62,9 @@ class Survey:
 
 def survey(folder: Folder) -> Survey:
     keys = folder.keys()
-    finished = marker = None
-    if ROOT in keys:
-        root = folder.read(ROOT)
-        with suppress(SogError):
-            finished = own_attributes(parse_json(root, ROOT), ROOT)
+    root = folder.read(ROOT) if ROOT in keys else None
+    finished = None if root is None else _finished(root, folder.name)
+    marker = None
     if MARKER in keys:
         text = folder.read(MARKER)
         with suppress(ValueError):
@@ -72,4 +79,19 @@ def survey(folder: Folder) -> Survey:
         return key.startswith(f"{SCRATCH}/") or (node is not None and node[1] in nodes)
 
     ours = [key for key in keys if is_ours(key)]
-    return Survey(folder.name, finished, marker, ours, sorted(set(keys) - set(ours)))
+    foreign = sorted(set(keys) - set(ours))
+    return Survey(folder.name, finished, digest(root) if root else None, marker, ours, foreign)
+
+
+def _finished(root: bytes, name: str) -> Own | None:
+    stated = None
+    with suppress(SogError):
+        document = parse_json(root, ROOT)
+        stated = stated_format(document)
+        return own_attributes(document, ROOT)
+    if stated not in (None, FORMAT):
+        raise ExistsError(
+            f"{name} has store format version {brief(stated)}, and this sogstream knows only the "
+            f"files of version {FORMAT}; upgrade sogstream, or write elsewhere"
+        )
+    return None

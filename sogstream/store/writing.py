@@ -14,8 +14,9 @@ from sogstream.errors import DestinationError, ExistsError
 from sogstream.store.layout import Layout
 from sogstream.store.metadata import FORMAT, ROOT, Own, documents
 from sogstream.store.packing import PackedLayout
+from sogstream.store.parts import StorePart
+from sogstream.store.scheduling import write_chunks
 from sogstream.store.survey import Marker, Survey, survey
-from sogstream.store.tasks import write_chunks
 from sogstream.store.writer import ChunkWriter, box_key
 from sogstream.text import brief, digest
 from sogstream.threads import gather, network_pool
@@ -37,11 +38,8 @@ def write_store(
     conversion = _Conversion((PackedLayout if packed else Layout)(view, compress=compress), monitor)
     with folder.exclusively():
         found = survey(folder)
-        if (
-            found.finished
-            and found.finished.job == conversion.own.job
-            and (found.marker or skip_finished)
-        ):
+        interrupted = found.marker == conversion.marker
+        if (interrupted or skip_finished) and conversion.made(found):
             _remove_scratch(folder, found.ours)
             return False
         _check_may_write(found, conversion.marker, overwrite=overwrite)
@@ -49,6 +47,8 @@ def write_store(
             conversion.fill(folder, found)
             return True
         with folder.replacement() as new:
+            if new is folder:
+                _check_is_not_source(view, found)
             conversion.fill(new, survey(new))
             survey(folder).refuse_foreign()
         return True
@@ -64,6 +64,15 @@ def _check_may_write(found: Survey, marker: Marker, *, overwrite: bool) -> None:
         raise ExistsError(
             f"{found.name} is an unfinished store of another source or other options "
             f"({brief(found.marker.sources)}); finish that conversion, or pass overwrite"
+        )
+
+
+def _check_is_not_source(view: View, found: Survey) -> None:
+    """One store can have many addresses, such as a bucket's and its CDN's, but has one root."""
+    parts = (piece.part for piece in view.pieces if isinstance(piece.part, StorePart))
+    if any(part.store.opened.digest == found.root_digest for part in parts):
+        raise ExistsError(
+            f"{found.name} is the source, or a copy that cannot be told from it; write elsewhere"
         )
 
 
@@ -84,6 +93,7 @@ class _Conversion:
         self.marker = Marker(
             sources=list(view.origins[:10]),
             request=digest(
+                FORMAT,
                 view.origins,
                 view.level,
                 selections,
@@ -98,6 +108,20 @@ class _Conversion:
             arrays=paths,
         )
 
+    def made(self, found: Survey) -> bool:
+        """Whether what was found is this conversion's result, with all of its chunks."""
+        if found.finished is None or found.finished.job != self.own.job:
+            return False
+        layout = self.layout
+        needed = {
+            array.key(index)
+            for array in layout.arrays
+            for index in (
+                layout.palettes if array is layout.centroids else range(array.chunk_count)
+            )
+        }
+        return needed.issubset(found.ours)
+
     def fill(self, folder: Folder, found: Survey) -> None:
         layout, view = self.layout, self.layout.view
         writer = ChunkWriter(
@@ -109,6 +133,8 @@ class _Conversion:
         write_chunks(layout, writer, present, self.monitor)
 
         keys = folder.keys()
+        if MARKER not in keys or folder.read(MARKER) != self.marker.text():  # only disks lock
+            raise DestinationError(f"{folder.name} was taken over by another conversion")
         if missing := self._keys(writer, range(layout.chunk_count)).difference(keys):
             raise DestinationError(
                 f"{folder.name} lacks {len(missing)} chunks that were written, such as "
@@ -131,7 +157,7 @@ class _Conversion:
         """Remove what this conversion would not have written, then mark the folder as its own."""
         old, new, starts = found.marker, self.marker, self.layout.view.starts
         kept: set[str] = set()
-        if old and not found.finished and (old.request, old.shapes) == (new.request, new.shapes):
+        if old and not found.finished and old.is_resumed_by(new):
             size = self.layout.chunk_rows
             changed = {
                 chunk
@@ -145,7 +171,10 @@ class _Conversion:
             Marker([], "", "", [], list(found.finished.arrays)).save(folder)
             folder.remove([ROOT])
         gone = {MARKER, ROOT} if found.finished else {MARKER}
-        folder.remove([key for key in found.ours if key not in kept and key not in gone])
+        stale = [key for key in found.ours if key not in kept and key not in gone]
+        # Metadata first: an array that has lost chunks would read as fill values.
+        folder.remove([key for key in stale if key.endswith(ROOT)])
+        folder.remove([key for key in stale if not key.endswith(ROOT)])
         new.save(folder)
         return kept
 

@@ -1,0 +1,136 @@
+"""What an opened store holds, checked so that edited metadata is refused before a chunk is read."""
+
+from __future__ import annotations
+
+from sogstream.chunks.finding import Document
+from sogstream.chunks.view import MOST_BANDS
+from sogstream.errors import FormatError
+from sogstream.format import blind
+from sogstream.format.derived import FORMULAS
+from sogstream.format.fields import is_known, known_field
+from sogstream.format.tables import COEFFICIENTS, Array
+from sogstream.limits import Limits
+from sogstream.store import packing
+from sogstream.store.arrays import ArraySpec
+from sogstream.store.metadata import BOXES, parse_root
+from sogstream.text import brief
+
+_CHUNKS_PER_PART = 10  # a store may have so many more chunks than a scene may have parts
+_WIDEST_ENTRY = 3 * COEFFICIENTS[-1]
+_VERSIONS = (1, 2, 3)
+# The arrays of one chunk: the shape and the type of a row.
+_TABLES = {
+    BOXES: ((2, 3), "float32"),
+    packing.PARTS: ((4,), "int64"),
+    packing.RANGES: ((2, 3), "float64"),
+    packing.BY_BYTE: ((8, 256), "float32"),
+}
+
+
+class Contents:
+    def __init__(self, document: Document, limits: Limits) -> None:
+        self.name = document.place.parent.name.rstrip("/")
+        self.info, self.own, self.arrays = parse_root(document.content, document.place.name, limits)
+        self.packed = self.own.layout == "packed"
+        self._check_info()
+        columns = [array for array in self.arrays.values() if _is_column(array)]
+        sizes = {(array.shape[0], array.chunk_rows) for array in columns}
+        self._expect(
+            len(sizes) == 1 and min(sizes)[0] == self.info.count, "its arrays differ in length"
+        )
+        self.chunk_rows, self.chunk_count = columns[0].chunk_rows, columns[0].chunk_count
+        limits.check("splats", self.chunk_rows, self.name, "splats in a chunk")
+        limits.check("parts", self.chunk_count / _CHUNKS_PER_PART, self.name, "tens of chunks")
+        for path, array in self.arrays.items():
+            fits = self._fits(array, limits)
+            self._expect(fits, f"the array {brief(path)} has a wrong shape or type")
+        self.held = self._held()
+        self.scalars = {
+            name: self.arrays[name].dtype
+            for name in self.own.fields
+            if name in self.arrays and blind.is_plain(name) and not is_known(name)
+        }
+        self._check_fields()
+
+    def check_parts(self, parts: Array) -> None:
+        """Check a packed store's table of parts against the rest of it."""
+        counts, versions, bands, palette_counts = zip(*parts.tolist(), strict=True)
+        self._expect(min(counts) > 0 and sum(counts) == self.info.count, "its parts do not add up")
+        self._expect(
+            set(versions) <= set(_VERSIONS)
+            and 0 <= min(bands) <= max(bands) <= self.info.sh_bands
+            and min(palette_counts) >= 0,
+            "a part's version, bands or palette is out of range",
+        )
+        if max(bands):
+            centroids = self.arrays.get(packing.CENTROIDS)
+            self._expect(
+                centroids is not None
+                and centroids.shape[0] == len(parts)
+                and centroids.shape[2] >= COEFFICIENTS[max(bands)],
+                "its palettes do not fit its parts",
+            )
+
+    def _expect(self, condition: bool, otherwise: str) -> None:
+        if not condition:
+            raise FormatError(f"{self.name} is not as sogstream wrote it: {otherwise}")
+
+    def _check_info(self) -> None:
+        info = self.info
+        self._expect(0 <= info.sh_bands <= MOST_BANDS, "its number of bands is out of range")
+        self._expect(info.version in _VERSIONS, "its SOG version is out of range")
+        in_order = all(low <= high for low, high in zip(*info.bounds, strict=True))
+        self._expect(in_order, "its bounds are no box")
+
+    def _fits(self, array: ArraySpec, limits: Limits) -> bool:
+        group, _, name = array.path.rpartition("/")
+        row = array.shape[1:], array.dtype
+        if is_known(array.path):
+            return not self.packed and row == (
+                known_field(name, self.info.sh_bands).shape,
+                "float32",
+            )
+        if blind.is_plain(array.path):
+            return row in (((), "uint32"), ((), "float32"))
+        if group == packing.CODES:
+            return row in [((width,), "uint8") for width in packing.WIDTHS.get(name, ())]
+        if array.path == packing.CENTROIDS:
+            entries = array.chunk_bytes / _WIDEST_ENTRY
+            limits.check("palette", entries, self.name, "or more entries in a palette")
+            return (array.chunk_rows, array.shape[3:], array.dtype) == (1, (3,), "uint8")
+        rows = self.chunk_count if array.path == BOXES else array.shape[0]
+        if array.path != BOXES:
+            limits.check("parts", rows, self.name, "parts")
+        whole = (array.shape[0], array.chunk_rows) == (rows, max(1, rows))
+        return whole and row == _TABLES.get(array.path)
+
+    def _held(self) -> frozenset[str]:
+        if not self.packed:
+            return frozenset(filter(is_known, self.arrays))
+        self._expect(set(packing.TABLES) <= set(self.arrays), "its tables are missing")
+        lengths = {self.arrays[path].shape[0] for path in packing.TABLES}
+        self._expect(
+            len(lengths) == 1 and bool(min(lengths)) == bool(self.info.count),
+            "its tables have wrong lengths",
+        )
+        return frozenset(
+            name
+            for name, roles in packing.IMAGES.items()
+            if all(f"{packing.CODES}/{role}" in self.arrays for role in roles)
+            and (name != "shN" or self.info.sh_bands)
+        )
+
+    def _check_fields(self) -> None:
+        fields = self.own.fields
+        self._expect(0 < len(fields) == len(set(fields)), "its fields are none, or listed twice")
+        for name in fields:
+            needs = FORMULAS[name][1] if self.packed and name in FORMULAS else (name,)
+            self._expect(
+                name in self.scalars or self.held.issuperset(needs),
+                f"it lacks the field {brief(name)}",
+            )
+
+
+def _is_column(array: ArraySpec) -> bool:
+    """Whether it has a row for each splat."""
+    return "/" not in array.path or array.path.startswith(f"{packing.CODES}/")
