@@ -2,8 +2,10 @@
 
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from typing import TypeVar
 
@@ -12,6 +14,8 @@ R = TypeVar("R")
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 REQUESTS = 32
+
+_one_core = ContextVar("one_core", default=False)
 
 
 @cache
@@ -43,6 +47,20 @@ def on_worker() -> bool:
     except ValueError:
         return False
     return True
+
+
+@contextmanager
+def on_one_core() -> Iterator[None]:
+    """For one of many small jobs side by side, which would only lose by handing work on."""
+    token = _one_core.set(True)
+    try:
+        yield
+    finally:
+        _one_core.reset(token)
+
+
+def has_one_core() -> bool:
+    return _one_core.get() or on_worker()
 
 
 def gather(function: Callable[[T], R], items: Sequence[T], *, remote: bool) -> list[R]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
@@ -19,12 +20,13 @@ from sogstream.chunks.view import View
 from sogstream.errors import LimitError
 from sogstream.format.kernels import Arrays, Kernel, Rows, Tally
 from sogstream.format.tables import Array
-from sogstream.threads import CORES, compute_pool, network_pool, on_worker, run_now
+from sogstream.threads import CORES, compute_pool, has_one_core, network_pool, run_now
 
 T = TypeVar("T")
 Submit = Callable[..., Future[Any]]
 
 _LOOKAHEAD_BYTES = 24 * 2**20 * CORES
+_SLICE_BYTES = 2**21
 _LOOKAHEAD_UNITS = 64
 _IMAGES_OF_A_PART = 7
 # A decoder's own buffer doubles an image for a moment, so few huge ones are decoded at once.
@@ -57,6 +59,13 @@ class Block(NamedTuple):
     def values(self, name: str) -> Array:
         kernel, arrays = self.sources[name]
         return kernel.evaluate(arrays, self.rows)
+
+    def slices(self, name: str) -> Iterator[Array]:
+        """The values in arrays of a few MB, whose memory the allocator can use again."""
+        kernel, arrays = self.sources[name]
+        step = _SLICE_BYTES // (np.dtype(kernel.dtype).itemsize * math.prod(kernel.shape))
+        for start in range(0, len(self.rows), step):
+            yield kernel.evaluate(arrays, self.rows[start : start + step])
 
     def tally(self, name: str) -> Iterator[Tally]:
         kernel, arrays = self.sources[name]
@@ -101,7 +110,7 @@ def stream(
     uploads: bool = False,
 ) -> Generator[T, None, None]:
     """`job` of each block, in order. With `uploads`, jobs are taken to wait for a network."""
-    monitor, threads = monitor or Monitor(), not on_worker()
+    monitor, threads = monitor or Monitor(), not has_one_core()
     loader = _Loader(units, threads)
     depth = max(4, CORES) if uploads else CORES + 1 if threads else 0
     running: deque[Future[T]] = deque()

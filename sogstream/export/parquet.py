@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from contextlib import closing
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +18,7 @@ from sogstream.format.info import as_json
 from sogstream.sources.files import Place
 
 _JOB = "sogstream job {}"
+_PAGE_ROWS = 2**16
 _MOST_FOOTER_BYTES = 2**27
 
 
@@ -50,15 +51,25 @@ def write_parquet(
             closing(
                 bulk.stream(bulk.by_row(view, view.fields, view.chunks), row_group, monitor)
             ) as groups,
-            pq.ParquetWriter(
-                file, schema, use_dictionary=False, compression="none", write_page_checksum=True
-            ) as writer,
+            pq.ParquetWriter(file, schema, **_settings(view)) as writer,
         ):
             for group in groups:
                 writer.write_batch(group, row_group_size=len(group))
                 monitor.advance(len(group) / len(view))
 
     output.write(write, overwrite=overwrite)
+
+
+def _settings(view: View) -> dict[str, Any]:
+    """The writer works on one core, where dictionaries would take six times as long."""
+    searched = [view.field(name) for name in view.fields if name != "shN"]
+    return {
+        "use_dictionary": False,
+        "compression": "none",
+        "write_statistics": [column for field in searched for column in field.columns],
+        "write_batch_size": _PAGE_ROWS,
+        "max_rows_per_page": _PAGE_ROWS,
+    }
 
 
 def has_job(place: Place, job: str) -> bool:

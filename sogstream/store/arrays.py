@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -50,21 +51,37 @@ class ArraySpec:
     def key(self, index: int) -> str:
         return f"{self.path}/c/{index}" + "/0" * (len(self.shape) - 1)
 
-    def encode(self, values: Array) -> tuple[Chunk, bytes]:
-        """A chunk's payload and checksum. Zarr's chunks have one size, so short ones are padded."""
-        if values.shape != self.chunk_shape:
-            ends = zip(self.chunk_shape, values.shape, strict=True)
-            values = np.pad(values, [(0, full - length) for full, length in ends])
-        payload: Any = np.ascontiguousarray(values, self._stored_dtype).reshape(-1).view(np.uint8)
+    def encode(self, *values: Array) -> Iterator[Chunk]:
+        return self.encode_slices(values)
+
+    def encode_slices(self, slices: Iterable[Array]) -> Iterator[Chunk]:
+        """A chunk's bytes from its rows, piece by piece, so that it need never be held whole."""
+        payload: Iterable[Any] = self._padded(slices)
         if self.compress:
             from imagecodecs import zstd_encode
 
-            payload = zstd_encode(payload, _ZSTD_LEVEL)
-        return payload, _checksum(payload)
+            payload = [zstd_encode(b"".join(payload), _ZSTD_LEVEL)]
+        checksum = 0
+        for data in payload:
+            checksum = google_crc32c.extend(checksum, data)
+            yield data
+        yield checksum.to_bytes(4, "little")
+
+    def _padded(self, slices: Iterable[Array]) -> Iterator[Array]:
+        """Zarr's chunks have one size, so the last one is filled up with zeros."""
+        missing = self.chunk_bytes
+        for values in slices:
+            if values.shape[1:] != self.shape[1:]:  # a palette smaller than the largest
+                ends = zip(self.shape[1:], values.shape[1:], strict=True)
+                values = np.pad(values, [(0, 0), *((0, full - length) for full, length in ends)])
+            missing -= values.nbytes
+            yield np.ascontiguousarray(values, self._stored_dtype).reshape(-1).view(np.uint8)
+        if missing:
+            yield np.zeros(missing, np.uint8)
 
     def decode(self, data: Data, name: str) -> Array:
         payload: Any = np.frombuffer(data, np.uint8)[:-4]
-        if len(data) <= 4 or _checksum(payload) != bytes(data[-4:]):
+        if len(data) <= 4 or google_crc32c.value(payload) != int.from_bytes(data[-4:], "little"):
             raise FormatError(f"{name}: the chunk is damaged (its checksum fails); convert again")
         try:
             if self.compress:
@@ -92,23 +109,18 @@ class ArraySpec:
         }
 
 
-def _checksum(payload: Chunk) -> bytes:
-    return int(google_crc32c.value(payload)).to_bytes(4, "little")
-
-
 @cache
 def _array_document(dtype: str, compress: bool) -> dict[str, Any]:
     import zarr
     from zarr.codecs import Crc32cCodec, ZstdCodec
 
     made: dict[str, Any] = {}
+    lost = np.nan if dtype.startswith("float") else 0  # what other readers see of a lost chunk
     zarr.create_array(
         made,
         shape=(1,),
         dtype=dtype,
-        fill_value=np.nan
-        if dtype.startswith("float")
-        else 0,  # other readers then see a lost chunk
+        fill_value=lost,
         filters=None,
         serializer=zarr.codecs.BytesCodec(endian="little"),
         compressors=[ZstdCodec(level=_ZSTD_LEVEL), Crc32cCodec()] if compress else [Crc32cCodec()],

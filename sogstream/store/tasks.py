@@ -1,17 +1,11 @@
-"""The dask graph of a conversion, and running it on the scheduler that the user has chosen."""
+"""The dask graph of a conversion: tasks that write, and tasks that stitch their edges."""
 
 from __future__ import annotations
 
 import os
-import sys
 from collections.abc import Container, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
 
-import dask.config
-import dask.local
-import dask.threaded
-from dask.base import get_scheduler
 from dask.task_spec import Task, TaskRef
 
 from sogstream.chunks import bulk
@@ -19,62 +13,25 @@ from sogstream.chunks.monitor import Monitor
 from sogstream.format.kernels import Rows
 from sogstream.store.layout import Layout
 from sogstream.store.writer import ChunkWriter, Edge, Edges
-from sogstream.threads import CORES, on_worker
 
 _CHUNKS_PER_TASK = 4  # at least; small parts share a task
-_BYTES_IN_FLIGHT = 48 * 2**20 * CORES
+_TASKS_PER_THREAD = 4  # enough to keep all of them busy to the end
+_SMALL_PART = 2**20
 
 
-def write_chunks(
-    layout: Layout, writer: ChunkWriter, present: Container[str], monitor: Monitor
-) -> None:
-    """Write every chunk whose key is not yet present."""
-    get = _scheduler()
-    if get is not dask.threaded.get:
-        graph, outputs = _graph(layout, writer, present, None)
-        _run_elsewhere(get, graph, outputs, monitor)
-        return
-    own = monitor.within()
-    graph, outputs = _graph(layout, writer, present, own)
-    # These threads only wait: the work is on sogstream's pools. Their number bounds the memory.
-    largest = max((piece.part.count for piece in layout.view.pieces), default=1)
-    waits = writer.folder.remote or any(piece.part.remote for piece in layout.view.pieces)
-    threads = max(2, min(8 if waits else CORES + 1, _BYTES_IN_FLIGHT // (8 * largest)))
-    with ThreadPoolExecutor(threads, "sogstream-dask") as pool:
-        try:
-            get(graph, outputs, pool=pool)
-        finally:
-            own.stop()  # after a failure, nothing may go on writing
+class Plan(NamedTuple):
+    graph: dict[Any, Task]
+    outputs: list[Any]
 
 
-def _scheduler() -> Any:
-    if on_worker():  # a task of the user's own, which has been given one core
-        return dask.local.get_sync
-    if "distributed" not in sys.modules and not dask.config.get("scheduler", None):
-        return dask.threaded.get  # asking dask would import distributed, which is slow
-    return get_scheduler() or dask.threaded.get
-
-
-def _run_elsewhere(get: Any, graph: dict[Any, Task], outputs: list[Any], monitor: Monitor) -> None:
-    client = getattr(get, "__self__", None)
-    if not hasattr(client, "cancel") or not outputs:
-        get(graph, outputs)
-        return
-    from distributed import as_completed
-
-    futures = get(graph, outputs, sync=False)
-    try:
-        for future in as_completed(futures):
-            monitor.check()
-            future.result()
-            monitor.advance(1 / len(futures))
-    finally:
-        client.cancel(futures)  # type: ignore[union-attr]
-
-
-def _graph(
-    layout: Layout, writer: ChunkWriter, present: Container[str], monitor: Monitor | None
-) -> tuple[dict[Any, Task], list[Any]]:
+def plan(
+    layout: Layout,
+    writer: ChunkWriter,
+    present: Container[str],
+    threads: int,
+    monitor: Monitor | None = None,
+) -> Plan:
+    """The tasks for every chunk whose key is not yet present, for so many `threads` to share."""
     token = os.urandom(8).hex()  # writing is no pure function, whose result could be reused
     graph: dict[Any, Task] = {}
 
@@ -83,24 +40,38 @@ def _graph(
         graph[key] = Task(key, *call)
         return TaskRef(key)
 
-    starts, size = layout.view.starts, layout.chunk_rows
+    view, size, runs = layout.view, layout.chunk_rows, list(_runs(layout))
     row_bytes = {name: spec.chunk_bytes / size for name, spec in layout.columns.items()}
-    total = len(layout.view) * sum(row_bytes.values())
+    total = len(view) * sum(row_bytes.values())
     sides: dict[int, list[TaskRef]] = {}
-    for run in _runs(layout):
-        first, end = starts[run.start], starts[run.stop]
-        for names, units in _units(layout, writer, run, present):
+    for run in runs:
+        first, end = view.starts[run.start], view.starts[run.stop]
+        groups = list(_groups(layout, writer, run, present))
+        small = all(view.pieces[index].part.count <= _SMALL_PART for index in run)
+        if groups and small and len(runs) >= _TASKS_PER_THREAD * threads:
+            groups = [
+                _Group(
+                    [name for one in groups for name in one.names],
+                    [unit for one in groups for unit in one.units],
+                )
+            ]
+        for names, units in groups:
             share = (end - first) * sum(row_bytes.get(name, 0) for name in names) / total
             written = add("write", writer.write_units, units, monitor and monitor.within(share))
             for chunk in {first // size, (end - 1) // size}:
                 sides.setdefault(chunk, []).append(add("edge", _edges_of, written, chunk))
-    outputs = [add("stitch", writer.stitch, *edges).key for edges in sides.values()]
+    outputs = [add("stitch", writer.stitch, *edges) for edges in sides.values()]
     for index, palette in layout.palettes.items():
         if layout.centroids is not None and layout.centroids.key(index) not in present:
-            outputs.append(
-                add("palette", writer.write_palette, layout.centroids, index, *palette).key
-            )
-    return graph, outputs
+            outputs.append(add("palette", writer.write_palette, layout.centroids, index, *palette))
+    return Plan(graph, [output.key for output in outputs])
+
+
+class _Group(NamedTuple):
+    """Fields that share images, and what is left to do for them."""
+
+    names: list[str]
+    units: list[bulk.Unit]
 
 
 def _edges_of(edges: Edges, chunk: int) -> list[Edge]:
@@ -119,10 +90,9 @@ def _runs(layout: Layout) -> Iterator[range]:
             first = end
 
 
-def _units(
+def _groups(
     layout: Layout, writer: ChunkWriter, run: range, present: Container[str]
-) -> Iterator[tuple[list[str], list[bulk.Unit]]]:
-    """For each group of fields that share images, what is left to do in these pieces."""
+) -> Iterator[_Group]:
     recipes = {
         index: {name: layout.recipe(layout.view.pieces[index], name) for name in layout.names}
         for index in run
@@ -146,7 +116,7 @@ def _units(
             if blocks:
                 units.append(bulk.Unit({name: recipes[index][name] for name in names}, blocks))
         if units:
-            yield names, units
+            yield _Group(names, units)
 
 
 def _cut_at_chunks(layout: Layout, index: int) -> Iterator[tuple[int, Rows]]:

@@ -25,7 +25,8 @@ class Edge(NamedTuple):
 
     name: str
     start: int
-    values: Array
+    length: int
+    slices: list[Array]
 
 
 Edges = dict[int, list[Edge]]  # by chunk
@@ -67,9 +68,12 @@ class ChunkWriter:
     def _write_block(self, block: bulk.Block) -> list[Edge]:
         index = block.start // self.chunk_rows
         if len(block.rows) < self._length(index):
-            return [Edge(name, block.start, block.values(name)) for name in block.sources]
+            return [
+                Edge(name, block.start, len(block.rows), list(block.slices(name)))
+                for name in block.sources
+            ]
         for name in block.sources:
-            self._write_chunk(name, index, block.values(name))
+            self._write_chunk(name, index, block.slices(name))
         return []
 
     def _gather(self, edges: Edges, found: Iterable[Edge]) -> None:
@@ -79,18 +83,19 @@ class ChunkWriter:
             waiting = edges.setdefault(index, [])
             waiting.append(edge)
             same = [other for other in waiting if other.name == edge.name]
-            if sum(len(other.values) for other in same) == self._length(index):
+            if sum(other.length for other in same) == self._length(index):
                 same.sort(key=lambda other: other.start)
-                self._write_chunk(edge.name, index, np.concatenate([one.values for one in same]))
+                self._write_chunk(edge.name, index, [part for one in same for part in one.slices])
                 waiting[:] = [other for other in waiting if other.name != edge.name]
 
-    def _write_chunk(self, name: str, index: int, values: Array) -> None:
-        if name in self.columns:
-            self.folder.write(self.columns[name].key(index), *self.columns[name].encode(values))
+    def _write_chunk(self, name: str, index: int, slices: Iterable[Array]) -> None:
         if name == "means" and self.with_boxes:
-            axes = np.ascontiguousarray(values.T)
+            slices = list(slices)
+            axes = np.ascontiguousarray(np.concatenate(slices).T)
             box = np.array([axes.min(axis=1), axes.max(axis=1)], "<f4")
             self.folder.write(box_key(index), box.tobytes())
+        if array := self.columns.get(name):
+            self.folder.write(array.key(index), *array.encode_slices(slices))
 
     def _length(self, index: int) -> int:
         return min(self.chunk_rows, self.count - index * self.chunk_rows)

@@ -1,0 +1,74 @@
+"""Running a conversion's tasks on the dask scheduler that the user has chosen."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Container
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import dask.config
+import dask.local
+import dask.threaded
+from dask.base import get_scheduler
+
+from sogstream.chunks.monitor import Monitor
+from sogstream.store.layout import Layout
+from sogstream.store.tasks import plan
+from sogstream.store.writer import ChunkWriter
+from sogstream.threads import CORES, has_one_core, on_worker
+
+_BYTES_IN_FLIGHT = 48 * 2**20 * CORES
+
+
+def write_chunks(
+    layout: Layout, writer: ChunkWriter, present: Container[str], monitor: Monitor
+) -> None:
+    """Write every chunk whose key is not yet present."""
+    get = None if writer.folder.in_process else _chosen_scheduler()
+    client = getattr(get, "__self__", None)
+    if hasattr(client, "nthreads"):
+        _run_on_cluster(client, layout, writer, present, monitor)
+    elif get is not None:
+        get(*plan(layout, writer, present, CORES))
+    elif has_one_core():
+        dask.local.get_sync(*plan(layout, writer, present, 0, monitor))
+    else:
+        own, threads = monitor.within(), _threads(layout, writer)
+        with ThreadPoolExecutor(threads, "sogstream-dask") as pool:
+            try:
+                dask.threaded.get(*plan(layout, writer, present, threads, own), pool=pool)
+            finally:
+                own.stop()  # after a failure, nothing may go on writing
+
+
+def _chosen_scheduler() -> Any:
+    """None for dask's default, threads; and within a task of the user's own."""
+    if "distributed" not in sys.modules and not dask.config.get("scheduler", None):
+        return None  # asking dask would import distributed, which is slow
+    get = None if on_worker() else get_scheduler()
+    return None if get is dask.threaded.get else get
+
+
+def _threads(layout: Layout, writer: ChunkWriter) -> int:
+    """These only wait: the work is on sogstream's pools. Their number bounds the memory."""
+    parts = [piece.part for piece in layout.view.pieces]
+    waits = writer.folder.remote or any(part.remote for part in parts)
+    largest = max((part.count for part in parts), default=1)
+    return max(2, min(8 if waits else CORES, _BYTES_IN_FLIGHT // (16 * largest)))
+
+
+def _run_on_cluster(
+    client: Any, layout: Layout, writer: ChunkWriter, present: Container[str], monitor: Monitor
+) -> None:
+    from distributed import as_completed
+
+    tasks = plan(layout, writer, present, max(1, sum(client.nthreads().values())))
+    futures = client.get(*tasks, sync=False) if tasks.outputs else []
+    try:
+        for future in as_completed(futures):
+            monitor.check()
+            future.result()
+            monitor.advance(1 / len(futures))
+    finally:
+        client.cancel(futures)
