@@ -3,6 +3,7 @@
 import os
 import threading
 import uuid
+from collections.abc import Callable
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from unittest import mock
@@ -40,6 +41,7 @@ class S3:
     bucket: str = field(default_factory=lambda: f"bucket-{uuid.uuid4().hex[:12]}")
     endpoint: str = ""
     requests: list = field(default_factory=list)
+    before: Callable | None = None  # called with each Request; a status it returns is the answer
 
     @property
     def storage_options(self):
@@ -102,6 +104,10 @@ def _logged(app, s3):
             request.status = int(status.split()[0])
             return start_response(status, *rest)
 
+        if s3.before and (status := s3.before(request)):
+            environ["wsgi.input"].read(int(environ.get("CONTENT_LENGTH") or 0))
+            start(f"{status} Refused", [("Content-Length", "0")])
+            return []
         body = b"".join(app(environ, start))
         request.bytes_sent = len(body)
         return [body]
