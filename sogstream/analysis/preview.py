@@ -10,44 +10,26 @@ import threading
 from collections import deque
 from functools import cache
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
-from sogstream.chunks import bulk, selection
+from sogstream.analysis.framing import DIRECTIONS, SUBPIXELS, Frame, frame_of
+from sogstream.chunks import bulk
 from sogstream.chunks.monitor import Monitor
 from sogstream.chunks.view import View
 from sogstream.errors import OptionError
 from sogstream.format import derived
 from sogstream.format.tables import Array
 
-# For right, down and away: the axis and its sign. Viewers show (-x, -y, z), so up is -y.
-DIRECTIONS = {
-    "front": ((0, 1, 2), (-1, 1, -1)),
-    "side": ((2, 1, 0), (-1, 1, 1)),
-    "top": ((0, 2, 1), (-1, 1, 1)),
-}
 LARGEST_SIZE = 2048
 
 _FIELDS = ("means", "quats", "log_scales", "opacities", "colors")
 _BACKGROUND = 0x1E1A18  # blue, green, red
-_SUBPIXELS = 3  # along each side of a pixel
 _DILATION = 0.3  # the variance that trainers add to each splat on screen
-_FRAMING_SAMPLE = 100_000
-_OUTLIERS = 0.01  # of the centres, at each end of each axis
 _COARSEST = 6  # a point of a huge splat covers up to 2**6 sub-pixels a side
 _POINTS_AT_ONCE = 2**16
 _OFFSETS = 2**16
-
-
-class _Frame(NamedTuple):
-    axes: list[int]
-    signs: Array  # (3, 1)
-    corner: Array  # (3, 1): left, top, near
-    zoom: float  # sub-pixels per unit
-    width: int
-    height: int
 
 
 def preview(view: View, direction: str, size: int, monitor: Monitor) -> Image.Image:
@@ -55,8 +37,9 @@ def preview(view: View, direction: str, size: int, monitor: Monitor) -> Image.Im
         raise OptionError(f"the view is {direction!r}; expected {', '.join(DIRECTIONS)}")
     if not 1 <= size <= LARGEST_SIZE:
         raise OptionError(f"the size is {size}; expected 1 to {LARGEST_SIZE} pixels")
+    names = view.names(_FIELDS)
     canvas = _Canvas(
-        _frame(view, direction, size), most_points=max(256, 2**28 // max(1, len(view)))
+        frame_of(view, direction, size), most_points=max(256, 2**28 // max(1, len(view)))
     )
 
     def draw(block: bulk.Block) -> None:
@@ -64,29 +47,8 @@ def preview(view: View, direction: str, size: int, monitor: Monitor) -> Image.Im
             canvas.draw(block)
         monitor.advance(len(block.rows) / len(view))
 
-    deque(bulk.stream(bulk.by_row(view, view.names(_FIELDS), 2**14), draw), maxlen=0)
+    deque(bulk.stream(bulk.by_row(view, names, 2**14), draw), maxlen=0)
     return canvas.image()
-
-
-def _frame(view: View, direction: str, size: int) -> _Frame:
-    axes, signs = list(DIRECTIONS[direction][0]), np.array(DIRECTIONS[direction][1])[:, None]
-    sample = selection.sliced(view, slice(None, None, len(view) // _FRAMING_SAMPLE + 1))
-    centres = bulk.read(sample, ["means"])["means"] if view else np.zeros((1, 3))
-    centres = centres.T[axes] * signs
-    low, high = np.quantile(centres, [_OUTLIERS, 1 - _OUTLIERS], axis=1, method="nearest")
-    # Take back what lies just outside, such as the tip of a spire; only far outliers stay out.
-    reach = 0.25 * (high - low).max()
-    near = ((low - reach)[:, None] <= centres) & (centres <= (high + reach)[:, None])
-    kept = centres[:, near.all(axis=0)]
-    low, high = kept.min(axis=1), kept.max(axis=1)
-    longest = (high - low)[:2].max() or 1.0
-    extent = np.maximum(high - low, longest / 4) + 0.08 * longest
-    width, height = (
-        np.maximum(1, np.rint(size * extent[:2] / extent[:2].max())).astype(int).tolist()
-    )
-    zoom = _SUBPIXELS * size / extent[:2].max()
-    corner = ((low + high - extent) / 2)[:, None]
-    return _Frame(axes, signs, corner, zoom, _SUBPIXELS * width, _SUBPIXELS * height)
 
 
 @cache
@@ -101,7 +63,7 @@ def _normal_offsets() -> Array:
 class _Canvas:
     """Each sub-pixel holds a depth above a colour, so the least value is the nearest point."""
 
-    def __init__(self, frame: _Frame, most_points: int) -> None:
+    def __init__(self, frame: Frame, most_points: int) -> None:
         self._frame, self._most_points = frame, most_points
         self._lock = threading.Lock()
         empty = np.uint64(0xFFFFFFFF << 32 | _BACKGROUND)
@@ -169,4 +131,4 @@ class _Canvas:
             np.minimum(fine, doubled[: fine.shape[0], : fine.shape[1]], out=fine)
         colours = levels[0][: self._frame.height, : self._frame.width].astype("<u4")
         pixels = colours.view(np.uint8).reshape(*colours.shape, 4)
-        return Image.fromarray(pixels[..., :3]).reduce(_SUBPIXELS)
+        return Image.fromarray(pixels[..., :3]).reduce(SUBPIXELS)

@@ -22,7 +22,7 @@ from sogstream.sources.files import Place
 from sogstream.text import printable
 
 _RENDER_MODES = {"antialiased": "mip", "2dgs": "2dgs"}
-_JOB = "obj_info sogstream job {}"
+_JOB = "comment sogstream job {}"
 _BLOCK_ROWS, _BLOCK_BYTES = 2**15, 2**22
 
 
