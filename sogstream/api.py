@@ -1,7 +1,8 @@
 """The public names."""
 
 from sogstream.analysis.inventory import ImageInfo
-from sogstream.conversion import Outcome, convert, convert_many
+from sogstream.batch import convert_many
+from sogstream.conversion import Outcome, convert
 from sogstream.errors import (
     AccessError,
     ChangedError,

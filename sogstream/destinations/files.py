@@ -14,7 +14,7 @@ from sogstream.sources.files import FolderError, Place
 from sogstream.sources.local import LocalPlace
 from sogstream.sources.locate import StorageOptions, local_path
 
-_EXPORTS = (".ply", ".parquet", ".png")
+_EXPORTS = (".ply", ".parquet")
 
 
 class OutputFile:

@@ -1,6 +1,6 @@
 """A folder on any fsspec filesystem. Object stores write a key whole or not at all."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -42,7 +42,7 @@ class FsspecFolder(Folder):
         data: bytes = self._do(lambda: self._filesystem.cat_file(f"{self._path}/{key}"))
         return data
 
-    def write(self, key: str, *parts: Chunk) -> None:
+    def write(self, key: str, parts: Iterable[Chunk]) -> None:
         path, data = f"{self._path}/{key}", b"".join(parts)  # type: ignore[arg-type]
 
         def action() -> None:

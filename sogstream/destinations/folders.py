@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -42,7 +42,7 @@ class Folder(ABC):
     def read(self, key: str) -> bytes: ...
 
     @abstractmethod
-    def write(self, key: str, *parts: Chunk) -> None:
+    def write(self, key: str, parts: Iterable[Chunk]) -> None:
         """Afterwards the key holds these bytes, or is as it was."""
 
     @abstractmethod

@@ -5,7 +5,7 @@ from __future__ import annotations
 import glob
 import os
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TypeVar
 
@@ -70,7 +70,7 @@ class LocalFolder(Folder):
 
         return self._do(action)
 
-    def write(self, key: str, *parts: Chunk) -> None:
+    def write(self, key: str, parts: Iterable[Chunk]) -> None:
         def action() -> None:
             path = os.path.join(self._path, key)
             partial = os.path.join(self._staging, os.urandom(8).hex())
@@ -81,7 +81,7 @@ class LocalFolder(Folder):
                     file.writelines(parts)  # type: ignore[arg-type]
                 os.makedirs(os.path.dirname(path), exist_ok=True)
                 os.replace(partial, path)
-            except OSError:
+            except BaseException:
                 with suppress(OSError):
                     os.remove(partial)
                 raise

@@ -1,6 +1,6 @@
 """A Zarr store object as a folder."""
 
-from collections.abc import Coroutine, Sequence
+from collections.abc import Coroutine, Iterable, Sequence
 from typing import Any, TypeVar
 
 from zarr.abc.store import Store
@@ -37,7 +37,7 @@ class ZarrFolder(Folder):
     def read(self, key: str) -> bytes:
         return self._scratch.get(key) or bytes(ZarrPlace(self._store, key).read(2**62).data)
 
-    def write(self, key: str, *parts: Chunk) -> None:
+    def write(self, key: str, parts: Iterable[Chunk]) -> None:
         data = b"".join(parts)  # type: ignore[arg-type]
         if key.startswith(SCRATCH) and not self._store.supports_deletes:
             self._scratch[key] = data

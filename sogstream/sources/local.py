@@ -7,11 +7,14 @@ import os
 import stat
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import BinaryIO
+from io import BufferedReader
+
+import numpy as np
 
 from sogstream.errors import AccessError, NotFoundError, SourceError
 from sogstream.redaction import without_secrets
 from sogstream.sources.files import (
+    Data,
     Fetched,
     File,
     Opened,
@@ -52,13 +55,13 @@ class LocalPlace(StampedPlace):
     def read(self, limit: int) -> Fetched:
         with self._open() as (file, size):
             self.check_size(size, limit)
-            return Fetched(file.read(size), _version(file))
+            return Fetched(_read(file, size), _version(file))
 
     def read_range(self, start: int, stop: int | None) -> Fetched:
         with self._open() as (file, size):
             start, stop, _ = slice(start, stop).indices(size)
             file.seek(start)
-            return Fetched(file.read(max(0, stop - start)), _version(file))
+            return Fetched(_read(file, max(0, stop - start)), _version(file))
 
     def stamp(self) -> str | None:
         with self._open() as (file, _):
@@ -74,7 +77,7 @@ class LocalPlace(StampedPlace):
         return found
 
     @contextmanager
-    def _open(self) -> Iterator[tuple[BinaryIO, int]]:
+    def _open(self) -> Iterator[tuple[BufferedReader, int]]:
         try:
             mode = os.stat(self.path).st_mode
             if stat.S_ISDIR(mode):
@@ -96,11 +99,16 @@ class LocalPlace(StampedPlace):
         raise NotFoundError(f"{without_secrets(self.name)}: no such file or folder")
 
 
+def _read(file: BufferedReader, size: int) -> Data:
+    buffer = np.empty(size, np.uint8).data  # NumPy asks for huge pages, which fault far less
+    return buffer[: file.readinto(buffer)]
+
+
 def _stamp(status: os.stat_result) -> str:
     return f"{status.st_size}-{status.st_mtime_ns}-{status.st_ino}"
 
 
-def _version(file: BinaryIO) -> Version:
+def _version(file: BufferedReader) -> Version:
     status = os.fstat(file.fileno())
     return Version(status.st_size, _stamp(status))
 

@@ -6,6 +6,8 @@ import struct
 import zipfile
 import zlib
 
+from imagecodecs import deflate_crc32  # five times as fast as zlib's
+
 from sogstream.errors import FormatError
 from sogstream.limits import Limits
 from sogstream.sources.copies import Download, LocalCopy, TemporaryFile
@@ -65,7 +67,7 @@ class Member(File):
         )
         if len(data) != self._size:
             raise self._damaged(f"is truncated: it has {len(data):,} of {self._size:,} bytes")
-        if zlib.crc32(data) != self._crc:
+        if deflate_crc32(data) != self._crc:  # type: ignore[arg-type]
             raise self._damaged("fails its CRC check")
         return Fetched(data, self._version)
 

@@ -51,10 +51,7 @@ class ArraySpec:
     def key(self, index: int) -> str:
         return f"{self.path}/c/{index}" + "/0" * (len(self.shape) - 1)
 
-    def encode(self, *values: Array) -> Iterator[Chunk]:
-        return self.encode_slices(values)
-
-    def encode_slices(self, slices: Iterable[Array]) -> Iterator[Chunk]:
+    def encode(self, slices: Iterable[Array]) -> Iterator[Chunk]:
         """A chunk's bytes from its rows, piece by piece, so that it need never be held whole."""
         payload: Iterable[Any] = self._padded(slices)
         if self.compress:

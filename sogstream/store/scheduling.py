@@ -13,6 +13,7 @@ import dask.threaded
 from dask.base import get_scheduler
 
 from sogstream.chunks.monitor import Monitor
+from sogstream.errors import DestinationError
 from sogstream.store.layout import Layout
 from sogstream.store.tasks import plan
 from sogstream.store.writer import ChunkWriter
@@ -61,7 +62,8 @@ def _threads(layout: Layout, writer: ChunkWriter) -> int:
 def _run_on_cluster(
     client: Any, layout: Layout, writer: ChunkWriter, present: Container[str], monitor: Monitor
 ) -> None:
-    from distributed import as_completed
+    from distributed import KilledWorker, as_completed
+    from distributed.client import FutureCancelledError
 
     tasks = plan(layout, writer, present, max(1, sum(client.nthreads().values())))
     futures = client.get(*tasks, sync=False) if tasks.outputs else []
@@ -70,5 +72,12 @@ def _run_on_cluster(
             monitor.check()
             future.result()
             monitor.advance(1 / len(futures))
+    except (KilledWorker, FutureCancelledError) as error:
+        dying = "workers kept dying on one task, perhaps for lack of memory"
+        cause = dying if isinstance(error, KilledWorker) else "the cluster dropped its tasks"
+        raise DestinationError(
+            f"{writer.folder.name} is unfinished: {cause}; run it again to finish it"
+        ) from None
     finally:
-        client.cancel(futures)
+        if client.status == "running":
+            client.cancel(futures)

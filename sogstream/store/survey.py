@@ -33,7 +33,7 @@ class Marker(msgspec.Struct):
         return same and len(self.pieces) == len(other.pieces)
 
     def save(self, folder: Folder) -> None:
-        folder.write(MARKER, self.text())
+        folder.write(MARKER, [self.text()])
 
     def text(self) -> bytes:
         return json.dumps(msgspec.to_builtins(self)).encode()

@@ -63,7 +63,7 @@ class ChunkWriter:
         self._gather({}, [edge for side in sides for edge in side])
 
     def write_palette(self, array: ArraySpec, index: int, codes: Input, coefficients: int) -> None:
-        self.folder.write(array.key(index), *array.encode(codes.load()[None, :, :coefficients]))
+        self.folder.write(array.key(index), array.encode([codes.load()[None, :, :coefficients]]))
 
     def _write_block(self, block: bulk.Block) -> list[Edge]:
         index = block.start // self.chunk_rows
@@ -93,9 +93,9 @@ class ChunkWriter:
             slices = list(slices)
             axes = np.ascontiguousarray(np.concatenate(slices).T)
             box = np.array([axes.min(axis=1), axes.max(axis=1)], "<f4")
-            self.folder.write(box_key(index), box.tobytes())
+            self.folder.write(box_key(index), [box.tobytes()])
         if array := self.columns.get(name):
-            self.folder.write(array.key(index), *array.encode_slices(slices))
+            self.folder.write(array.key(index), array.encode(slices))
 
     def _length(self, index: int) -> int:
         return min(self.chunk_rows, self.count - index * self.chunk_rows)

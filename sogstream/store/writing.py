@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from functools import partial
 
 import numpy as np
 
 from sogstream.chunks.monitor import Monitor
 from sogstream.chunks.view import View
-from sogstream.destinations.folders import MARKER, SCRATCH, Folder
+from sogstream.destinations.folders import MARKER, SCRATCH, Chunk, Folder
 from sogstream.errors import DestinationError, ExistsError
 from sogstream.store.layout import Layout
 from sogstream.store.metadata import FORMAT, ROOT, Own, documents
@@ -145,12 +144,13 @@ class _Conversion:
             saved = [box_key(index) for index in range(layout.chunk_count)]
             boxes = b"".join(gather(folder.read, saved, remote=folder.remote))
             tables[layout.boxes] = np.frombuffer(boxes, "<f4").reshape(-1, 2, 3)
-        files = {array.key(0): array.encode(table) for array, table in tables.items() if len(table)}
         *nodes, (_, root) = metadata.result().items()
-        writes = [partial(folder.write, key, *parts) for key, parts in files.items()]
-        writes += [partial(folder.write, key, text) for key, text in nodes]
-        gather(lambda write: write(), writes, remote=folder.remote)
-        folder.write(ROOT, root)
+        files: list[tuple[str, Iterable[Chunk]]] = [
+            *((array.key(0), array.encode([rows])) for array, rows in tables.items() if len(rows)),
+            *((key, [text]) for key, text in nodes),
+        ]
+        gather(lambda file: folder.write(*file), files, remote=folder.remote)
+        folder.write(ROOT, [root])
         _remove_scratch(folder, keys)
 
     def _keep_what_fits(self, folder: Folder, found: Survey, writer: ChunkWriter) -> set[str]:

@@ -118,7 +118,7 @@ def test_a_task_that_keeps_killing_workers_is_a_sog_error(client, source, tmp_pa
         raise KilledWorker("write", SimpleNamespace(address="a worker"), 3)
 
     class Deadly:
-        cancel, nthreads = client.cancel, client.nthreads
+        cancel, nthreads, status = client.cancel, client.nthreads, client.status
 
         def get(self, graph, keys, **options):
             return client.get({key: (die,) for key in keys}, keys, **options)
