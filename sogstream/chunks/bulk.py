@@ -3,46 +3,26 @@
 from __future__ import annotations
 
 import math
-import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, wait
-from contextlib import nullcontext
 from itertools import islice
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from sogstream.chunks.inputs import Input
+from sogstream.chunks.loader import Loader, Submit, computer
+from sogstream.chunks.loader import Unit as Unit
 from sogstream.chunks.monitor import Monitor
-from sogstream.chunks.parts import Recipe
 from sogstream.chunks.view import View
 from sogstream.errors import LimitError
 from sogstream.format.kernels import Arrays, Kernel, Rows, Tally
 from sogstream.format.tables import Array
-from sogstream.threads import CORES, compute_pool, has_one_core, network_pool, run_now
+from sogstream.threads import CORES, has_one_core, network_pool
 
 T = TypeVar("T")
-Submit = Callable[..., Future[Any]]
 
-_LOOKAHEAD_BYTES = 24 * 2**20 * CORES
 _SLICE_BYTES = 2**21
-_LOOKAHEAD_UNITS = 64
-_IMAGES_OF_A_PART = 7
-# A decoder's own buffer doubles an image for a moment, so few huge ones are decoded at once.
-_HUGE_BYTES = 2**25
-_huge_decodes = threading.BoundedSemaphore(2)
-
-
-class Unit(NamedTuple):
-    """Fields of one piece that are made together; their images are freed after its last block."""
-
-    recipes: dict[str, Recipe]
-    blocks: Iterable[tuple[int, Rows]]
-
-    @property
-    def inputs(self) -> dict[str, Input]:
-        return {one.key: one for recipe in self.recipes.values() for one in recipe.inputs.values()}
 
 
 class Block(NamedTuple):
@@ -111,10 +91,10 @@ def stream(
 ) -> Generator[T, None, None]:
     """`job` of each block, in order. With `uploads`, jobs are taken to wait for a network."""
     monitor, threads = monitor or Monitor(), not has_one_core()
-    loader = _Loader(units, threads)
+    loader = Loader(units, threads)
     depth = max(4, CORES) if uploads else CORES + 1 if threads else 0
     running: deque[Future[T]] = deque()
-    submit: Submit = network_pool().submit if uploads else _computer(threads)
+    submit: Submit = network_pool().submit if uploads else computer(threads)
 
     def oldest() -> T:
         result = monitor.result(running[0])
@@ -144,8 +124,7 @@ def stream(
                 running.append(submit(job, Block(start, rows, sources)))
                 if len(running) > depth:
                     yield oldest()
-            futures.clear()  # or these images would live while the next ones load
-            del sources
+            del sources  # or these images would live while the next ones load
         while running:
             yield oldest()
     except MemoryError:
@@ -169,75 +148,11 @@ def read(view: View, names: Sequence[str]) -> dict[str, Array]:
         for name in block.sources:
             block.fill(name, array(name)[block.start : block.start + len(block.rows)])
 
-    deque(stream(by_field(view, names, 2**17), fill), maxlen=0)
+    size = min(max(2**15, len(view) // (8 * CORES)), 2**17)  # all cores share even a small scene
+    deque(stream(by_field(view, names, size), fill), maxlen=0)
     return {name: array(name) for name in names}
 
 
 def iterate(view: View, names: Sequence[str]) -> Iterator[dict[str, Array]]:
     units = by_row(view, names, view.chunks)
     return stream(units, lambda block: {name: block.values(name) for name in names})
-
-
-class _Loader:
-    """Loads the inputs of the coming units, as far ahead as one part's images or a few MB."""
-
-    def __init__(self, units: Iterable[Unit], threads: bool) -> None:
-        self._units, self._threads = iter(units), threads
-        self._waiting = next(self._units, None)
-        self._loading: deque[tuple[Unit, dict[str, Future[Array]], int]] = deque()
-        self._current: list[Future[Array]] = []
-        self._shared: dict[str, tuple[str, Future[Array]]] = {}  # the latest, by role
-
-    def next_unit(self) -> tuple[Unit, dict[str, Future[Array]]] | None:
-        self._current.clear()
-        held = sum(cost for *_, cost in self._loading)
-        while self._waiting is not None and len(self._loading) < _LOOKAHEAD_UNITS:
-            sizes = [one.nbytes for one in self._waiting.inputs.values()]
-            budget = max(_LOOKAHEAD_BYTES, _IMAGES_OF_A_PART * max(sizes, default=0))
-            if self._loading and held + sum(sizes) > (budget if self._threads else 0):
-                break
-            held += sum(sizes)
-            self._loading.append((self._waiting, self._start(self._waiting), sum(sizes)))
-            self._waiting = next(self._units, None)
-        if not self._loading:
-            return None
-        unit, futures, _ = self._loading.popleft()
-        self._current += futures.values()
-        return unit, futures
-
-    def cancel(self) -> None:
-        for future in self._current + [f for _, ahead, _ in self._loading for f in ahead.values()]:
-            future.cancel()
-
-    def _start(self, unit: Unit) -> dict[str, Future[Array]]:
-        futures: dict[str, Future[Array]] = {}
-        for recipe in unit.recipes.values():
-            for role, one in recipe.inputs.items():
-                if one.key in futures:
-                    continue
-                key, future = self._shared.get(role, (None, None))
-                futures[one.key] = future if future and key == one.key else self._load(one)
-                if one.shared:
-                    self._shared[role] = one.key, futures[one.key]
-        return futures
-
-    def _load(self, one: Input) -> Future[Array]:
-        submit = _computer(self._threads)
-        if not one.remote:
-            return submit(_with_room, one, one.load)
-
-        def download() -> Array:
-            data = one.fetch()
-            decoded: Array = submit(_with_room, one, lambda: one.decode(data)).result()
-            return decoded
-
-        return network_pool().submit(download)
-
-
-def _computer(threads: bool) -> Submit:
-    return compute_pool().submit if threads else run_now
-
-
-def _with_room(one: Input, decode: Callable[[], Array]) -> Array:
-    with _huge_decodes if one.nbytes > _HUGE_BYTES else nullcontext():
-        return decode()

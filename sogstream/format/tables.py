@@ -48,12 +48,15 @@ def positions(position_range: Array, codes: Array = _BYTES) -> Array:
     product over them, which takes a few hundred exponentials where the formula takes 65,536.
     """
     table = np.empty((3, len(codes), len(codes)), np.float32)
+    above, below = np.empty((2, len(codes), len(codes)))
     for axis, (least, greatest) in enumerate(position_range.T.tolist()):
         steps = ((greatest - least) or 1) * (codes / _LAST_POSITION)
         high = least + 256 * steps
-        above = np.multiply.outer(np.exp(high), np.exp(steps))
-        below = np.multiply.outer(np.exp(-high), np.exp(-steps))
-        np.subtract(above.clip(min=1, out=above), below.clip(min=1, out=below), out=table[axis])
+        np.einsum("i,j->ij", np.exp(high), np.exp(steps), out=above)
+        np.einsum("i,j->ij", np.exp(-high), np.exp(-steps), out=below)
+        np.subtract(
+            np.maximum(above, 1, out=above), np.maximum(below, 1, out=below), out=table[axis]
+        )
     return table.reshape(3, -1)
 
 

@@ -1,0 +1,107 @@
+"""Fetching and decoding ahead of need, by no more than one part's images or a few MB."""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
+from contextlib import nullcontext
+from typing import Any, NamedTuple
+
+from sogstream.chunks.inputs import Input
+from sogstream.chunks.parts import Recipe
+from sogstream.format.kernels import Rows
+from sogstream.format.tables import Array
+from sogstream.threads import CORES, compute_pool, network_pool, run_now
+
+Submit = Callable[..., Future[Any]]
+Loads = dict[str, Future[Array]]  # by the inputs' keys
+
+_LOOKAHEAD_BYTES = 24 * 2**20 * CORES
+_LOOKAHEAD_UNITS = 64
+_IMAGES_OF_A_PART = 7
+# A decoder's own buffer doubles an image for a moment, so few huge ones are decoded at once.
+_HUGE_BYTES = 2**25
+_huge_decodes = threading.BoundedSemaphore(2)
+
+
+class Unit(NamedTuple):
+    """Fields of one piece that are made together; their images are freed after its last block."""
+
+    recipes: dict[str, Recipe]
+    blocks: Iterable[tuple[int, Rows]]
+
+    @property
+    def inputs(self) -> dict[str, Input]:
+        return {one.key: one for recipe in self.recipes.values() for one in recipe.inputs.values()}
+
+
+class Loader:
+    def __init__(self, units: Iterable[Unit], threads: bool) -> None:
+        self._units, self._threads = iter(units), threads
+        self._waiting = next(self._units, None)
+        self._loading: deque[tuple[Unit, Loads, int]] = deque()
+        self._current: Loads = {}
+        self._shared: dict[str, tuple[str, Future[Array]]] = {}  # the latest, by role
+
+    def next_unit(self) -> tuple[Unit, Loads] | None:
+        """The caller must be done with the unit before, whose images are let go."""
+        self._current.clear()
+        # Largest first: a palette started last would keep every other core waiting.
+        for role, one, loads in sorted(self._admit(), key=lambda needed: -needed[1].nbytes):
+            if one.key not in loads:
+                loads[one.key] = self._start(role, one)
+        if not self._loading:
+            return None
+        unit, self._current, _ = self._loading.popleft()
+        return unit, self._current
+
+    def cancel(self) -> None:
+        for loads in (self._current, *(ahead for _, ahead, _ in self._loading)):
+            for future in loads.values():
+                future.cancel()
+
+    def _admit(self) -> Iterator[tuple[str, Input, Loads]]:
+        """Take on the units that fit, and list what they need."""
+        held = sum(cost for *_, cost in self._loading)
+        while (unit := self._waiting) and len(self._loading) < _LOOKAHEAD_UNITS:
+            sizes = [one.nbytes for one in unit.inputs.values()]
+            budget = max(_LOOKAHEAD_BYTES, _IMAGES_OF_A_PART * max(sizes, default=0))
+            held += sum(sizes)
+            if self._loading and held > (budget if self._threads else 0):
+                return
+            loads: Loads = {}
+            self._loading.append((unit, loads, sum(sizes)))
+            for recipe in unit.recipes.values():
+                yield from ((role, one, loads) for role, one in recipe.inputs.items())
+            self._waiting = next(self._units, None)
+
+    def _start(self, role: str, one: Input) -> Future[Array]:
+        key, future = self._shared.get(role, (None, None))
+        if future is None or key != one.key:
+            future = self._load(one)
+        if one.shared:
+            self._shared[role] = one.key, future
+        return future
+
+    def _load(self, one: Input) -> Future[Array]:
+        submit = computer(self._threads)
+        if not one.remote:
+            return submit(_with_room, one, one.load)
+
+        def download() -> Array:
+            data = one.fetch()
+            decoded: Array = submit(_with_room, one, lambda: one.decode(data)).result()
+            return decoded
+
+        return network_pool().submit(download)
+
+
+def computer(threads: bool) -> Submit:
+    return compute_pool().submit if threads else run_now
+
+
+def _with_room(one: Input, decode: Callable[[], Array]) -> Array:
+    with _huge_decodes if one.nbytes > _HUGE_BYTES else nullcontext():
+        return decode()
