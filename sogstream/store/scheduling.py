@@ -15,7 +15,7 @@ from dask.base import get_scheduler
 from sogstream.chunks.monitor import Monitor
 from sogstream.errors import DestinationError
 from sogstream.store.layout import Layout
-from sogstream.store.tasks import plan
+from sogstream.store.tasks import plan, takes_whole_parts
 from sogstream.store.writer import ChunkWriter
 from sogstream.threads import CORES, has_one_core, on_worker
 
@@ -35,12 +35,7 @@ def write_chunks(
     elif has_one_core():
         dask.local.get_sync(*plan(layout, writer, present, 0, monitor))
     else:
-        own, threads = monitor.within(), _threads(layout, writer)
-        with ThreadPoolExecutor(threads, "sogstream-dask") as pool:
-            try:
-                dask.threaded.get(*plan(layout, writer, present, threads, own), pool=pool)
-            finally:
-                own.stop()  # after a failure, nothing may go on writing
+        _run_on_threads(layout, writer, present, monitor.within())
 
 
 def _chosen_scheduler() -> Any:
@@ -51,12 +46,22 @@ def _chosen_scheduler() -> Any:
     return None if get is dask.threaded.get else get
 
 
-def _threads(layout: Layout, writer: ChunkWriter) -> int:
-    """These only wait: the work is on sogstream's pools. Their number bounds the memory."""
+def _run_on_threads(
+    layout: Layout, writer: ChunkWriter, present: Container[str], monitor: Monitor
+) -> None:
+    """These threads only wait: the work is on sogstream's pools. Their number bounds the memory."""
     parts = [piece.part for piece in layout.view.pieces]
     waits = writer.folder.remote or any(part.remote for part in parts)
-    largest = max((part.count for part in parts), default=1)
-    return max(2, min(8 if waits else CORES, _BYTES_IN_FLIGHT // (16 * largest)))
+    if takes_whole_parts(layout, CORES):  # each has enough images for several cores
+        threads = max(1, CORES // 2) + waits
+    else:
+        largest = max((part.count for part in parts), default=1)
+        threads = max(2, min(8 if waits else CORES, _BYTES_IN_FLIGHT // (16 * largest)))
+    with ThreadPoolExecutor(threads, "sogstream-dask") as pool:
+        try:
+            dask.threaded.get(*plan(layout, writer, present, CORES, monitor), pool=pool)
+        finally:
+            monitor.stop()  # after a failure, nothing may go on writing
 
 
 def _run_on_cluster(

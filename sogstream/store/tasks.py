@@ -40,15 +40,14 @@ def plan(
         graph[key] = Task(key, *call)
         return TaskRef(key)
 
-    view, size, runs = layout.view, layout.chunk_rows, list(_runs(layout))
+    view, size, whole_parts = layout.view, layout.chunk_rows, takes_whole_parts(layout, threads)
     row_bytes = {name: spec.chunk_bytes / size for name, spec in layout.columns.items()}
     total = len(view) * sum(row_bytes.values())
     sides: dict[int, list[TaskRef]] = {}
-    for run in runs:
+    for run in _runs(layout):
         first, end = view.starts[run.start], view.starts[run.stop]
         groups = list(_groups(layout, writer, run, present))
-        small = all(view.pieces[index].part.count <= _SMALL_PART for index in run)
-        if groups and small and len(runs) >= _TASKS_PER_THREAD * threads:
+        if groups and whole_parts:
             groups = [
                 _Group(
                     [name for one in groups for name in one.names],
@@ -65,6 +64,12 @@ def plan(
         if layout.centroids is not None and layout.centroids.key(index) not in present:
             outputs.append(add("palette", writer.write_palette, layout.centroids, index, *palette))
     return Plan(graph, [output.key for output in outputs])
+
+
+def takes_whole_parts(layout: Layout, threads: int) -> bool:
+    """Whether there are enough small parts that a task can take all fields of its own."""
+    small = all(piece.part.count <= _SMALL_PART for piece in layout.view.pieces)
+    return small and len(list(_runs(layout))) >= _TASKS_PER_THREAD * threads
 
 
 class _Group(NamedTuple):
