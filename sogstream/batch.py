@@ -6,7 +6,7 @@ import os
 import posixpath
 import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext
 from typing import TYPE_CHECKING, Unpack
@@ -41,7 +41,9 @@ def convert_many(
     A scene that fails does not stop the others: its outcome holds the error. Run it again and
     only what is left is done. The options are those of `convert`.
     """
-    kind = checked_format(to, os.fspath(folder), options)
+    kind = checked_format(to, options)
+    if isinstance(fields := options.get("fields"), Iterator):  # every scene needs them
+        options["fields"] = tuple(fields)
     limits = options.get("limits") or Limits()
     places = locate_many(sources, options.get("storage_options"), limits, lenient=True)
     targets = [posixpath.join(os.fspath(folder), f"{name}.{kind}") for name in _names(places)]

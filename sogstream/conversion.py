@@ -72,7 +72,11 @@ def convert(
 ) -> Outcome:
     """Open, crop, select and write a scene, in the format of `to` or the destination's suffix."""
     started, target = time.perf_counter(), os.fspath(destination)
-    kind = checked_format(to or format_of(target) or "", target, options)
+    suffix = format_of(target)
+    if not (to or suffix) or (to and suffix and to != suffix):
+        wanted = f".{to}" if to else ".zarr, .ply or .parquet"
+        raise OptionError(f"{without_secrets(target)}: expected a name that ends in {wanted}")
+    kind = checked_format(to or suffix or "", options)
     place = locate(source, options.get("storage_options"), options.get("limits") or Limits())
     with Monitor(progress) as monitor:
         view = selected_view(place, options)
@@ -85,14 +89,11 @@ def format_of(destination: str) -> str | None:
     return suffix if suffix in FORMATS else None
 
 
-def checked_format(kind: str, target: str, options: Options) -> str:
+def checked_format(kind: str, options: Options) -> str:
     if unknown := set(options) - set(Options.__annotations__):
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     if kind not in FORMATS:
-        raise OptionError(
-            f"{without_secrets(target)}: cannot tell what to write; "
-            "expected .zarr, .ply or .parquet, or for a batch a folder that ends in /"
-        )
+        raise OptionError(f"the format to write is {kind!r}; expected {', '.join(FORMATS)}")
     if kind != "zarr" and (options.get("packed") or options.get("compress")):
         raise OptionError(f"packed and compress are for Zarr stores, not for {kind}")
     if kind == "parquet":
@@ -118,15 +119,17 @@ def write_view(
     *,
     skip_finished: bool,
 ) -> Outcome:
-    write = _write_store if kind == "zarr" else _write_file
-    status: Literal["written", "skipped"]
-    status = "written" if write(view, target, kind, options, monitor, skip_finished) else "skipped"
+    if kind == "zarr":
+        written = _write_store(view, target, options, monitor, skip_finished)
+    else:
+        written = _write_file(view, target, kind, options, monitor, skip_finished)
+    status: Literal["written", "skipped"] = "written" if written else "skipped"
     seconds = time.perf_counter() - started
     return Outcome(view.name, without_secrets(target), status, len(view), view.level, seconds)
 
 
 def _write_store(
-    view: View, target: str, kind: str, options: Options, monitor: Monitor, skip_finished: bool
+    view: View, target: str, options: Options, monitor: Monitor, skip_finished: bool
 ) -> bool:
     from sogstream.store.writing import write_store
 

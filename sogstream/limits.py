@@ -16,7 +16,7 @@ class Limits:
     index_bytes: int = 512 * 2**20
     """Bytes of a `lod-meta.json`, a store's `zarr.json` or a ZIP's directory."""
     parts: int = 100_000
-    """Parts of a streamed scene."""
+    """Parts of a streamed scene, or scenes of `open_many`."""
     tree_depth: int = 256
     """Levels of a streamed scene's tree."""
     extras_depth: int = 100
@@ -26,13 +26,16 @@ class Limits:
     blind_fields: int = 1024
     """Blind fields in one part."""
     inflation: int = 100
-    """How many times over a ZIP member may inflate, once it is over 16 MB (JSON: 1 MB)."""
+    """How many times over a ZIP member may inflate, once it is over 16 MiB (JSON: 1 MiB)."""
 
     def check(self, limit: str, found: float, where: str, what: str) -> None:
         """Refuse `found` (so many of `what`) if it is past the limit of that name."""
         allowed = getattr(self, limit)
         if found > allowed:
             raise LimitError(
-                f"{where}: {found:,.0f} {what}, over the limit of {allowed:,}; "
-                f"if that is real, pass limits=Limits({limit}=...)"
+                f"{where}: {found:,.0f} {what}, over the limit of {allowed:,}; {remedy(limit)}"
             )
+
+
+def remedy(limit: str) -> str:
+    return f"if that is real, pass limits=Limits({limit}=...), or --limits"

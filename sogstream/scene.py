@@ -92,8 +92,12 @@ class Scene:
         return self._view.level
 
     def __iter__(self) -> Iterator[str]:
-        """The names of the fields, as for a mapping."""
+        """The names in `fields`."""
         return iter(self.fields)
+
+    def __contains__(self, name: object) -> bool:
+        """Whether `scene[name]` is a field, stored or derived."""
+        return name in self._view.offered
 
     @overload
     def __getitem__(self, key: str) -> da.Array: ...
@@ -231,7 +235,7 @@ class Scene:
             return preview(self._view, view, size, monitor)
 
     def images(self, most_parts: int | None = None) -> list[ImageInfo]:
-        """The size of each SOG image, from its header. A store has none."""
+        """The size of each SOG image, from its header, in the first `most_parts` parts or all."""
         from sogstream.analysis.inventory import images
 
         return images(self._view, most_parts)

@@ -1,6 +1,5 @@
 """Text from a scene, made safe to show."""
 
-import hashlib
 import reprlib
 
 _BRIEF = reprlib.Repr()
@@ -23,13 +22,3 @@ def byte_size(count: float) -> str:
         if count >= size:
             return f"{count / size:.1f} {unit}"
     return f"{count:.0f} bytes"
-
-
-def digest(*values: object) -> str:
-    """A name for these values that is the same in every process."""
-    hasher = hashlib.sha256()
-    for value in values:
-        data = value if isinstance(value, bytes) else ascii(value).encode()
-        hasher.update(b"%d:" % len(data))
-        hasher.update(data)
-    return hasher.hexdigest()[:32]

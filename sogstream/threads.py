@@ -7,6 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
+from threading import BoundedSemaphore
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -27,6 +28,12 @@ def compute_pool() -> ThreadPoolExecutor:
 @cache
 def network_pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(REQUESTS, "sogstream-network")
+
+
+@cache
+def huge_decodes() -> BoundedSemaphore:
+    """A decoder's own buffer doubles an image for a moment, so few huge ones run at once."""
+    return BoundedSemaphore(2)
 
 
 def run_now(function: Callable[..., R], *args: object) -> Future[R]:
@@ -76,5 +83,5 @@ def gather(function: Callable[[T], R], items: Sequence[T], *, remote: bool) -> l
 
 
 if hasattr(os, "register_at_fork"):  # a forked child, such as a data loader, inherits no threads
-    os.register_at_fork(after_in_child=compute_pool.cache_clear)
-    os.register_at_fork(after_in_child=network_pool.cache_clear)
+    for made_once in (compute_pool, network_pool, huge_decodes):
+        os.register_at_fork(after_in_child=made_once.cache_clear)

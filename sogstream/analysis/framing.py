@@ -14,6 +14,7 @@ DIRECTIONS = {
     "side": ((2, 1, 0), (-1, 1, 1)),
     "top": ((0, 2, 1), (-1, 1, 1)),
 }
+LARGEST_SIZE = 2048
 SUBPIXELS = 3  # along each side of a pixel
 
 _SAMPLE = 100_000

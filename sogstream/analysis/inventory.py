@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from sogstream.chunks.inputs import inspect
+from sogstream.chunks.headers import fetch_header
 from sogstream.chunks.parts import SogPart
 from sogstream.chunks.view import View
 from sogstream.threads import gather
@@ -29,7 +29,7 @@ def images(view: View, most_parts: int | None) -> list[ImageInfo]:
 
     def describe(listed: tuple[SogPart, str]) -> ImageInfo:
         part, role = listed
-        header, size = inspect(part.files[role])
+        header, size = fetch_header(part.files[role])
         name = part.files[role].name
         return ImageInfo(
             name, role, header.format, header.width, header.height, size, size / part.count

@@ -14,15 +14,13 @@ from itertools import pairwise
 import numpy as np
 from PIL import Image
 
-from sogstream.analysis.framing import DIRECTIONS, SUBPIXELS, Frame, frame_of
+from sogstream.analysis.framing import DIRECTIONS, LARGEST_SIZE, SUBPIXELS, Frame, frame_of
 from sogstream.chunks import bulk
 from sogstream.chunks.monitor import Monitor
 from sogstream.chunks.view import View
 from sogstream.errors import OptionError
 from sogstream.format import derived
 from sogstream.format.tables import Array
-
-LARGEST_SIZE = 2048
 
 _FIELDS = ("means", "quats", "log_scales", "opacities", "colors")
 _BACKGROUND = 0x1E1A18  # blue, green, red

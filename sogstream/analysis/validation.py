@@ -8,7 +8,7 @@ import numpy as np
 
 from sogstream.chunks import bulk
 from sogstream.chunks.finding import Document
-from sogstream.chunks.inputs import inspect
+from sogstream.chunks.headers import fetch_header
 from sogstream.chunks.loading import listed_view, load_listed_part, load_part
 from sogstream.chunks.merging import concatenate
 from sogstream.chunks.parts import SogPart
@@ -67,7 +67,7 @@ def _check_part(part: SogPart, findings: Findings, *, deep: bool) -> None:
 def _check_image(part: SogPart, deep: bool, role: str) -> Findings:
     findings, image = Findings(go_on=True), part.image(role)
     with findings.check():
-        header, size = inspect(image.file)
+        header, size = fetch_header(image.file)
         if header.lossy:
             findings.note(f"{image.file.name} is a lossy {header.format}; its values are not exact")
         if header.size is not None and header.size > size:

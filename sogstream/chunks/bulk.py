@@ -11,9 +11,9 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from sogstream.chunks.loader import Loader, Submit, computer
-from sogstream.chunks.loader import Unit as Unit
 from sogstream.chunks.monitor import Monitor
+from sogstream.chunks.prefetch import Prefetcher, Submit, submitter
+from sogstream.chunks.prefetch import Unit as Unit
 from sogstream.chunks.view import View
 from sogstream.errors import LimitError
 from sogstream.format.kernels import Arrays, Kernel, Rows, Tally
@@ -91,10 +91,10 @@ def stream(
 ) -> Generator[T, None, None]:
     """`job` of each block, in order. With `uploads`, jobs are taken to wait for a network."""
     monitor, threads = monitor or Monitor(), not has_one_core()
-    loader = Loader(units, threads)
+    prefetcher = Prefetcher(units, threads)
     depth = max(4, CORES) if uploads else CORES + 1 if threads else 0
     running: deque[Future[T]] = deque()
-    submit: Submit = network_pool().submit if uploads else computer(threads)
+    submit: Submit = network_pool().submit if uploads else submitter(threads)
 
     def oldest() -> T:
         result = monitor.result(running[0])
@@ -112,7 +112,7 @@ def stream(
         image.result()
 
     try:
-        while loading := loader.next_unit():
+        while loading := prefetcher.next_unit():
             unit, futures = loading
             for key in futures:
                 yield from until_loaded(futures[key])
@@ -130,7 +130,7 @@ def stream(
     except MemoryError:
         raise LimitError("out of memory: read fewer fields or rows, or use iter_chunks") from None
     finally:
-        loader.cancel()
+        prefetcher.cancel()
         wait([future for future in running if not future.cancel()])  # they may be writing
 
 

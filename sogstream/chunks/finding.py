@@ -4,12 +4,13 @@ import posixpath
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from sogstream.digests import digest
 from sogstream.errors import AccessError, FormatError, LimitError, NotFoundError, SogError
-from sogstream.format.documents import is_json, look_alike, parse_json
-from sogstream.limits import Limits
+from sogstream.format.documents import is_json, is_web_page, look_alike, parse_json
+from sogstream.limits import Limits, remedy
 from sogstream.sources.archive import END_RECORD, TAIL_BYTES, Archive, ZipPlace
 from sogstream.sources.files import Fetched, FolderError, Opened, Place, TooLargeError, base_name
-from sogstream.text import brief, digest
+from sogstream.text import brief
 from sogstream.threads import gather
 
 _NAMES = ("lod-meta.json", "meta.json", "zarr.json")  # the first that is there wins
@@ -63,7 +64,7 @@ def _read(place: Place, limits: Limits) -> Document:
     try:
         return _parse(place, place.read(getattr(limits, limit)), limits)
     except TooLargeError as error:
-        raise LimitError(f"{error}; if that is real, pass limits=Limits({limit}=...)") from None
+        raise LimitError(f"{error}; {remedy(limit)}") from None
     except MemoryError:
         raise LimitError(f"{place.name}: out of memory for the JSON") from None
 
@@ -84,8 +85,7 @@ def _parse(place: Place, fetched: Fetched, limits: Limits) -> Document:
 def _wrong_kind(place: Place, head: bytes) -> FormatError:
     if head.startswith(b"PK"):
         return FormatError(f"{place.name}: expected JSON, but it is a ZIP file; name it .sog")
-    kind = look_alike(head)
-    error = _WebPageError if "page" in kind else FormatError
+    kind, error = look_alike(head), _WebPageError if is_web_page(head) else FormatError
     return error(f"{place.name}: expected a SOG bundle (a ZIP) or its JSON, but it is {kind}")
 
 

@@ -8,9 +8,9 @@ from dask.task_spec import Task, TaskRef
 
 from sogstream.chunks import cache
 from sogstream.chunks.view import View
+from sogstream.digests import digest
 from sogstream.format.kernels import Kernel, Rows
 from sogstream.format.tables import Array
-from sogstream.text import digest
 
 
 def field_array(view: View, name: str) -> da.Array:

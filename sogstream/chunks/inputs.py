@@ -2,13 +2,11 @@
 
 from abc import ABC, abstractmethod
 
+from sogstream.digests import digest
 from sogstream.format import images, palette, tables
 from sogstream.format.tables import COEFFICIENTS, Array, Tables
 from sogstream.limits import Limits
 from sogstream.sources.files import Data, File
-from sogstream.text import digest
-
-_LARGEST_INSPECTED = images.most_bytes(Limits().splats)
 
 
 class Input(ABC):
@@ -99,14 +97,3 @@ class Positions(Input):
 
     def decode(self, data: Data) -> Array:
         return tables.positions(self._range)
-
-
-def inspect(file: File) -> tuple[images.Header, int]:
-    """An image's header and its size in bytes, from as little of it as will do."""
-    head, version = file.head(images.HEAD_BYTES)
-    size = version.size or 0
-    if not images.has_short_header(head) and len(head) < size:
-        head = file.head(2**16).data
-        if len(head) < size and not images.has_header(head):  # a TIFF's may come last
-            head = file.read(_LARGEST_INSPECTED).data
-    return images.read_header(head, file.name), size

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from sogstream.chunks.finding import Document, find_document
-from sogstream.chunks.inputs import inspect
+from sogstream.chunks.headers import fetch_header
 from sogstream.chunks.merging import concatenate
 from sogstream.chunks.parts import SogPart
 from sogstream.chunks.view import Piece, View
@@ -28,7 +28,7 @@ def load_part(document: Document, limits: Limits, findings: Findings) -> SogPart
             files[role] = neighbour(name)
     if meta.needs_centroid_size and "centroids" in files:
         with findings.check():
-            header, _ = inspect(files["centroids"])
+            header, _ = fetch_header(files["centroids"])
             meta = meta.with_centroid_size(header.width, header.height, files["centroids"].name)
     return SogPart(place.name, opened, meta, files, limits)
 
@@ -100,5 +100,5 @@ def _part_view(part: SogPart, chunks: int) -> View:
         held=frozenset(held),
         scalars={name: field.dtype for name, field in part.meta.blind.items()},
         chunks=chunks,
-        bright=part.meta.bright,
+        opacity_above_one=part.meta.opacity_above_one,
     )

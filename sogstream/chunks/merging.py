@@ -38,19 +38,19 @@ def concatenate(views: Sequence[View], name: str) -> View:
     offered = frozenset(first.offered).intersection(*(view.offered for view in views))
     scalars = _scalars(views)
     listed = dict.fromkeys(field for view in views for field in view.fields)
+    fields = [field for field in listed if field in offered and field not in scalars]
+    if not fields and not set(scalars) - {SCENE_ID}:
+        raise FormatError(f"{name}: the scenes have no field in common")
     return View(
         name=name,
         origins=tuple(origin for view in views for origin in view.origins),
         pieces=tuple(piece for view in views for piece in view.pieces),
         info=info,
-        fields=(
-            *(field for field in listed if field in offered and field not in scalars),
-            *scalars,
-        ),
+        fields=(*fields, *scalars),
         held=offered.intersection(field for view in views for field in view.held),
         scalars=scalars,
         chunks=first.chunks,
-        bright=any(view.bright for view in views),
+        opacity_above_one=any(view.opacity_above_one for view in views),
     )
 
 

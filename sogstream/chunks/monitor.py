@@ -37,8 +37,12 @@ class Monitor:
             if self._progress is not None:
                 self._progress(min(1.0, self._done))
 
+    @property
+    def left(self) -> float:
+        return max(0.0, 1 - self._done)
+
     def finish(self) -> None:
-        self.advance(max(0.0, 1 - self._done) + 1e-12)
+        self.advance(self.left + 1e-12)  # so that rounding cannot leave it short of 1
 
     def stop(self) -> None:
         self._stopped = True

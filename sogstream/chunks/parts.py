@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from typing import NamedTuple
 
 from sogstream.chunks.inputs import Centroids, Image, Input, Palette, Positions, Texels
+from sogstream.digests import digest
 from sogstream.format import kernels, tables
 from sogstream.format.derived import FORMULAS
 from sogstream.format.fields import SHN_COUNTED, SHN_FORMS, SHN_PLANAR, known_field
@@ -14,7 +15,6 @@ from sogstream.format.meta import Meta
 from sogstream.format.tables import Box, Tables
 from sogstream.limits import Limits
 from sogstream.sources.files import File, Opened
-from sogstream.text import digest
 
 
 class Recipe(NamedTuple):
@@ -74,7 +74,7 @@ class CodedPart(Part):
                 recipe = self._from(kernels.Means(), "means_low", "means_high")
                 recipe.inputs["positions"] = Positions(self.tables.position_range)
                 return recipe
-            case "quats" if self.tables.version == 3:
+            case "quats" if self.tables.version >= 3:
                 return self._from(kernels.ExponentialMap(), "quats")
             case "quats":
                 return self._from(kernels.SmallestThree(), "quats")

@@ -10,6 +10,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from sogstream.chunks.parts import Part, Recipe
+from sogstream.digests import digest
 from sogstream.errors import FieldError, OptionError
 from sogstream.format import kernels
 from sogstream.format.derived import FORMULAS
@@ -23,10 +24,8 @@ from sogstream.format.fields import (
 )
 from sogstream.format.info import Info
 from sogstream.format.kernels import Rows
-from sogstream.format.tables import COEFFICIENTS
-from sogstream.text import brief, digest
-
-MOST_BANDS = len(COEFFICIENTS) - 1
+from sogstream.format.tables import COEFFICIENTS, MOST_BANDS
+from sogstream.text import brief
 
 
 class Piece(NamedTuple):
@@ -55,7 +54,7 @@ class View:
     held: frozenset[str]  # the stored and derived fields that the parts hold themselves
     scalars: dict[str, str]  # the dtypes of the blind fields and of scene_id
     chunks: int
-    bright: bool = False  # some opacity is said to exceed 1
+    opacity_above_one: bool = False  # some opacity is said to exceed 1
     level: int | str | None = None  # of a streamed scene
     narrowed: bool = False  # rows have been chosen
     kept_bands: int = MOST_BANDS  # bands once cut stay cut

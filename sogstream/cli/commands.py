@@ -12,11 +12,13 @@ from typing import Any
 import click
 
 import sogstream
+from sogstream.analysis.framing import DIRECTIONS, LARGEST_SIZE
 from sogstream.cli import options, reports
 from sogstream.conversion import FORMATS, format_of
 from sogstream.destinations.files import OutputFile
 from sogstream.extras import require
 from sogstream.format import info as metadata
+from sogstream.format.tables import MOST_BANDS
 from sogstream.opening import CHUNKS
 from sogstream.redaction import describe, without_secrets
 from sogstream.sources.locate import local_path, locate_many
@@ -54,7 +56,9 @@ def info(source: str, as_json: bool, images: bool, **opening: Any) -> None:
 @click.argument("destination", metavar="DEST")
 @click.option("--to", type=click.Choice(FORMATS), help="The format of a batch.  [default: zarr]")
 @click.option("--fields", metavar="A,B", callback=options.names, help="Write only these fields.")
-@click.option("--sh-bands", type=click.IntRange(0, 4), help="Cut the bands, or pad with zeros.")
+@click.option(
+    "--sh-bands", type=click.IntRange(0, MOST_BANDS), help="Cut the bands, or pad with zeros."
+)
 @click.option(
     "--crop",
     metavar="x,y,z,X,Y,Z",
@@ -143,12 +147,13 @@ def stats(source: str, as_json: bool, **opening: Any) -> None:
 @click.option("--deep", is_flag=True, help="Also decode every image, or check every chunk.")
 @options.as_json
 @options.source_options
-def validate(
-    sources: tuple[str, ...], deep: bool, as_json: bool, lod: int | str, storage_options: Any
-) -> None:
+def validate(sources: tuple[str, ...], deep: bool, as_json: bool, **opening: Any) -> None:
     """Report everything that is wrong with scenes, at all of their levels."""
-    places = locate_many(sources, storage_options, sogstream.Limits(), lenient=True)
-    results = [(place.name, sogstream.validate(place, deep=deep)) for place in places]
+    limits = opening["limits"] or sogstream.Limits()
+    places = locate_many(sources, opening["storage_options"], limits, lenient=True)
+    results = [
+        (place.name, sogstream.validate(place, deep=deep, limits=limits)) for place in places
+    ]
     if as_json:
         _print_json(
             [{"source": name, "findings": list(map(asdict, found))} for name, found in results]
@@ -164,12 +169,14 @@ def validate(
 @click.argument("destination", metavar="OUT.png")
 @click.option(
     "--view",
-    type=click.Choice(["front", "side", "top"]),
+    type=click.Choice(list(DIRECTIONS)),
     default="front",
     show_default=True,
     help="From where to look.",
 )
-@click.option("--size", type=click.IntRange(1, 2048), default=512, help="Pixels, the longer side.")
+@click.option(
+    "--size", type=click.IntRange(1, LARGEST_SIZE), default=512, help="Pixels, the longer side."
+)
 @click.option("--overwrite", is_flag=True, help="Replace an earlier picture.")
 @options.source_options
 def preview(

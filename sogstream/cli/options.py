@@ -10,6 +10,7 @@ import click
 
 from sogstream.chunks.monitor import Progress
 from sogstream.format.streamed import ENVIRONMENT
+from sogstream.limits import Limits
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -20,7 +21,7 @@ def parsed(expected: str, parse: Callable[[str], Any]) -> Callable[..., Any]:
     def callback(context: click.Context, option: click.Parameter, text: str | None) -> Any:
         try:
             return None if text is None else parse(text)
-        except (ValueError, TypeError):
+        except (ValueError, TypeError, OverflowError):
             raise click.BadParameter(f"expected {expected}") from None
 
     return callback
@@ -29,6 +30,10 @@ def parsed(expected: str, parse: Callable[[str], Any]) -> Callable[..., Any]:
 def _box(text: str) -> tuple[list[float], list[float]]:
     x0, y0, z0, x1, y1, z1 = map(float, text.split(","))
     return [x0, y0, z0], [x1, y1, z1]
+
+
+def _limits(text: str) -> Limits:
+    return Limits(**{name: int(value) for name, value in {**json.loads(text)}.items()})
 
 
 box = parsed("six numbers: x,y,z,X,Y,Z", _box)
@@ -56,7 +61,13 @@ def source_options(command: Command) -> Command:
         callback=json_object,
         help="Credentials, headers and other options for reading.",
     )
-    return lod(storage(command))
+    limits = click.option(
+        "--limits",
+        metavar="JSON",
+        callback=parsed("a JSON object of numbers, by the names of Limits", _limits),
+        help='Accept a larger scene, as in {"splats": 2e8}.',
+    )
+    return lod(storage(limits(command)))
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO
 
 from sogstream.destinations.failures import attempt
-from sogstream.destinations.folders import Destination
+from sogstream.destinations.folders import Destination, holds_any
 from sogstream.destinations.local import aside, locked
 from sogstream.errors import ExistsError, NotFoundError
 from sogstream.sources.files import FolderError, Place
@@ -38,9 +38,8 @@ class OutputFile:
         if not attempt(self.place.name, self._options, self._exists):
             return
         address = self.place.address
-        is_source = any(f"{origin}/".startswith(f"{address}/") for origin in origins)
         is_near = any(address.startswith(f"{posixpath.dirname(origin)}/") for origin in origins)
-        if is_source or (is_near and not address.lower().endswith(_EXPORTS)):
+        if holds_any(address, origins) or (is_near and not address.lower().endswith(_EXPORTS)):
             raise ExistsError(f"{self.place.name} is among the source's files; write elsewhere")
         if not overwrite:
             raise ExistsError(f"{self.place.name} exists; pass overwrite to replace it")
@@ -87,7 +86,7 @@ class OutputFile:
             with suppress(Exception):
                 file.discard()
             raise
-        if "s3" in self._filesystem.protocol:
+        if hasattr(self._filesystem, "call_s3"):
             with suppress(Exception):  # the file is whole, and these keys may not allow this
                 self._abort_abandoned_uploads()
 

@@ -8,7 +8,7 @@ from sogstream.destinations.failures import attempt
 from sogstream.destinations.folders import Chunk, Folder, folders_of
 from sogstream.errors import DestinationError, ExistsError, SourceError
 from sogstream.redaction import without_secrets
-from sogstream.sources.filesystem import FsspecPlace, connect
+from sogstream.sources.filesystem import FsspecPlace, connect, speaks
 from sogstream.threads import gather
 
 T = TypeVar("T")
@@ -29,7 +29,7 @@ class FsspecFolder(Folder):
     def __init__(self, filesystem: Any, path: str) -> None:
         self._filesystem, self._path = filesystem, path
         self.name = self.address = FsspecPlace(filesystem, path).address
-        self.in_process = "memory" in filesystem.protocol
+        self.in_process = speaks(filesystem, "memory")
 
     def keys(self) -> list[str]:
         self._filesystem.invalidate_cache()

@@ -22,6 +22,11 @@ SCRATCH = "sogstream-unfinished"  # keys below it are no part of the finished re
 MARKER = f"{SCRATCH}/job.json"
 
 
+def holds_any(address: str, origins: Sequence[str]) -> bool:
+    """Whether replacing what is at an address would take one of these sources with it."""
+    return any(f"{origin}/".startswith(f"{address}/") for origin in origins)
+
+
 def folders_of(keys: Sequence[str]) -> list[str]:
     """Every folder that holds one of these keys, inner ones first."""
     folders = {key[:end] for key in keys for end, char in enumerate(key) if char == "/"}

@@ -11,6 +11,7 @@ from zarr.storage import MemoryStore, WrapperStore, ZipStore
 from sogstream.destinations.failures import attempt
 from sogstream.destinations.folders import SCRATCH, Chunk, Folder
 from sogstream.errors import ExistsError
+from sogstream.sources.filesystem import speaks
 from sogstream.sources.zarr_store import ZarrPlace, store_name
 
 T = TypeVar("T")
@@ -22,7 +23,7 @@ class ZarrFolder(Folder):
         self.name = self.address = store_name(store)
         while isinstance(store, WrapperStore):
             store = store._store
-        in_memory = "memory" in getattr(_filesystem(store), "protocol", ())
+        in_memory = speaks(_filesystem(store), "memory")
         self.in_process = in_memory or isinstance(store, MemoryStore | ZipStore)
         self.remote = not self.in_process
         self._scratch: dict[str, bytes] = {}  # for a store that could not delete it, such as a ZIP
@@ -58,7 +59,7 @@ class ZarrFolder(Folder):
 
 def path_on_disk(store: Store) -> str | None:
     """The folder of a store that writes to this machine through fsspec, and so not atomically."""
-    on_disk = "file" in getattr(_filesystem(store), "protocol", ())
+    on_disk = speaks(_filesystem(store), "file")
     return getattr(store, "path", None) if on_disk else None
 
 

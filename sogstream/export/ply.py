@@ -35,7 +35,7 @@ class _Columns(NamedTuple):
     shape: tuple[int, ...] = ()
 
 
-class _TooBrightError(SogError):
+class _OpacityAboveOneError(SogError):
     """An opacity exceeds 1, though the scene's JSON gave no hint of it."""
 
 
@@ -43,25 +43,31 @@ def write_ply(
     view: View, output: OutputFile, monitor: Monitor, *, overwrite: bool, job: str | None = None
 ) -> None:
     output.check(overwrite=overwrite, origins=view.origins)
-    with suppress(_TooBrightError):
-        output.write(partial(_write, view, view.bright, job, monitor), overwrite=overwrite)
+    with suppress(_OpacityAboveOneError):
+        output.write(
+            partial(_write, view, view.opacity_above_one, job, monitor), overwrite=overwrite
+        )
         return
-    output.write(partial(_write, view, True, job, monitor), overwrite=overwrite)
+    output.write(
+        partial(_write, view, True, job, monitor.within(monitor.left)), overwrite=overwrite
+    )
 
 
 def has_job(place: Place, job: str) -> bool:
     return _JOB.format(job).encode() in bytes(place.read_range(0, 256).data)
 
 
-def _write(view: View, bright: bool, job: str | None, monitor: Monitor, file: BinaryIO) -> None:
-    layout = _layout(view, bright)
+def _write(
+    view: View, opacity_above_one: bool, job: str | None, monitor: Monitor, file: BinaryIO
+) -> None:
+    layout = _layout(view, opacity_above_one)
     width = sum(len(columns.names) for columns in layout)
     names = [columns.field for columns in layout if columns.field]
-    watch = view.info.version == 3 and "opacities" in view.fields and not bright
+    watch = view.info.version >= 3 and "opacities" in view.fields and not opacity_above_one
 
     def rows_of(block: bulk.Block) -> Array:
         if watch and block.values("opacities").max() > 1:
-            raise _TooBrightError(view.name)
+            raise _OpacityAboveOneError(view.name)
         return _rows(block, layout, width)
 
     size = min(_BLOCK_ROWS, _BLOCK_BYTES // (4 * width))
@@ -100,7 +106,7 @@ def _fill(block: bulk.Block, run: list[_Columns], rows: Array) -> None:
             block.fill(field, out.reshape(len(out), *shape, copy=False))
 
 
-def _layout(view: View, bright: bool) -> list[_Columns]:
+def _layout(view: View, opacity_above_one: bool) -> list[_Columns]:
     def numbered(field: str, prefix: str, *shape: int) -> _Columns:
         names = [f"{prefix}_{index}" for index in range(math.prod(shape))]
         return _Columns(field, names, shape=shape)
@@ -124,7 +130,7 @@ def _layout(view: View, bright: bool) -> list[_Columns]:
         "quats": [numbered("quats", "rot", 4)],
     }
     layout = [columns for name in standard if name in view.fields for columns in standard[name]]
-    if bright and "opacities" in view.fields:
+    if opacity_above_one and "opacities" in view.fields:
         layout.append(_Columns("opacities", ["opacity_linear"]))
     others = [view.field(name) for name in view.fields if name not in standard]
     return layout + [_Columns(one.name, one.columns, one.dtype, one.shape) for one in others]

@@ -55,3 +55,8 @@ FORMULAS: dict[str, tuple[Callable[..., Array], tuple[str, ...]]] = {
     "colors": (colors, ("sh0",)),
     "covariances": (covariances, ("quats", "log_scales")),
 }
+
+
+def operands(name: str) -> tuple[str, ...]:
+    """The stored fields behind a field: itself, unless it is derived."""
+    return FORMULAS[name][1] if name in FORMULAS else (name,)

@@ -39,6 +39,10 @@ def look_alike(head: bytes) -> str:
     return next(kinds, f"something that starts with {brief(head[:16])}")
 
 
+def is_web_page(head: bytes) -> bool:
+    return _text_start(head).startswith(b"<")
+
+
 def is_json(head: bytes) -> bool:
     return _text_start(head).startswith(b"{")
 

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from itertools import product
 
-from sogstream.format.tables import COEFFICIENTS
+from sogstream.format.tables import COEFFICIENTS, MOST_BANDS
 
 SPLAT = "splat"  # the dimension of the rows
 SCENE_ID = "scene_id"
@@ -12,7 +12,6 @@ SCENE_ID = "scene_id"
 SHN_PLANAR, SHN_COUNTED = "shN:planar", "shN:counted"
 SHN_FORMS = ("shN", SHN_PLANAR, SHN_COUNTED)
 STORED = ("means", "quats", "log_scales", "opacities", "sh0", "shN")
-DERIVED = ("scales", "opacity_logits", "colors", "covariances")
 
 # Name: dimensions, the columns' pattern, domain.
 _KNOWN: dict[str, tuple[tuple[str, ...], str, str]] = {
@@ -73,7 +72,7 @@ def is_known(name: str) -> bool:
     return name in _KNOWN
 
 
-_WIDEST = [known_field(name, len(COEFFICIENTS) - 1) for name in _KNOWN]
+_WIDEST = [known_field(name, MOST_BANDS) for name in _KNOWN]
 _RESERVED = {SCENE_ID} | {
     name.lower() for field in _WIDEST for name in (field.name, *field.columns, *field.dimensions)
 }

@@ -144,7 +144,7 @@ class Harmonics(Kernel):
 
 
 class HarmonicCounts(Harmonics):
-    """For statistics, which count the centroids' codes and need no palette of floats."""
+    """Only tallies: it counts the centroids' codes, so its recipe has no palette of floats."""
 
     def tally(self, arrays: Arrays, rows: Rows) -> Iterator[Tally]:
         codes = arrays["centroids"]

@@ -30,6 +30,7 @@ ROLES = {
     "shN": ("centroids", "labels"),
 }
 _MOST_BANDS = {1: 3, 2: 3, 3: 4}  # by version
+VERSIONS = tuple(_MOST_BANDS)
 
 
 class _Files(Struct):
@@ -75,7 +76,7 @@ class Meta:
     files: dict[str, str]  # by role
     blind: dict[str, blind.BlindField]  # by safe name
     remarks: Remarks
-    bright: bool  # the writer says that some opacity exceeds 1
+    opacity_above_one: bool  # the writer says that some opacity exceeds 1
 
     @property
     def needs_centroid_size(self) -> bool:
@@ -110,7 +111,7 @@ class _Parser:
         self, document: dict[str, Any], name: str, limits: Limits, findings: Findings
     ) -> None:
         version = document.get("version", 1)
-        if isinstance(version, bool) or version not in (1, 2, 3):
+        if isinstance(version, bool) or version not in VERSIONS:
             raise FormatError(f"{name}: the SOG version is {brief(version)}; expected 1, 2 or 3")
         if not {"version", *ROLES} & set(document):
             raise FormatError(f"{name} is JSON but no SOG scene: it has no version and no means")
@@ -141,14 +142,14 @@ class _Parser:
         made = Tables(
             self.version, self.position_range, self.by_byte, self.bands, self.palette_count
         )
-        bright = self.version == 3 and self.document.get("opacity") is not None
-        return Meta(count, made, self.files, blind_fields, remarks, bright)
+        opacity_above_one = self.version >= 3 and self.document.get("opacity") is not None
+        return Meta(count, made, self.files, blind_fields, remarks, opacity_above_one)
 
     def remarks(self) -> Remarks:
         try:
             return parse_remarks(self.document, self.name, self.limits)
         except FormatError:
-            if self.version == 3:
+            if self.version >= 3:
                 raise
         # Before version 3 this is an unknown key, which may hold anything.
         return parse_remarks({**self.document, "comments": None}, self.name, self.limits)

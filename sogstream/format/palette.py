@@ -24,7 +24,7 @@ def palette_values(codes: Array, tables: Tables) -> Array:
 
 
 def labels(texels: Array, tables: Tables) -> Array:
-    return np.asarray(texels.view("<u4")[:, 0] & (0xFFFFFF if tables.version == 3 else 0xFFFF))
+    return np.asarray(texels.view("<u4")[:, 0] & (0xFFFFFF if tables.version >= 3 else 0xFFFF))
 
 
 def palette_rows(texels: Array, tables: Tables, entries: int) -> Array:

@@ -11,6 +11,7 @@ Point: TypeAlias = tuple[float, float, float]
 Box: TypeAlias = tuple[Point, Point]
 
 COEFFICIENTS = (0, 3, 8, 15, 24)  # of the harmonics, by number of bands
+MOST_BANDS = len(COEFFICIENTS) - 1
 ENTRIES_PER_ROW = 64  # of the centroid image
 
 # The rows of `Tables.by_byte`.

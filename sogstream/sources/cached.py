@@ -13,11 +13,11 @@ from typing import Any, ClassVar
 
 import fsspec
 
+from sogstream.digests import digest
 from sogstream.errors import ChangedError, SogError, SourceError
 from sogstream.sources.files import Data, Fetched, File, Opened, Place
 from sogstream.sources.http import HttpPlace
 from sogstream.sources.local import LocalPlace
-from sogstream.text import digest
 
 
 class CachedPlace(Place):

@@ -8,8 +8,8 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
+from sogstream.digests import digest
 from sogstream.errors import ChangedError, LimitError, NotFoundError
-from sogstream.text import digest
 
 Data = bytes | bytearray | memoryview
 

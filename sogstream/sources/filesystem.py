@@ -35,6 +35,12 @@ def connect(url: str, options: Mapping[str, Any]) -> tuple[Any, str]:
     raise failure  # out here, the other library's error and its secrets are not chained to it
 
 
+def speaks(filesystem: object, protocol: str) -> bool:
+    """A filesystem has one protocol, as a string, or a tuple of them."""
+    protocols = getattr(filesystem, "protocol", ())
+    return protocol in ((protocols,) if isinstance(protocols, str) else protocols)
+
+
 class FsspecPlace(StampedPlace):
     remote = True
 

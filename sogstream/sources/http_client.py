@@ -149,7 +149,7 @@ class Client:
         if not isinstance(timeout, aiohttp.ClientTimeout):  # no total: a slow download is fine
             timeout = aiohttp.ClientTimeout(total=None, sock_connect=timeout, sock_read=timeout)
         first = URL(url)
-        for hop in range(_REDIRECTS):
+        for hop in range(1 + _REDIRECTS):
             target = _verbatim(url)
             request = self._authorised(first, hop) if _same_site(first, target) else {"headers": {}}
             request["headers"]["Accept-Encoding"] = "identity"  # ranges count plain bytes

@@ -72,7 +72,10 @@ def locate_many(
 
 
 class FailedPlace(BytesPlace):
+    """An empty place that raises, when it is read, what went wrong in locating it."""
+
     def __init__(self, name: str, error: SogError) -> None:
+        super().__init__(b"")
         self.name, self._error = name, error
 
     def read(self, limit: int) -> NoReturn:

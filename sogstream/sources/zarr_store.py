@@ -8,10 +8,10 @@ from zarr.abc.store import Store
 from zarr.core.buffer import default_buffer_prototype
 from zarr.core.sync import sync
 
+from sogstream.digests import digest
 from sogstream.errors import NotFoundError, SourceError
 from sogstream.redaction import describe
 from sogstream.sources.files import Fetched, StampedPlace, Version, not_a_file
-from sogstream.text import digest
 
 
 def store_name(store: Store) -> str:

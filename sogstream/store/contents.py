@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from sogstream.chunks.finding import Document
-from sogstream.chunks.view import MOST_BANDS
 from sogstream.errors import FormatError
 from sogstream.format import blind
-from sogstream.format.derived import FORMULAS
+from sogstream.format.derived import operands
 from sogstream.format.fields import is_known, known_field
-from sogstream.format.tables import COEFFICIENTS, Array
+from sogstream.format.meta import VERSIONS
+from sogstream.format.tables import COEFFICIENTS, MOST_BANDS, Array
 from sogstream.limits import Limits
 from sogstream.store import packing
 from sogstream.store.arrays import ArraySpec
@@ -17,7 +17,6 @@ from sogstream.text import brief
 
 _CHUNKS_PER_PART = 10  # a store may have so many more chunks than a scene may have parts
 _WIDEST_ENTRY = 3 * COEFFICIENTS[-1]
-_VERSIONS = (1, 2, 3)
 # The arrays of one chunk: the shape and the type of a row.
 _TABLES = {
     BOXES: ((2, 3), "float32"),
@@ -57,7 +56,7 @@ class Contents:
         counts, versions, bands, palette_counts = zip(*parts.tolist(), strict=True)
         self._expect(min(counts) > 0 and sum(counts) == self.info.count, "its parts do not add up")
         self._expect(
-            set(versions) <= set(_VERSIONS)
+            set(versions) <= set(VERSIONS)
             and 0 <= min(bands) <= max(bands) <= self.info.sh_bands
             and min(palette_counts) >= 0,
             "a part's version, bands or palette is out of range",
@@ -78,7 +77,7 @@ class Contents:
     def _check_info(self) -> None:
         info = self.info
         self._expect(0 <= info.sh_bands <= MOST_BANDS, "its number of bands is out of range")
-        self._expect(info.version in _VERSIONS, "its SOG version is out of range")
+        self._expect(info.version in VERSIONS, "its SOG version is out of range")
         in_order = all(low <= high for low, high in zip(*info.bounds, strict=True))
         self._expect(in_order, "its bounds are no box")
 
@@ -124,7 +123,7 @@ class Contents:
         fields = self.own.fields
         self._expect(0 < len(fields) == len(set(fields)), "its fields are none, or listed twice")
         for name in fields:
-            needs = FORMULAS[name][1] if self.packed and name in FORMULAS else (name,)
+            needs = operands(name) if self.packed else (name,)
             self._expect(
                 name in self.scalars or self.held.issuperset(needs),
                 f"it lacks the field {brief(name)}",

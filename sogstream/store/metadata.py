@@ -32,7 +32,7 @@ class Own(msgspec.Struct, rename=lambda name: f"sogstream_{name}", omit_defaults
     fields: tuple[str, ...]
     arrays: tuple[str, ...]  # tells sogstream's files from others
     job: str  # the source and the options
-    bright: bool
+    opacity_above_one: bool
     extras: str | None = None  # as text, if they hold numbers that JSON cannot
 
 

@@ -10,7 +10,7 @@ from sogstream.chunks.parts import CodedPart, Recipe
 from sogstream.chunks.view import Piece
 from sogstream.errors import OptionError
 from sogstream.format import kernels
-from sogstream.format.derived import FORMULAS
+from sogstream.format.derived import operands
 from sogstream.format.fields import SPLAT
 from sogstream.format.tables import COEFFICIENTS, Array
 from sogstream.store.arrays import ArraySpec
@@ -49,7 +49,7 @@ class PackedLayout(Layout):
             if name in view.scalars:
                 self._add_field(view.field(name), compress=True)
                 continue
-            for stored in FORMULAS[name][1] if name in FORMULAS else (name,):
+            for stored in operands(name):
                 for role, channels in IMAGES[stored].items():
                     self._add_codes(role, channels, parts)
         counts = [sum(len(piece.rows) for piece in run) for run in runs]

@@ -10,6 +10,7 @@ import numpy as np
 from sogstream.chunks.finding import Document
 from sogstream.chunks.inputs import Input
 from sogstream.chunks.parts import CodedPart, Part, Recipe
+from sogstream.digests import digest
 from sogstream.errors import NotFoundError
 from sogstream.format import kernels
 from sogstream.format.fields import SHN_COUNTED, SHN_PLANAR
@@ -19,7 +20,6 @@ from sogstream.sources.files import Data, File
 from sogstream.store import packing
 from sogstream.store.contents import Contents
 from sogstream.store.metadata import BOXES
-from sogstream.text import digest
 
 
 class OpenStore:

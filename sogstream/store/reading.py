@@ -26,7 +26,7 @@ def store_view(document: Document, limits: Limits, chunks: int) -> View:
         held=contents.held,
         scalars=contents.scalars,
         chunks=chunks,
-        bright=contents.own.bright,
+        opacity_above_one=contents.own.opacity_above_one,
     )
 
 

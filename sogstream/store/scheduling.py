@@ -14,9 +14,9 @@ from dask.base import get_scheduler
 
 from sogstream.chunks.monitor import Monitor
 from sogstream.errors import DestinationError
+from sogstream.store.chunk_writer import ChunkWriter
 from sogstream.store.layout import Layout
 from sogstream.store.tasks import plan, takes_whole_parts
-from sogstream.store.writer import ChunkWriter
 from sogstream.threads import CORES, has_one_core, on_worker
 
 _BYTES_IN_FLIGHT = 48 * 2**20 * CORES
@@ -30,10 +30,10 @@ def write_chunks(
     client = getattr(get, "__self__", None)
     if hasattr(client, "nthreads"):
         _run_on_cluster(client, layout, writer, present, monitor)
-    elif get is not None:
+    elif get is dask.local.get_sync or (get is None and has_one_core()):
+        dask.local.get_sync(*plan(layout, writer, present, 1, monitor))
+    elif get is not None:  # its tasks may run in other processes, out of the monitor's reach
         get(*plan(layout, writer, present, CORES))
-    elif has_one_core():
-        dask.local.get_sync(*plan(layout, writer, present, 0, monitor))
     else:
         _run_on_threads(layout, writer, present, monitor.within())
 

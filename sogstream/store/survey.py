@@ -10,10 +10,11 @@ from dataclasses import dataclass
 import msgspec
 
 from sogstream.destinations.folders import MARKER, SCRATCH, Folder
+from sogstream.digests import digest
 from sogstream.errors import ExistsError, SogError
 from sogstream.format.documents import parse_json
 from sogstream.store.metadata import FORMAT, ROOT, Own, own_attributes, stated_format
-from sogstream.text import brief, digest
+from sogstream.text import brief
 
 _NODE_KEY = re.compile(r"(.+?)/(?:zarr\.json|c(?:/\d+)+)")
 

@@ -11,8 +11,8 @@ from dask.task_spec import Task, TaskRef
 from sogstream.chunks import bulk
 from sogstream.chunks.monitor import Monitor
 from sogstream.format.kernels import Rows
+from sogstream.store.chunk_writer import ChunkWriter, Edge, Edges
 from sogstream.store.layout import Layout
-from sogstream.store.writer import ChunkWriter, Edge, Edges
 
 _CHUNKS_PER_TASK = 4  # at least; small parts share a task
 _TASKS_PER_THREAD = 4  # enough to keep all of them busy to the end
@@ -69,7 +69,7 @@ def plan(
 def takes_whole_parts(layout: Layout, threads: int) -> bool:
     """Whether there are enough small parts that a task can take all fields of its own."""
     small = all(piece.part.count <= _SMALL_PART for piece in layout.view.pieces)
-    return small and len(list(_runs(layout))) >= _TASKS_PER_THREAD * threads
+    return small and (threads == 1 or len(list(_runs(layout))) >= _TASKS_PER_THREAD * threads)
 
 
 class _Group(NamedTuple):

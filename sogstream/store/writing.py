@@ -8,16 +8,17 @@ import numpy as np
 
 from sogstream.chunks.monitor import Monitor
 from sogstream.chunks.view import View
-from sogstream.destinations.folders import MARKER, SCRATCH, Chunk, Folder
+from sogstream.destinations.folders import MARKER, SCRATCH, Chunk, Folder, holds_any
+from sogstream.digests import digest
 from sogstream.errors import DestinationError, ExistsError
+from sogstream.store.chunk_writer import ChunkWriter, box_key
 from sogstream.store.layout import Layout
 from sogstream.store.metadata import FORMAT, ROOT, Own, documents
 from sogstream.store.packing import PackedLayout
 from sogstream.store.parts import StorePart
 from sogstream.store.scheduling import write_chunks
 from sogstream.store.survey import Marker, Survey, survey
-from sogstream.store.writer import ChunkWriter, box_key
-from sogstream.text import brief, digest
+from sogstream.text import brief
 from sogstream.threads import gather, network_pool
 
 
@@ -32,7 +33,7 @@ def write_store(
     skip_finished: bool = False,
 ) -> bool:
     """Whether anything had to be written."""
-    if any(f"{origin}/".startswith(f"{folder.address}/") for origin in view.origins):
+    if holds_any(folder.address, view.origins):
         raise ExistsError(f"{folder.name} is the source, or holds it; write elsewhere")
     conversion = _Conversion((PackedLayout if packed else Layout)(view, compress=compress), monitor)
     with folder.exclusively():
@@ -86,7 +87,12 @@ class _Conversion:
         options = layout.kind, layout.compress
         paths = [array.path for array in layout.arrays]
         self.own = Own(
-            FORMAT, layout.kind, view.fields, tuple(paths), view.job(*options), view.bright
+            FORMAT,
+            layout.kind,
+            view.fields,
+            tuple(paths),
+            view.job(*options),
+            view.opacity_above_one,
         )
         selections = [piece.selection for piece in view.pieces] if view.narrowed else None
         self.marker = Marker(
@@ -168,7 +174,8 @@ class _Conversion:
             unchanged = set(range(self.layout.chunk_count)) - changed
             kept = self._keys(writer, unchanged, palettes=not changed).intersection(found.ours)
         if found.finished:  # once the root is gone, only a marker tells whose files these are
-            Marker([], "", "", [], list(found.finished.arrays)).save(folder)
+            arrays = list(found.finished.arrays)
+            Marker(sources=[], request="", shapes="", pieces=[], arrays=arrays).save(folder)
             folder.remove([ROOT])
         gone = {MARKER, ROOT} if found.finished else {MARKER}
         stale = [key for key in found.ours if key not in kept and key not in gone]

@@ -75,14 +75,14 @@ def gsply_to_zarr(source, destination):
 def time_call(call, *arguments, reset=lambda: None):
     samples = []
     for _ in range(2):  # imports, thread pools and the peer's compiled kernels
-        call(*arguments)
         reset()
+        call(*arguments)
     while sum(samples) < SHORTEST_SAMPLE:
+        reset()
         start = time.perf_counter()
         result = call(*arguments)
         samples.append(time.perf_counter() - start)
         del result
-        reset()
     print(statistics.median(samples))
 
 
@@ -92,7 +92,8 @@ def time_on_cluster(source, destination):
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with LocalCluster(n_workers=2, **options) as cluster, Client(cluster):
         time_call(
-            lambda: opened(source).to_zarr(destination), reset=lambda: shutil.rmtree(destination)
+            lambda: opened(source).to_zarr(destination),
+            reset=lambda: shutil.rmtree(destination, ignore_errors=True),
         )
 
 

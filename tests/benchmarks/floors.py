@@ -3,6 +3,7 @@
 Both are measured with the libraries alone, on one core.
 """
 
+import re
 import time
 import zipfile
 from functools import cache
@@ -18,10 +19,11 @@ SAMPLE_BYTES = 2**29
 BLOCK_BYTES = 2**22
 
 
-def floor(sources, written, *, to_disk, only=""):
-    """`only` is in the names of the images that count."""
-    decoding = sum(_decode_seconds(Path(source), only) for source in sources)
-    return (decoding + written * _seconds_per_byte(to_disk)) / CORES
+def floor(sources, images, written, folder):
+    """`images` is a pattern of the names that count. Output goes to `folder`, or else to memory."""
+    decodes = [one for source in sources for one in _decode_seconds(Path(source), images)]
+    spread = (sum(decodes) + written * _seconds_per_byte(folder)) / CORES
+    return max([spread, *decodes])  # one image takes one core
 
 
 def _best_of_two(action):
@@ -34,14 +36,15 @@ def _best_of_two(action):
 
 
 @cache
-def _decode_seconds(source, only):
+def _decode_seconds(source, images):
+    def counts(name):
+        return name.endswith(".webp") and re.search(images, name)
+
     if source.suffix == ".sog":
         with zipfile.ZipFile(source) as bundle:
-            names = [name for name in bundle.namelist() if name.endswith(".webp") and only in name]
-            return sum(_image_seconds(bundle.read(name)) for name in names)
+            return [_image_seconds(bundle.read(name)) for name in filter(counts, bundle.namelist())]
     folder = source.parent if source.is_file() else source
-    paths = [path for path in folder.rglob("*.webp") if only in path.name]
-    return sum(_image_seconds(path.read_bytes()) for path in paths)
+    return [_image_seconds(path.read_bytes()) for path in folder.rglob("*") if counts(path.name)]
 
 
 _measured = {}  # generated parts repeat their images
@@ -55,16 +58,15 @@ def _image_seconds(data):
 
 
 @cache
-def _seconds_per_byte(to_disk):
-    """Into a file in the folder `to_disk`, or else into fresh memory."""
+def _seconds_per_byte(folder):
     block = np.ones(BLOCK_BYTES, np.uint8)
 
     def write_file():
-        path = Path(to_disk) / "floor"
+        path = Path(folder) / "floor"
         with path.open("wb") as file:
             file.writelines([block] * (SAMPLE_BYTES // BLOCK_BYTES))
         path.rename(path.with_name(f"floor-{time.monotonic_ns()}"))
 
     touch_free_memory()
-    seconds = _best_of_two(write_file if to_disk else lambda: np.ones(SAMPLE_BYTES, np.uint8))
+    seconds = _best_of_two(write_file if folder else lambda: np.ones(SAMPLE_BYTES, np.uint8))
     return seconds / SAMPLE_BYTES

@@ -1,30 +1,43 @@
-"""The matrix: each job, its peer, its target and its floor."""
+"""The matrix: each job, its peer, its target, and what its floor counts."""
 
 import os
 import shlex
-import shutil
 import sys
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import sogstream
 from tests.benchmarks import scenes
-from tests.benchmarks.floors import floor
 from tests.benchmarks.measure import Run
 
 LATENCY = 0.05  # seconds added to each request
-MILLION = 1_000_000
-BATCH = 1000
-# In the file's frame, and as splat-transform sees it. It cuts four parts of the streamed level.
-BOX, VIEWER_BOX = "2,-100,2,12,100,12", "-12,-100,2,-2,100,12"
+M = 1_000_000
+# In the file's frame, and as splat-transform sees it. It cuts these parts of the streamed level.
+BOX, VIEWER_BOX, CUT_PARTS = "2,-100,2,12,100,12", "-12,-100,2,-2,100,12", (0, 1, 5, 6)
+
+SCENES = {
+    "60k": partial(scenes.bundle, count=60_000, bands=0),
+    "1.2M version 1": partial(scenes.bundle, count=1_200_000, version=1),
+    "2M version 3": partial(scenes.bundle, count=2 * M, version=3, bands=2, seed=7),
+    "5M": partial(scenes.bundle, count=5 * M),
+    "50M": partial(scenes.bundle, count=50 * M),
+    "12M streamed": partial(scenes.streamed, count=12 * M),
+    "10M streamed": partial(scenes.streamed, count=10 * M),
+    "100M streamed": partial(scenes.streamed, count=100 * M),
+    "10M streamed, 3 bands": partial(scenes.streamed, count=10 * M, bands=3),
+    "100M streamed, 3 bands": partial(scenes.streamed, count=100 * M, bands=3),
+}
 
 
 class Job(NamedTuple):
-    name: str
     ours: Run
-    floor: float | None = None
     peer: Run | None = None
-    target: float | None = None  # times the peer's speed
+    decodes: tuple = ()  # the scenes whose images count towards the floor
+    images: str = ""  # a pattern of those images' names
+    fills: int = 0  # bytes of memory; files that it writes are measured
+    round_trips: int = 0
+    one_process: bool = True  # else its peak memory is not known
 
 
 def call(name, *arguments, times_itself=True):
@@ -41,139 +54,159 @@ def reference(*arguments):
     return Run([*tool, "-q", "-g", "cpu", *map(str, arguments)])
 
 
-def float_bytes(source):
-    scene = sogstream.open(source)
+def float_bytes(scene):
     return sum(scene[name].nbytes for name in scene.fields)
 
 
-class Matrix:
-    """Scenes are generated into `folder` once. Jobs write into `output`, and `url` serves both."""
+def gsply_reads(source):
+    info = sogstream.open(source).info
+    return info.version < 3 and info.lod_counts is None
+
+
+class Jobs:
+    """Each method makes a job of a source. Scenes are kept in `folder`, which `url` serves."""
 
     def __init__(self, folder, output, url):
         self.folder, self.output, self.url = folder, output, url
+        self.store, self.ply = output / "out.zarr", output / "out.ply"
 
-    def bundle(self, count, **options):
-        return scenes.bundle(self.folder, count, **options)
-
-    def in_memory(self, source):
-        return floor([source], float_bytes(source), to_disk=None)
-
-    def on_disk(self, source, written=None):
-        return floor([source], written or float_bytes(source), to_disk=self.output)
-
-    def reads(self, label, source, calls, targets=None):
-        """gsply reads versions 1 and 2."""
-        peer = call("sogread", source) if sogstream.open(source).info.version < 3 else None
-        for name in calls:
-            target = (targets or {}).get(name)
-            yield Job(f"{name}, {label}", call(name, source), self.in_memory(source), peer, target)
-
-    def to_zarr(self, label, source, target=None):
-        store, readable = self.output / "out.zarr", sogstream.open(source).info.version < 3
-        peer = call("gsply_to_zarr", source, store, times_itself=False) if readable else None
-        ours = command("convert", source, store)
-        return Job(f"convert to Zarr, {label}", ours, self.on_disk(source), peer, target)
-
-    def to_ply(self, label, source, target=None):
-        ply = self.output / "out.ply"
-        ours, peer = command("convert", source, ply), reference(source, "-L", 0, ply)
-        return Job(f"convert to PLY, {label}", ours, self.on_disk(source), peer, target)
-
-    def peers(self):
-        large, small = self.bundle(5 * MILLION), self.bundle(60_000, bands=0)
-        first, level = self.bundle(1_200_000, version=1), scenes.streamed(self.folder, 12 * MILLION)
-        third = self.bundle(2 * MILLION, version=3, bands=2, seed=7)
-        every = ("read", "compute", "iter_chunks", "xarray_load")
-        yield from self.reads("5M", large, every, {"read": 2.5, "compute": 1.3})
-        yield from self.reads("1.2M version 1", first, every[:2], {"read": 2.5})
-        yield from self.reads("60k", small, every, {"read": 2})
-        yield from self.reads("2M version 3", third, every[:2])
-        yield self.to_zarr("5M", large, 3.5)
-        yield self.to_zarr("60k", small)
-        yield self.to_ply("5M", large, 5)
-        yield self.to_ply("2M version 3", third)
-        yield self.to_ply("60k", small)
-        yield self.to_ply("12M streamed", level, 4)
-        ply, parts = self.output / "out.ply", [level.with_name(f"0_{i}") for i in (0, 1, 5, 6)]
-        yield Job(
-            "convert to PLY, 12M streamed, cropped",
-            command("convert", level, ply, "--crop", BOX),
-            floor(parts, 0, to_disk=None),
-            reference(level, "-L", 0, "--filter-box", VIEWER_BOX, ply),
-            10,
+    def read(self, source, interface="read"):
+        peer = call("sogread", source) if gsply_reads(source) else None
+        return Job(
+            call(interface, source), peer, (source,), fills=float_bytes(sogstream.open(source))
         )
-        for label, source, target in (("5M", large, 12), ("2M version 3", third, None)):
-            least, peer = floor([source], 0, to_disk=None), reference(source, "--stats", "null")
-            yield Job(f"stats, {label}", command("stats", source), least, peer, target)
-        peer = reference(large, "--info", "null")
-        yield Job("info, 5M", command("info", large), None, peer, 1 / 1.5)
 
-    def alone(self):
-        large, small = self.bundle(5 * MILLION), self.bundle(60_000, bands=0)
-        level, store = scenes.streamed(self.folder, 12 * MILLION), self.output / "out.zarr"
-        for name, arguments, written in (
-            ("Parquet", [self.output / "out.parquet"], None),
-            ("packed Zarr", [store, "--packed"], 100 * MILLION),
-            ("compressed Zarr", [store, "--compress"], 400 * MILLION),
-        ):
-            ours = command("convert", large, *arguments)
-            yield Job(f"convert to {name}, 5M", ours, self.on_disk(large, written))
-        picture = command("preview", large, self.output / "out.png")
-        unused = floor([large], 0, to_disk=None, only="shN")
-        yield Job("preview, 5M", picture, floor([large], 0, to_disk=None) - unused)
-        one_image = floor([large], 0, to_disk=None, only="sh0")
-        yield Job("opacities.mean(), 5M", call("mean_opacity", large), one_image)
-        for label, source, trips in (
-            ("5M", large, 2),
-            ("60k", small, 2),
-            ("12M streamed", level, 3),
-        ):
-            ours = call("read", self.url(source.relative_to(self.folder).as_posix()))
-            yield Job(f"read over HTTP, {label}", ours, self.in_memory(source) + trips * LATENCY)
-        yield from self.stores(large, level)
-        batch = self.copies(small, BATCH)
-        ours = command("convert", batch, f"{self.output}/")
-        yield Job("convert to Zarr, 1,000 scenes of 60k", ours, BATCH * self.on_disk(small))
-        yield Job("open_many, 2,000 scenes", call("open_many", self.copies(small, 2000)))
-        cluster = call("time_on_cluster", level, store)
-        yield Job("to_zarr on 2 workers, 12M streamed", cluster, self.on_disk(level))
+    def compute(self, source):
+        return self.read(source, "compute")
 
-    def stores(self, large, level):
-        for packed, label in ((False, "float"), (True, "packed")):
-            whole, parts = (self.folder / f"{name}-{label}.zarr" for name in ("bundle", "level"))
-            for source, store in ((large, whole), (level, parts)):
-                sogstream.open(source).to_zarr(store, packed=packed, overwrite=True)
-            least = floor([], float_bytes(whole), to_disk=None)
-            yield Job(f"read a {label} store, 5M", call("read", whole), least)
-            yield Job(f"crop a {label} store, 12M", call("crop_read", parts, BOX))
+    def xarray(self, source):
+        return self.read(source, "xarray_load")
 
-    def copies(self, source, count):
-        folder = self.folder / f"copies-{count}"
-        shutil.rmtree(folder, ignore_errors=True)
+    def iter_chunks(self, source):
+        return Job(call("iter_chunks", source), None, (source,))
+
+    def mean_opacity(self, source):
+        return Job(call("mean_opacity", source), None, (source,), images="sh0")
+
+    def read_over_http(self, source):
+        ours = call("read", self.url(source.relative_to(self.folder).as_posix()))
+        trips = 2 if source.suffix == ".sog" else 3
+        return self.read(source)._replace(ours=ours, peer=None, round_trips=trips)
+
+    def to_zarr(self, source):
+        peer = call("gsply_to_zarr", source, self.store, times_itself=False)
+        return Job(command("convert", source, self.store), gsply_reads(source) and peer, (source,))
+
+    def to_zarr_alone(self, source):
+        return Job(command("convert", source, self.store), None, (source,))
+
+    def to_packed(self, source):
+        return Job(command("convert", source, self.store, "--packed"), None, (source,))
+
+    def to_compressed(self, source):
+        return Job(command("convert", source, self.store, "--compress"), None, (source,))
+
+    def to_ply(self, source):
+        peer = reference(source, "-L", 0, self.ply)
+        return Job(command("convert", source, self.ply), peer, (source,))
+
+    def crop_to_ply(self, source):
+        peer = reference(source, "-L", 0, "--filter-box", VIEWER_BOX, self.ply)
+        parts = tuple(source.with_name(f"0_{index}") for index in CUT_PARTS)
+        return Job(command("convert", source, self.ply, "--crop", BOX), peer, parts)
+
+    def to_parquet(self, source):
+        return Job(command("convert", source, self.output / "out.parquet"), None, (source,))
+
+    def stats(self, source):
+        return Job(command("stats", source), reference(source, "--stats", "null"), (source,))
+
+    def stats_alone(self, source):
+        return self.stats(source)._replace(peer=None)
+
+    def info(self, source):
+        return Job(command("info", source), reference(source, "--info", "null"))
+
+    def preview(self, source):
+        ours = command("preview", source, self.output / "out.png")
+        return Job(ours, None, (source,), images="means|quats|scales|sh0")
+
+    def read_store(self, source, packed=False):
+        return Job(call("read", self._store_of(source, packed)))
+
+    def read_packed(self, source):
+        return self.read_store(source, packed=True)
+
+    def crop_store(self, source, packed=False):
+        return Job(call("crop_read", self._store_of(source, packed), BOX))
+
+    def crop_packed(self, source):
+        return self.crop_store(source, packed=True)
+
+    def batch_of_1000(self, source):
+        ours = command("convert", self._copies(source, 1000), f"{self.output}/")
+        return Job(ours, None, (source,) * 1000)
+
+    def open_2000(self, source):
+        return Job(call("open_many", self._copies(source, 2000)))
+
+    def to_zarr_on_2_workers(self, source):
+        return Job(call("time_on_cluster", source, self.store), None, (source,), one_process=False)
+
+    def _store_of(self, source, packed):
+        store = self.output.with_name("source.zarr")
+        sogstream.open(source).to_zarr(store, packed=packed, overwrite=True)
+        return store
+
+    def _copies(self, source, count):
+        folder = self.output.with_name(f"copies-{count}")
         folder.mkdir()
         for index in range(count):
             os.link(source, folder / f"{index}.sog")
         return folder / "*.sog"
 
-    def growth(self):
-        store = self.output / "out.zarr"
-        for millions in (5, 50):
-            source = self.bundle(millions * MILLION)
-            ours = command("convert", source, store, "--sh-bands", 0)
-            yield Job(f"convert to Zarr without harmonics, one bundle of {millions}M", ours)
-            yield Job(f"iter_chunks, one bundle of {millions}M", call("iter_chunks", source))
-            yield Job(f"stats, one bundle of {millions}M", command("stats", source))
-        for millions, bands in ((10, 0), (100, 0), (10, 3), (50, 3)):
-            source = scenes.streamed(self.folder, millions * MILLION, bands=bands)
-            label = f"{millions}M streamed, {bands} bands"
-            yield Job(f"convert to Zarr, {label}", command("convert", source, store))
-            if not bands:
-                yield Job(f"iter_chunks, {label}", call("iter_chunks", source))
-                yield Job(f"opacities.mean(), {label}", call("mean_opacity", source))
 
-    def real(self, folder):
-        for source in sorted(Path(folder).iterdir()):
-            if source.suffix == ".sog" or (source / "meta.json").exists():
-                yield from self.reads(source.name, source, ["read"])
-                named = source if source.is_file() else source / "meta.json"
-                yield self.to_ply(source.name, named)
+# For each group and method: the scenes, and the ratio to the peer that each is meant to reach.
+GROUPS = {
+    "peers": {
+        "read": {"5M": 2.5, "1.2M version 1": 2.5, "60k": 2},
+        "compute": {"5M": 1.3, "1.2M version 1": None, "60k": None},
+        "xarray": {"5M": None, "60k": None},
+        "to_zarr": {"5M": 3.5, "1.2M version 1": None, "60k": None},
+        "to_ply": {
+            "5M": 5,
+            "12M streamed": 4,
+            "1.2M version 1": None,
+            "2M version 3": None,
+            "60k": None,
+        },
+        "crop_to_ply": {"12M streamed": 10},
+        "stats": {"5M": 12, "2M version 3": None},
+        "info": {"5M": 1 / 1.5},
+    },
+    "alone": {
+        "read": ["2M version 3", "12M streamed"],
+        "compute": ["2M version 3"],
+        "iter_chunks": ["5M", "60k"],
+        "mean_opacity": ["5M"],
+        "read_over_http": ["5M", "12M streamed", "60k"],
+        "to_packed": ["5M"],
+        "to_compressed": ["5M"],
+        "to_parquet": ["5M"],
+        "preview": ["5M"],
+        "batch_of_1000": ["60k"],
+        "to_zarr_on_2_workers": ["12M streamed"],
+        "open_2000": ["60k"],
+        "read_store": ["5M"],
+        "read_packed": ["5M"],
+        "crop_store": ["12M streamed"],
+        "crop_packed": ["12M streamed"],
+    },
+    "growth": {
+        "to_zarr_alone": [name for name in SCENES if name.startswith(("5", "10"))],
+        "to_packed": ["5M", "50M"],
+        "stats_alone": ["5M", "50M"],
+        "iter_chunks": ["5M", "50M", "10M streamed", "100M streamed"],
+        "mean_opacity": ["10M streamed", "100M streamed"],
+    },
+}

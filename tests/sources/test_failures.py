@@ -117,6 +117,12 @@ def test_a_missing_image_is_an_error_only_for_its_fields(server):
         scene.quats.compute()
 
 
+def test_ten_redirects_are_followed(server):
+    hops = [f"/hop{number}.sog" for number in range(10)]
+    server.switches.redirects = dict(zip(hops, [*hops[1:], "/scan.sog"], strict=True))
+    assert len(sogstream.open(server.url("hop0.sog")))
+
+
 def test_a_loop_of_redirects(server):
     server.switches.redirects = {"/scan.sog": "/scan.sog"}
     with pytest.raises(sogstream.SourceError, match="more than 10 redirects"):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
@@ -13,7 +12,7 @@ from sogstream.chunks.inputs import Input
 from sogstream.chunks.parts import Recipe
 from sogstream.format.kernels import Rows
 from sogstream.format.tables import Array
-from sogstream.threads import CORES, compute_pool, network_pool, run_now
+from sogstream.threads import CORES, compute_pool, huge_decodes, network_pool, run_now
 
 Submit = Callable[..., Future[Any]]
 Loads = dict[str, Future[Array]]  # by the inputs' keys
@@ -21,9 +20,7 @@ Loads = dict[str, Future[Array]]  # by the inputs' keys
 _LOOKAHEAD_BYTES = 24 * 2**20 * CORES
 _LOOKAHEAD_UNITS = 64
 _IMAGES_OF_A_PART = 7
-# A decoder's own buffer doubles an image for a moment, so few huge ones are decoded at once.
 _HUGE_BYTES = 2**25
-_huge_decodes = threading.BoundedSemaphore(2)
 
 
 class Unit(NamedTuple):
@@ -37,7 +34,7 @@ class Unit(NamedTuple):
         return {one.key: one for recipe in self.recipes.values() for one in recipe.inputs.values()}
 
 
-class Loader:
+class Prefetcher:
     def __init__(self, units: Iterable[Unit], threads: bool) -> None:
         self._units, self._threads = iter(units), threads
         self._waiting = next(self._units, None)
@@ -86,7 +83,7 @@ class Loader:
         return future
 
     def _load(self, one: Input) -> Future[Array]:
-        submit = computer(self._threads)
+        submit = submitter(self._threads)
         if not one.remote:
             return submit(_with_room, one, one.load)
 
@@ -98,10 +95,10 @@ class Loader:
         return network_pool().submit(download)
 
 
-def computer(threads: bool) -> Submit:
+def submitter(threads: bool) -> Submit:
     return compute_pool().submit if threads else run_now
 
 
 def _with_room(one: Input, decode: Callable[[], Array]) -> Array:
-    with _huge_decodes if one.nbytes > _HUGE_BYTES else nullcontext():
+    with huge_decodes() if one.nbytes > _HUGE_BYTES else nullcontext():
         return decode()
