@@ -5,12 +5,14 @@ from __future__ import annotations
 import os
 import posixpath
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext
 from typing import TYPE_CHECKING, Unpack
 
+from sogstream.chunks.finding import DOCUMENT_NAMES
 from sogstream.chunks.monitor import Monitor, Progress
 from sogstream.chunks.view import View
 from sogstream.conversion import Options, Outcome, checked_format, selected_view, write_view
@@ -18,8 +20,8 @@ from sogstream.errors import OptionError, SogError
 from sogstream.limits import Limits
 from sogstream.redaction import without_secrets
 from sogstream.sources.files import Place
-from sogstream.sources.locate import FailedPlace, Source, locate_many
-from sogstream.threads import CORES, on_one_core, run_now
+from sogstream.sources.locate import FailedPlace, Source, local_path, locate_many
+from sogstream.threads import CORES, abandonable, on_one_core, run_now
 
 if TYPE_CHECKING:
     from sogstream.destinations.folders import Destination
@@ -46,7 +48,7 @@ def convert_many(
         options["fields"] = tuple(fields)
     limits = options.get("limits") or Limits()
     places = locate_many(sources, options.get("storage_options"), limits, lenient=True)
-    targets = [posixpath.join(os.fspath(folder), f"{name}.{kind}") for name in _names(places)]
+    places, targets = _paired(places, os.fspath(folder), kind)
 
     waits = any(place.remote for place in places) or "://" in targets[0]
     threads = max(CORES, 8 if waits or "distributed" in sys.modules else 2)
@@ -56,7 +58,7 @@ def convert_many(
         try:
             share.check()
             opening: Callable[..., Future[View]] = openers.submit if place.remote else run_now
-            view = share.result(opening(selected_view, place, options))
+            view = share.result(opening(abandonable, finished, selected_view, place, options))
             small = len(view) <= _SMALL_SCENE and len(places) >= 2 * threads and not waits
             with on_one_core() if small else nullcontext():
                 return write_view(view, target, kind, options, share, started, skip_finished=True)
@@ -68,12 +70,30 @@ def convert_many(
             share.finish()
 
     # Ctrl-C waits for the writers to clean up, but not for a stalled server to answer an `open`.
+    finished = threading.Event()
     openers = ThreadPoolExecutor(threads, "sogstream-open")
     try:
         with ThreadPoolExecutor(threads, "sogstream-batch") as pool, Monitor(progress) as monitor:
             return list(pool.map(attempt, places, targets))
     finally:
+        finished.set()
         openers.shutdown(wait=False)
+
+
+def _paired(places: Sequence[Place], folder: str, kind: str) -> tuple[list[Place], list[str]]:
+    """The scenes to convert, and where each goes."""
+    local = local_path(folder)
+    if local and any(os.path.isfile(os.path.join(local, name)) for name in DOCUMENT_NAMES):
+        raise OptionError(f"{folder} is a scene or a store; a batch needs a folder of its own")
+    # On a rerun, a glob over the destination also matches the results of its other matches.
+    home = os.path.realpath(local) if local is not None else without_secrets(folder).rstrip("/")
+    results = {
+        result
+        for place in places
+        if (result := f"{home}/{_scene_name(place)}.{kind}") != place.address
+    }
+    scenes = [place for place in places if place.address not in results]
+    return scenes, [posixpath.join(folder, f"{name}.{kind}") for name in _names(scenes)]
 
 
 def _names(places: Sequence[Place]) -> list[str]:

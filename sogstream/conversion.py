@@ -15,7 +15,7 @@ from sogstream.chunks.monitor import Monitor, Progress
 from sogstream.chunks.view import View
 from sogstream.destinations.files import OutputFile
 from sogstream.destinations.locate import locate_folder
-from sogstream.errors import OptionError, SogError, SourceError
+from sogstream.errors import ExistsError, OptionError, SogError, SourceError
 from sogstream.extras import require
 from sogstream.limits import Limits
 from sogstream.opening import CHUNKS, open_view
@@ -149,16 +149,22 @@ def _write_file(
 ) -> bool:
     write: Callable[..., None]
     if kind == "ply":
-        from sogstream.export.ply import has_job
+        from sogstream.export.ply import stamped_job
         from sogstream.export.ply import write_ply as write
     else:
-        from sogstream.export.parquet import has_job
+        from sogstream.export.parquet import stamped_job
         from sogstream.export.parquet import write_parquet as write
 
     output = OutputFile(target, options.get("dest_storage_options"))
     job = view.job(kind) if skip_finished else None
     with suppress(SourceError):  # nothing is there
-        if job is not None and has_job(output.place, job):
-            return False
+        if job is not None:
+            if (found := stamped_job(output.place)) == job:
+                return False
+            if found is None:  # such as a trainer's own PLY: the user never named this file
+                raise ExistsError(
+                    f"{output.place.name} exists, and no batch wrote it, so none will replace it; "
+                    "move it, or convert that scene on its own with overwrite"
+                )
     write(view, output, monitor, overwrite=options.get("overwrite", False), job=job)
     return True

@@ -6,6 +6,7 @@ import operator
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
+from typing import SupportsIndex
 
 from sogstream.chunks import loading, merging
 from sogstream.chunks.finding import Document, find_document
@@ -99,8 +100,8 @@ def validate(
 
 
 def open_view(place: Place, lod: int | str, chunks: int, limits: Limits) -> View:
-    if operator.index(chunks) < 1:
-        raise OptionError(f"chunks is {chunks}; expected 1 or more splats in a block")
+    if not isinstance(chunks, SupportsIndex) or operator.index(chunks) < 1:
+        raise OptionError(f"chunks is {chunks!r}; expected 1 or more splats in a block")
     if isinstance(lod, str) and lod != ENVIRONMENT:
         raise OptionError(f"lod is {brief(lod)}; expected a level's number or {ENVIRONMENT!r}")
     level = lod if isinstance(lod, str) else operator.index(lod)

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache
-from threading import BoundedSemaphore
+from functools import cache, partial
+from threading import BoundedSemaphore, Event
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -17,6 +17,7 @@ CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os
 REQUESTS = 32
 
 _one_core = ContextVar("one_core", default=False)
+_abandonment: ContextVar[Event | None] = ContextVar("abandonment", default=None)
 
 
 @cache
@@ -41,6 +42,19 @@ def run_now(function: Callable[..., R], *args: object) -> Future[R]:
     future: Future[R] = Future()
     future.set_result(function(*args))
     return future
+
+
+def abandonment() -> Event:
+    """Set once nobody waits for this thread's job. A download then ends, so the process can."""
+    return _abandonment.get() or Event()
+
+
+def abandonable(event: Event, function: Callable[..., R], *args: object) -> R:
+    token = _abandonment.set(event)
+    try:
+        return function(*args)
+    finally:
+        _abandonment.reset(token)
 
 
 def on_worker() -> bool:
@@ -76,12 +90,15 @@ def gather(function: Callable[[T], R], items: Sequence[T], *, remote: bool) -> l
         return [function(item) for item in items]
     # A pool of its own, because gathers nest: many scenes, each of many parts.
     pool = ThreadPoolExecutor(min(REQUESTS, len(items)), "sogstream-gather")
+    own, outer = Event(), _abandonment.get()
     try:
-        return list(pool.map(function, items))
+        return list(pool.map(partial(abandonable, outer or own, function), items))
     finally:
+        own.set()
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-if hasattr(os, "register_at_fork"):  # a forked child, such as a data loader, inherits no threads
+# A forked child, such as a data loader, inherits no threads.
+if hasattr(os, "register_at_fork"):
     for made_once in (compute_pool, network_pool, huge_decodes):
         os.register_at_fork(after_in_child=made_once.cache_clear)

@@ -71,37 +71,26 @@ class Distribution:
             self._compact()
 
     def result(self) -> dict[str, Any]:
-        result: dict[str, Any] = dict.fromkeys(("min", "max", "mean", "std", "median"))
-        histogram = np.zeros(BINS, np.int64)
-        if self._total:
-            keys, counts = self._compact()
-            middles = keys << self._dropped_bits | (1 << self._dropped_bits) >> 1
-            values = _to_values(middles.clip(self._least, self._greatest), self._dtype).astype(
-                np.float64
-            )
-            low, high = _to_values(
-                np.array([self._least, self._greatest], np.uint32), self._dtype
-            ).tolist()
-            centre = np.searchsorted(
-                counts.cumsum(), [(self._total + 1) // 2, self._total // 2 + 1]
-            )
-            bins = (
-                ((values - low) * (BINS / ((high - low) or 1))).astype(np.intp).clip(max=BINS - 1)
-            )
-            np.add.at(histogram, bins, counts)
-            result.update(
-                min=low,
-                max=high,
-                mean=self._mean,
-                std=(self._squares / self._total) ** 0.5,
-                median=float(values[centre].mean()),
-            )
-        approximate = self._dropped_bits > 0
+        empty = {**dict.fromkeys(("min", "max", "mean", "std", "median")), "histogram": [0] * BINS}
+        measures = self._measures() if self._total else empty
+        return {**measures, "approximate": self._dropped_bits > 0, "not_finite": self._not_finite}
+
+    def _measures(self) -> dict[str, Any]:
+        keys, counts = self._compact()
+        middles = keys << self._dropped_bits | (1 << self._dropped_bits) >> 1
+        values = _to_values(middles.clip(self._least, self._greatest), self._dtype).astype(float)
+        ends = np.array([self._least, self._greatest], np.uint32)
+        low, high = _to_values(ends, self._dtype).tolist()
+        halfway = [(self._total + 1) // 2, self._total // 2 + 1]
+        bins = np.searchsorted(np.linspace(low, high, BINS + 1)[1:-1], values, side="right")
+        histogram = np.bincount(bins * (high > low), counts, BINS)
         return {
-            **result,
-            "histogram": histogram.tolist(),
-            "approximate": approximate,
-            "not_finite": self._not_finite,
+            "min": low,
+            "max": high,
+            "mean": self._mean,
+            "std": (self._squares / self._total) ** 0.5,
+            "median": float(values[np.searchsorted(counts.cumsum(), halfway)].mean()),
+            "histogram": histogram.astype(int).tolist(),
         }
 
     def _compact(self) -> tuple[Array, Array]:

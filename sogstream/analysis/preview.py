@@ -22,7 +22,7 @@ from sogstream.errors import OptionError
 from sogstream.format import derived
 from sogstream.format.tables import Array
 
-_FIELDS = ("means", "quats", "log_scales", "opacities", "colors")
+_FIELDS = ("means", "quats", "scales", "opacities", "colors")
 _BACKGROUND = 0x1E1A18  # blue, green, red
 _DILATION = 0.3  # the variance that trainers add to each splat on screen
 _COARSEST = 6  # a point of a huge splat covers up to 2**6 sub-pixels a side
@@ -76,7 +76,7 @@ class _Canvas:
         x, y, depth = (
             block.values("means").T[frame.axes] * frame.signs - frame.corner
         ) * frame.zoom
-        axes = derived.axes(block.values("quats"), block.values("log_scales"))
+        axes = derived.axes(block.values("quats"), block.values("scales"))
         right, down = axes[frame.axes[:2]] * (frame.signs[:2, :, None] * frame.zoom)
         # The Cholesky factor of the covariance on screen.
         xx = np.sqrt((right * right).sum(axis=0) + _DILATION)

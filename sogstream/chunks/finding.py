@@ -13,7 +13,7 @@ from sogstream.sources.files import Fetched, FolderError, Opened, Place, TooLarg
 from sogstream.text import brief
 from sogstream.threads import gather
 
-_NAMES = ("lod-meta.json", "meta.json", "zarr.json")  # the first that is there wins
+DOCUMENT_NAMES = ("lod-meta.json", "meta.json", "zarr.json")  # the first that is there wins
 _BUNDLES = (".sog", ".ssog", ".zip")
 _MOST_NESTED_ZIPS = 4
 
@@ -24,7 +24,7 @@ class Document(NamedTuple):
     content: dict[str, Any]
 
 
-class _WebPageError(FormatError):
+class WebPageError(FormatError):
     """Servers answer so for a folder, and some for any file that they lack."""
 
 
@@ -33,11 +33,11 @@ def find_document(place: Place, limits: Limits, nesting: int = 0) -> Document:
     if isinstance(place, ZipPlace) and place.archive is not None:
         return _in_archive(place.archive, limits, nesting)
     if name.endswith(".zarr"):
-        with suppress(NotFoundError, AccessError, _WebPageError):
+        with suppress(NotFoundError, AccessError, WebPageError):
             return _read(place.child("zarr.json"), limits)
     try:
         return _read(place, limits) if name.endswith(".json") else _sniff(place, limits, nesting)
-    except (NotFoundError, AccessError, _WebPageError) as error:
+    except (NotFoundError, AccessError, WebPageError) as error:
         if not isinstance(error, FolderError) and name.endswith((".json", *_BUNDLES)):
             raise
         failure = error
@@ -85,7 +85,7 @@ def _parse(place: Place, fetched: Fetched, limits: Limits) -> Document:
 def _wrong_kind(place: Place, head: bytes) -> FormatError:
     if head.startswith(b"PK"):
         return FormatError(f"{place.name}: expected JSON, but it is a ZIP file; name it .sog")
-    kind, error = look_alike(head), _WebPageError if is_web_page(head) else FormatError
+    kind, error = look_alike(head), WebPageError if is_web_page(head) else FormatError
     return error(f"{place.name}: expected a SOG bundle (a ZIP) or its JSON, but it is {kind}")
 
 
@@ -97,22 +97,29 @@ def _in_folder(folder: Place, limits: Limits, as_file: SogError) -> Document:
             return error
 
     # Asked side by side if that saves round trips, and otherwise only as far as needed.
-    answers = gather(attempt, _NAMES, remote=True) if folder.remote else map(attempt, _NAMES)
+    answers = (
+        gather(attempt, DOCUMENT_NAMES, remote=True)
+        if folder.remote
+        else map(attempt, DOCUMENT_NAMES)
+    )
     failures = [as_file]
     for answer in answers:
         if isinstance(answer, Document):
             return answer
         # A bucket that may not be listed answers 403 for a file that is not there.
-        hidden = folder.remote and isinstance(answer, AccessError | _WebPageError)
+        hidden = folder.remote and isinstance(answer, AccessError | WebPageError)
         if not hidden and not isinstance(answer, NotFoundError):
             raise answer
         failures.append(answer)
     if isinstance(as_file, FolderError):
         pattern = folder.child("*.json")
         if len(found := pattern.matches()) == 1 and found[0] is not pattern:
-            with suppress(NotFoundError, AccessError, _WebPageError):
+            with suppress(NotFoundError, AccessError, WebPageError):
                 return _read(found[0], limits)
-        failures[0] = NotFoundError(f"{folder.name} holds no {' or '.join(_NAMES)}")
+        failures[0] = NotFoundError(
+            f"{folder.name} holds no {' or '.join(DOCUMENT_NAMES)}; "
+            "for a folder of many scenes, use a glob such as FOLDER/*.sog"
+        )
     denied = [failure for failure in failures if isinstance(failure, AccessError)]
     raise (denied or failures)[0]
 
@@ -123,7 +130,10 @@ def _in_archive(archive: Archive, limits: Limits, nesting: int) -> Document:
         raise LimitError(f"{name}: ZIP files nested past the limit of {_MOST_NESTED_ZIPS}")
     roots = [path for path in paths if posixpath.basename(path) == "zarr.json"]
     candidates = (
-        *([path for path in paths if posixpath.basename(path) == own] for own in _NAMES[:2]),
+        *(
+            [path for path in paths if posixpath.basename(path) == own]
+            for own in DOCUMENT_NAMES[:2]
+        ),
         sorted(roots, key=lambda path: path.count("/"))[:1],
         [path for path in paths if path.lower().endswith(_BUNDLES)],
         [path for path in paths if path.lower().endswith(".json")],

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
@@ -12,7 +13,7 @@ from sogstream.chunks.inputs import Input
 from sogstream.chunks.parts import Recipe
 from sogstream.format.kernels import Rows
 from sogstream.format.tables import Array
-from sogstream.threads import CORES, compute_pool, huge_decodes, network_pool, run_now
+from sogstream.threads import CORES, abandonable, compute_pool, huge_decodes, network_pool, run_now
 
 Submit = Callable[..., Future[Any]]
 Loads = dict[str, Future[Array]]  # by the inputs' keys
@@ -40,6 +41,7 @@ class Prefetcher:
         self._waiting = next(self._units, None)
         self._loading: deque[tuple[Unit, Loads, int]] = deque()
         self._current: Loads = {}
+        self._cancelled = threading.Event()
         self._shared: dict[str, tuple[str, Future[Array]]] = {}  # the latest, by role
 
     def next_unit(self) -> tuple[Unit, Loads] | None:
@@ -55,6 +57,7 @@ class Prefetcher:
         return unit, self._current
 
     def cancel(self) -> None:
+        self._cancelled.set()
         for loads in (self._current, *(ahead for _, ahead, _ in self._loading)):
             for future in loads.values():
                 future.cancel()
@@ -92,7 +95,7 @@ class Prefetcher:
             decoded: Array = submit(_with_room, one, lambda: one.decode(data)).result()
             return decoded
 
-        return network_pool().submit(download)
+        return network_pool().submit(abandonable, self._cancelled, download)
 
 
 def submitter(threads: bool) -> Submit:

@@ -2,6 +2,7 @@
 
 import io
 import json
+import logging
 import os
 import sys
 from collections.abc import Iterator
@@ -21,7 +22,9 @@ from sogstream.format import info as metadata
 from sogstream.format.tables import MOST_BANDS
 from sogstream.opening import CHUNKS
 from sogstream.redaction import describe, without_secrets
+from sogstream.sources.files import Place
 from sogstream.sources.locate import local_path, locate_many
+from sogstream.threads import gather
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -37,18 +40,32 @@ def main() -> None:
 
 
 @main.command()
-@click.argument("source")
+@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
 @options.as_json
 @click.option("--images", is_flag=True, help="List every part's images, in JSON too.")
 @options.source_options
-def info(source: str, as_json: bool, images: bool, **opening: Any) -> None:
-    """Show a scene's metadata and the size of its images."""
-    scene = sogstream.open(source, **opening)
-    if not as_json:
-        click.echo(reports.info(scene, all_images=images))
+def info(sources: tuple[str, ...], as_json: bool, images: bool, **opening: Any) -> None:
+    """Show a scene's metadata and the size of its images; of many scenes, a row each."""
+    places = _places(sources, opening)
+
+    def record(scene: sogstream.Scene) -> dict[str, Any]:
+        listed = {"images": [asdict(image) for image in scene.images()]} if images else {}
+        return {**metadata.as_json(scene.info), "fields": scene.fields, **listed}
+
+    def attempt(place: Place) -> dict[str, Any]:
+        try:
+            return {"source": place.name, **record(sogstream.open(place, **opening))}
+        except sogstream.SogError as error:
+            return {"source": place.name, "error": str(error)}
+
+    if len(places) == 1 and "*" not in without_secrets(sources[0]):
+        scene = sogstream.open(places[0], **opening)
+        click.echo(_json(record(scene)) if as_json else reports.info(scene, all_images=images))
         return
-    listed = {"images": [asdict(image) for image in scene.images()]} if images else {}
-    _print_json({**metadata.as_json(scene.info), "fields": scene.fields, **listed})
+    records = gather(attempt, places, remote=any(place.remote for place in places))
+    click.echo(_json(records) if as_json else reports.summary(records))
+    if any("error" in one for one in records):
+        raise click.exceptions.Exit(1)
 
 
 @main.command()
@@ -137,7 +154,7 @@ def stats(source: str, as_json: bool, **opening: Any) -> None:
     with options.progress_bar("counting") as progress:
         result = sogstream.open(source, **opening).stats(progress=progress)
     if as_json:
-        _print_json(result)
+        click.echo(_json(result))
     else:
         click.echo(reports.stats(result, sys.stdout.encoding))
 
@@ -149,15 +166,13 @@ def stats(source: str, as_json: bool, **opening: Any) -> None:
 @options.source_options
 def validate(sources: tuple[str, ...], deep: bool, as_json: bool, **opening: Any) -> None:
     """Report everything that is wrong with scenes, at all of their levels."""
-    limits = opening["limits"] or sogstream.Limits()
-    places = locate_many(sources, opening["storage_options"], limits, lenient=True)
+    places, limits = _places(sources, opening), opening["limits"]
     results = [
         (place.name, sogstream.validate(place, deep=deep, limits=limits)) for place in places
     ]
     if as_json:
-        _print_json(
-            [{"source": name, "findings": list(map(asdict, found))} for name, found in results]
-        )
+        records = [{"source": name, "findings": [*map(asdict, found)]} for name, found in results]
+        click.echo(_json(records))
     else:
         click.echo("\n".join(reports.findings(*result) for result in results))
     if any(finding.severity == "error" for _, found in results for finding in found):
@@ -192,8 +207,14 @@ def preview(
     output.write(lambda file: picture.save(file, "PNG"), overwrite=overwrite)
 
 
-def _print_json(value: object) -> None:
-    click.echo(json.dumps(value, indent=2))
+def _places(sources: tuple[str, ...], opening: dict[str, Any]) -> list[Place]:
+    """With globs expanded, which a shell cannot do for URLs."""
+    limits = opening["limits"] or sogstream.Limits()
+    return locate_many(sources, opening["storage_options"], limits, lenient=True)
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, indent=2)
 
 
 @contextmanager
@@ -204,6 +225,7 @@ def _cluster(address: str | None) -> Iterator[None]:
     require("distributed")
     from distributed import Client
 
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # it logs a traceback for each loss
     try:
         client = Client(address, timeout=10)
     except (OSError, ValueError) as error:

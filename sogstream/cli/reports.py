@@ -38,6 +38,17 @@ def info(scene: Scene, *, all_images: bool) -> str:
     return "\n\n".join(filter(None, [text, _images(scene, all_images)]))
 
 
+def summary(records: Sequence[dict[str, Any]]) -> str:
+    """A row for each scene that opened, then the errors of the others."""
+    rows = [("source", "splats", "version", "bands", "model", "extent")]
+    for one in (record for record in records if "error" not in record):
+        extent = " x ".join(f"{high - low:.3g}" for low, high in zip(*one["bounds"], strict=True))
+        version, bands = str(one["version"]), str(one["sh_bands"])
+        rows.append((one["source"], f"{one['count']:,}", version, bands, one["model"], extent))
+    errors = [f"Error: {record['error']}" for record in records if "error" in record]
+    return "\n".join([_table(rows, "<>>><<"), *errors])
+
+
 def _images(scene: Scene, all_parts: bool) -> str:
     try:
         images = scene.images(None if all_parts else 1)

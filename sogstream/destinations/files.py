@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO
@@ -68,6 +69,8 @@ class OutputFile:
                 with open(partial, "wb") as file:
                     yield file
                 self.check(overwrite=overwrite, origins=())  # it may have appeared meanwhile
+                with suppress(FileNotFoundError):  # a private file stays private
+                    shutil.copymode(self._path, partial)
                 os.replace(partial, self._path)
             finally:
                 with suppress(FileNotFoundError):

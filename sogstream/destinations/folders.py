@@ -53,6 +53,11 @@ class Folder(ABC):
     @abstractmethod
     def remove(self, keys: Sequence[str]) -> None: ...
 
+    def discard(self, keys: Sequence[str]) -> None:
+        """Remove what a conversion left: the marker last, and a folder that is then empty."""
+        self.remove([key for key in keys if key != MARKER])
+        self.remove([key for key in keys if key == MARKER])
+
     @contextmanager
     def exclusively(self) -> Iterator[None]:
         """Keep other writers out, where the folder allows it."""

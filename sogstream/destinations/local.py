@@ -95,6 +95,12 @@ class LocalFolder(Folder):
             with suppress(OSError):  # not empty
                 os.rmdir(os.path.join(self._path, folder))
 
+    def discard(self, keys: Sequence[str]) -> None:
+        super().discard(keys)
+        with suppress(OSError):
+            self._shut_out_tasks()
+            os.rmdir(self._path)
+
     @contextmanager
     def exclusively(self) -> Iterator[None]:
         with locked(self._path):

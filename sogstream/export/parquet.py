@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from contextlib import closing
 from typing import Any, BinaryIO
 
@@ -72,7 +73,9 @@ def _settings(view: View) -> dict[str, Any]:
     }
 
 
-def has_job(place: Place, job: str) -> bool:
+def stamped_job(place: Place) -> str | None:
+    """The job that a batch noted in this file, if one did."""
     length = int.from_bytes(place.read_range(-8, None).data[:4], "little")
     footer = place.read_range(-8 - min(length, _MOST_FOOTER_BYTES), None).data
-    return _JOB.format(job).encode() in bytes(footer)
+    stamp = re.search(_JOB.format("([0-9a-f]{32})").encode(), footer)
+    return stamp[1].decode() if stamp else None

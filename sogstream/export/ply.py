@@ -53,8 +53,16 @@ def write_ply(
     )
 
 
-def has_job(place: Place, job: str) -> bool:
-    return _JOB.format(job).encode() in bytes(place.read_range(0, 256).data)
+def stamped_job(place: Place) -> str | None:
+    """The job that a batch noted in this file, if one did; "" if the file is cut short."""
+    head, version = place.head(2**20)
+    header = bytes(head).partition(b"\nend_header\n")[0].decode("ascii", "replace")
+    stamp = re.match(rf"ply\n.*\n{_JOB.format(r'(.*)')}\n", header)
+    if stamp is None:
+        return None
+    count = re.search(r"^element vertex (\d{1,18})$", header, re.MULTILINE)
+    rows = 4 * header.count("\nproperty ") * int(count[1]) if count else 0
+    return stamp[1] if version.size == len(header) + len("\nend_header\n") + rows else ""
 
 
 def _write(

@@ -23,7 +23,7 @@ def colors(sh0: Array) -> Array:
     return np.clip(0.5 + SH0_TO_COLOUR * sh0.astype(np.float64), 0, 1)
 
 
-def axes(quats: Array, log_scales: Array) -> Array:
+def axes(quats: Array, deviations: Array) -> Array:
     """`R diag(scales)`, as (3, 3, n): column j is the splat's j-th axis, one deviation long."""
     w, x, y, z = quats.T.astype(np.float64, order="C")
     s = 2 / (w * w + x * x + y * y + z * z)  # quantized quaternions can be longer than 1
@@ -34,13 +34,13 @@ def axes(quats: Array, log_scales: Array) -> Array:
             [s * (x * z - w * y), s * (y * z + w * x), 1 - s * (x * x + y * y)],
         ]
     )
-    rotation *= scales(np.ascontiguousarray(log_scales.T))
+    rotation *= np.ascontiguousarray(deviations.T)
     return rotation
 
 
 def covariances(quats: Array, log_scales: Array) -> Array:
     # Written out, because the rounding of a matrix product can depend on the size of the batch.
-    rows = axes(quats, log_scales)
+    rows = axes(quats, scales(log_scales))
     result = np.empty((len(quats), 3, 3))
     for i, j in zip(*np.triu_indices(3), strict=True):
         terms = rows[i] * rows[j]

@@ -15,6 +15,7 @@ import fsspec
 
 from sogstream.digests import digest
 from sogstream.errors import ChangedError, SogError, SourceError
+from sogstream.sources.copies import temporary_folder
 from sogstream.sources.files import Data, Fetched, File, Opened, Place
 from sogstream.sources.http import HttpPlace
 from sogstream.sources.local import LocalPlace
@@ -75,7 +76,10 @@ class CachedPlace(Place):
 
     def _local(self) -> LocalPlace:
         try:
-            cache = fsspec.filesystem(self._protocol, fs=_Origin(), **self._options)
+            # Left to fsspec, each thread would get a folder, and a download, of its own.
+            storage = self._options.get("cache_storage") or temporary_folder()
+            options = {**self._options, "cache_storage": storage}
+            cache = fsspec.filesystem(self._protocol, fs=_Origin(), **options)
         except (OSError, TypeError, ValueError) as error:
             raise SourceError(f"{self._protocol} cannot be set up: {error}") from None
         address = self._inner.url if isinstance(self._inner, HttpPlace) else self._inner.address

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import atexit
 import os
+import shutil
 import threading
 import weakref
 from collections import deque
@@ -38,6 +40,7 @@ Download = tuple[TemporaryFile, Version]
 _alive: weakref.WeakValueDictionary[bytes, LocalCopy] = weakref.WeakValueDictionary()
 _received: deque[LocalCopy] = deque(maxlen=8)  # keeps a worker's copies between its tasks
 _lock = threading.Lock()
+_folders: list[str] = []
 _files: weakref.WeakSet[TemporaryFile] = weakref.WeakSet()
 
 
@@ -60,10 +63,23 @@ class LocalCopy:
         return Fetched(LocalPlace(file.path).read_range(start, stop).data, version)
 
 
+def temporary_folder() -> str:
+    """One for the whole process, deleted when that ends."""
+    with _lock:
+        if not _folders:
+            import tempfile
+
+            _folders.append(tempfile.mkdtemp(prefix="sogstream-"))
+            atexit.register(_delete, _folders[0], os.getpid())
+        return _folders[0]
+
+
 def delete_temporary_files() -> None:
     """For a process that ends without Python's own cleaning up."""
     for file in list(_files):
         file.delete()
+    for folder in _folders:
+        _delete(folder, os.getpid())
 
 
 def _receive(key: bytes) -> LocalCopy:
@@ -74,4 +90,4 @@ def _receive(key: bytes) -> LocalCopy:
 def _delete(path: str, owner: int) -> None:
     if os.getpid() == owner:  # a forked child must leave its parent's file alone
         with suppress(OSError):
-            os.remove(path)
+            shutil.rmtree(path) if os.path.isdir(path) else os.remove(path)

@@ -88,14 +88,16 @@ class Place(File):
         """A `neighbour` for these names that, if it is cheap, also watches the files themselves."""
         return partial(self.neighbour, opened)
 
-    def read_again(self, limit: int) -> Fetched:
-        """The whole file as it is now, never a copy kept from before."""
+    def read_again(self, limit: int, unless: str | None = None) -> Fetched:
+        """The whole file as it is now. A server need not send it if its stamp is `unless`."""
         return self.read(limit)
 
     def confirm(self, opened: Opened) -> Version:
         """Fail unless this JSON still has the text that was `opened`."""
         with suppress(TooLargeError):  # it has grown
-            data, version = self.read_again((opened.version.size or 0) + 2**16)
+            data, version = self.read_again(
+                (opened.version.size or 0) + 2**16, opened.version.stamp
+            )
             if digest(bytes(data)) == opened.digest:
                 return version
         raise self.changed()

@@ -8,7 +8,8 @@ from urllib.parse import quote, unquote
 from sogstream.errors import SourceError
 from sogstream.sources.copies import Download, LocalCopy, TemporaryFile
 from sogstream.sources.files import Fetched, File, Opened, Place, Version, not_a_file
-from sogstream.sources.http_client import Client, RangeRefusedError, Reply, public_name
+from sogstream.sources.http_client import Client, public_name
+from sogstream.sources.http_replies import NotModifiedError, RangeRefusedError, Reply
 
 _SMALL_FILE = 2**17  # cheaper to take whole than to ask again for a part
 _UPLOAD_SECONDS = 60  # files dated this little after their JSON are taken to have come with it
@@ -48,10 +49,16 @@ class HttpPlace(Place):
         self.check_size(fetched.version.size or 0, limit)
         return fetched
 
-    def read_again(self, limit: int) -> Fetched:
+    def read_again(self, limit: int, unless: str | None = None) -> Fetched:
         body = _WholeBody(self, limit)
-        reply = self._client.get(self.url, None, body)
+        reply = self._client.get(self.url, None, body, unless=unless)
         return Fetched(body.data, reply.version)
+
+    def confirm(self, opened: Opened) -> Version:
+        try:
+            return super().confirm(opened)
+        except NotModifiedError:
+            return opened.version
 
     def read_range(self, start: int, stop: int | None) -> Fetched:
         if self.name.endswith("/"):
@@ -164,7 +171,11 @@ class _Dated(File):
         then, modified = self._opened.version, fetched.version.modified
         if not _came_with(then, modified):
             now = self._document.confirm(self._opened)
-            if modified and then.seen and modified > then.seen and now.modified == then.modified:
+            # A date in the server's own future is a wrong clock, not a new upload.
+            since_open = (
+                modified and then.seen and then.seen < modified <= (fetched.version.seen or 0)
+            )
+            if since_open and now.modified == then.modified:
                 raise self.changed()
         return fetched
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import glob
 import os
+import re
 import stat
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -23,6 +24,8 @@ from sogstream.sources.files import (
     Version,
     not_a_file,
 )
+
+_MISPLACED_SECRETS = re.compile(r"[^/\\:]+:[^/\\]*@|(?<=\w)\?(?:[\w.-]+=.*|[^/.]{2,}$)")
 
 
 class LocalPlace(StampedPlace):
@@ -95,8 +98,10 @@ class LocalPlace(StampedPlace):
             raise AccessError(f"{self.name}: permission denied") from None
         except (OSError, ValueError) as error:
             raise SourceError(f"{self.name} cannot be read: {error}") from None
-        # It may be a signed URL that has lost its scheme; out here, no chained error shows it.
-        raise NotFoundError(f"{without_secrets(self.name)}: no such file or folder")
+        # It may be a URL that has lost its scheme; out here, no chained error shows its secrets.
+        raise NotFoundError(
+            f"{_MISPLACED_SECRETS.sub('', without_secrets(self.name))}: no such file or folder"
+        )
 
 
 def _read(file: BufferedReader, size: int) -> Data:

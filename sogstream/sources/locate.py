@@ -40,7 +40,8 @@ def locate(source: Source, storage_options: StorageOptions, limits: Limits) -> P
     from sogstream.sources.zarr_store import ZarrPlace
 
     if not isinstance(source, Store):
-        raise TypeError(f"expected a path, a URL or bytes, not {type(source).__name__}")
+        hint = "; open_many takes a list" if isinstance(source, list | tuple) else ""
+        raise TypeError(f"expected a path, a URL or bytes, not {type(source).__name__}{hint}")
     return ZarrPlace(source)
 
 
@@ -118,7 +119,7 @@ def _locate_url(url: str, options: Mapping[str, Any], limits: Limits) -> Place:
             return ZipPlace(Archive(outer, limits), link.partition("://")[2])
         from sogstream.sources.cached import CachedPlace
 
-        own = dict(options.get(protocol, {}))
+        own = _options_under(options, protocol)
         if "cache_storage" in others:
             own["cache_storage"] = others.pop("cache_storage")
         return CachedPlace(locate(rest, others, limits), protocol, own)
@@ -135,5 +136,11 @@ def _own_options(options: Mapping[str, Any], *protocols: str) -> dict[str, Any]:
     """Options may be given as they are, or under their protocol's name as in a chain."""
     own = {key: value for key, value in options.items() if key not in protocols}
     for protocol in protocols:
-        own.update(options.get(protocol, {}))
+        own.update(_options_under(options, protocol))
     return own
+
+
+def _options_under(options: Mapping[str, Any], protocol: str) -> dict[str, Any]:
+    if not isinstance(own := options.get(protocol) or {}, Mapping):
+        raise OptionError(f"storage_options: expected `{protocol}` to map names to values")
+    return dict(own)

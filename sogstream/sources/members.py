@@ -100,7 +100,13 @@ class Member(File):
         if start >= stop - len(known):
             return known
         data, version = self._archive.read_range(start, stop - len(known))
-        if version.differs_from(self._archive_version):
+        # Mirrors may give one file different ETags. If its size and date agree, the CRC decides.
+        then = self._archive_version
+        mirrored = version.modified and (version.size, version.modified) == (
+            then.size,
+            then.modified,
+        )
+        if version.differs_from(then) and not mirrored:
             raise self._archive.changed()
         return b"".join((data, known)) if known else data
 

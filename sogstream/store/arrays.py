@@ -79,7 +79,9 @@ class ArraySpec:
     def decode(self, data: Data, name: str) -> Array:
         payload: Any = np.frombuffer(data, np.uint8)[:-4]
         if len(data) <= 4 or google_crc32c.value(payload) != int.from_bytes(data[-4:], "little"):
-            raise FormatError(f"{name}: the chunk is damaged (its checksum fails); convert again")
+            raise FormatError(
+                f"{name}: the chunk is damaged (a bad checksum); delete the store and convert again"
+            )
         try:
             if self.compress:
                 from imagecodecs import zstd_decode

@@ -78,7 +78,8 @@ def stated_format(document: dict[str, Any]) -> object:
 def own_attributes(document: dict[str, Any], name: str) -> Own:
     if (stated := stated_format(document)) is None:
         raise FormatError(
-            f"{name} is a Zarr node, but not the root of a store that sogstream wrote"
+            f"{name} is a Zarr node, but not the root of a store that sogstream wrote, "
+            "or its attributes were removed"
         )
     if stated != FORMAT:
         raise FormatError(

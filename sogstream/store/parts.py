@@ -51,7 +51,9 @@ class _Chunk(Input):
         try:
             return self._file.read(2 * self._array.chunk_bytes + 1024).data
         except NotFoundError as error:
-            raise NotFoundError(f"{error}; the store lacks a chunk, so convert again") from None
+            raise NotFoundError(
+                f"{error}; the store lacks a chunk, so delete it and convert again"
+            ) from None
 
     def decode(self, data: Data) -> Array:
         return self._array.decode(data, self._file.name)

@@ -10,7 +10,7 @@ from sogstream.chunks.monitor import Monitor
 from sogstream.chunks.view import View
 from sogstream.destinations.folders import MARKER, SCRATCH, Chunk, Folder, holds_any
 from sogstream.digests import digest
-from sogstream.errors import DestinationError, ExistsError
+from sogstream.errors import DestinationError, ExistsError, FormatError
 from sogstream.store.chunk_writer import ChunkWriter, box_key
 from sogstream.store.layout import Layout
 from sogstream.store.metadata import FORMAT, ROOT, Own, documents
@@ -35,6 +35,11 @@ def write_store(
     """Whether anything had to be written."""
     if holds_any(folder.address, view.origins):
         raise ExistsError(f"{folder.name} is the source, or holds it; write elsewhere")
+    if any(
+        origin.endswith(ROOT) and holds_any(origin[: -len(ROOT) - 1], [folder.address])
+        for origin in view.origins
+    ):
+        raise ExistsError(f"{folder.name} is inside the source; write elsewhere")
     conversion = _Conversion((PackedLayout if packed else Layout)(view, compress=compress), monitor)
     with folder.exclusively():
         found = survey(folder)
@@ -44,10 +49,15 @@ def write_store(
             return False
         _check_may_write(found, conversion.marker, overwrite=overwrite)
         if found.finished is None:
-            conversion.fill(folder, found)
+            try:
+                conversion.fill(folder, found)
+            except FormatError:
+                if len(view.pieces) == 1:  # nothing of a damaged part will serve a later run
+                    folder.discard(survey(folder).ours)
+                raise
             return True
         with folder.replacement() as new:
-            if new is folder:
+            if new is folder or any(piece.part.remote for piece in view.pieces):
                 _check_is_not_source(view, found)
             conversion.fill(new, survey(new))
             survey(folder).refuse_foreign()
@@ -77,8 +87,7 @@ def _check_is_not_source(view: View, found: Survey) -> None:
 
 
 def _remove_scratch(folder: Folder, keys: list[str]) -> None:
-    folder.remove([key for key in keys if key.startswith(f"{SCRATCH}/") and key != MARKER])
-    folder.remove([MARKER] if MARKER in keys else [])
+    folder.discard([key for key in keys if key.startswith(f"{SCRATCH}/")])
 
 
 class _Conversion:

@@ -2,7 +2,8 @@
 
 WebP decodes flat or purely random images unrealistically fast, so the texels imitate a capture:
 clumps of splats in Morton order, whose neighbours and channels are alike. The spreads are tuned
-to the sizes in `TYPICAL_BYTES_PER_SPLAT`.
+to the Mip-NeRF 360 bicycle, whose images take these bytes a splat: means 2.98 and 0.63,
+quats 3.12, scales 2.32, sh0 2.68, labels 1.61.
 """
 
 import json
@@ -17,15 +18,6 @@ import numpy as np
 
 from tests.support import synthetic
 
-# Those of the Mip-NeRF 360 bicycle: 5 million splats, 3 bands.
-TYPICAL_BYTES_PER_SPLAT = {
-    "means_l.webp": 2.98,
-    "means_u.webp": 0.63,
-    "quats.webp": 3.12,
-    "scales.webp": 2.32,
-    "sh0.webp": 2.68,
-    "shN_labels.webp": 1.61,
-}
 PALETTE = 65_536
 CLUMP = 2_000  # splats
 CLUMP_SPREAD = 880  # in steps of a 16-bit position

@@ -43,8 +43,8 @@ def test_http(site, other_files, name, switches, age):
 
 def test_one_image_over_http(server, other_files):
     scene = sogstream.open(server.url("scan/"))
-    image = write_file(server.folder / "scan/quats.webp", other_files["quats.webp"])
-    os.utime(image, (time.time() + 2,) * 2)
+    time.sleep(1.05)  # HTTP dates count whole seconds
+    write_file(server.folder / "scan/quats.webp", other_files["quats.webp"])
     with pytest.raises(sogstream.ChangedError, match=r"quats\.webp was replaced"):
         scene.read("quats")
 

@@ -76,6 +76,8 @@ def _file(request, path, switches):
         headers["Last-Modified"] = formatdate(stat.st_mtime, usegmt=True)
     if request.headers.get("If-Match", "*") not in ("*", headers.get("ETag")):
         return Response(412)
+    if request.headers.get("If-None-Match", "") == headers.get("ETag"):
+        return Response(304, headers)
 
     size, gzipped = stat.st_size, None
     if switches.gzip:
