@@ -12,6 +12,7 @@ from pathlib import Path
 import imagecodecs
 import numpy as np
 
+import sogstream
 from sogstream.threads import CORES
 from tests.benchmarks.measure import touch_free_memory
 
@@ -43,8 +44,8 @@ def _decode_seconds(source, images):
     if source.suffix == ".sog":
         with zipfile.ZipFile(source) as bundle:
             return [_image_seconds(bundle.read(name)) for name in filter(counts, bundle.namelist())]
-    folder = source.parent if source.is_file() else source
-    return [_image_seconds(path.read_bytes()) for path in folder.rglob("*") if counts(path.name)]
+    paths = (Path(image.name) for image in sogstream.open(source).images())
+    return [_image_seconds(path.read_bytes()) for path in paths if counts(path.name)]
 
 
 _measured = {}  # generated parts repeat their images
