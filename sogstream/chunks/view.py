@@ -67,6 +67,10 @@ class View:
         """Where each piece starts, and where the last one ends."""
         return [0, *accumulate(len(piece.rows) for piece in self.pieces)]
 
+    @property
+    def remote(self) -> bool:
+        return any(piece.part.remote for piece in self.pieces)
+
     @cached_property
     def token(self) -> str:
         pieces = [(piece.part.token, piece.selection) for piece in self.pieces]

@@ -6,7 +6,9 @@ the rest as edges, which a small task joins with its neighbour's. So no image le
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -52,15 +54,19 @@ class ChunkWriter:
 
     def write_units(self, units: Sequence[bulk.Unit], monitor: Monitor | None) -> Edges:
         blocks = sum(len(list(unit.blocks)) for unit in units)
-        edges: Edges = {}
-        for found in bulk.stream(units, self._write_block, monitor, uploads=self.folder.remote):
-            self._gather(edges, found)
-            if monitor is not None:
-                monitor.advance(1 / blocks)
-        return edges
+        written = bulk.stream(units, self._write_block, monitor, uploads=self.folder.remote)
+
+        def edges() -> Iterator[Edge]:
+            for found in written:
+                yield from found
+                if monitor is not None:
+                    monitor.advance(1 / blocks)
+
+        with closing(written):  # if joining fails, no block may go on writing
+            return self._join(edges())
 
     def stitch(self, *sides: list[Edge]) -> None:
-        self._gather({}, [edge for side in sides for edge in side])
+        self._join(edge for side in sides for edge in side)
 
     def write_palette(self, array: ArraySpec, index: int, codes: Input, coefficients: int) -> None:
         self.folder.write(array.key(index), array.encode([codes.load()[None, :, :coefficients]]))
@@ -76,17 +82,20 @@ class ChunkWriter:
             self._write_chunk(name, index, block.slices(name))
         return []
 
-    def _gather(self, edges: Edges, found: Iterable[Edge]) -> None:
-        """Add edges, and write each chunk that they complete."""
+    def _join(self, found: Iterable[Edge]) -> Edges:
+        """Write each chunk that these edges complete, as soon as they do, and return the rest."""
+        waiting: dict[tuple[str, int], list[Edge]] = {}
+        rows: Counter[tuple[str, int]] = Counter()
         for edge in found:
-            index = edge.start // self.chunk_rows
-            waiting = edges.setdefault(index, [])
-            waiting.append(edge)
-            same = [other for other in waiting if other.name == edge.name]
-            if sum(other.length for other in same) == self._length(index):
-                same.sort(key=lambda other: other.start)
-                self._write_chunk(edge.name, index, [part for one in same for part in one.slices])
-                waiting[:] = [other for other in waiting if other.name != edge.name]
+            chunk = edge.name, edge.start // self.chunk_rows
+            waiting.setdefault(chunk, []).append(edge)
+            rows[chunk] += edge.length
+            if rows[chunk] == self._length(chunk[1]):
+                self._write_chunk(*chunk, _in_order(waiting.pop(chunk)))
+        left: Edges = {}
+        for (_, index), edges in waiting.items():
+            left.setdefault(index, []).extend(edges)
+        return left
 
     def _write_chunk(self, name: str, index: int, slices: Iterable[Array]) -> None:
         if name == "means" and self.with_boxes:
@@ -99,3 +108,7 @@ class ChunkWriter:
 
     def _length(self, index: int) -> int:
         return min(self.chunk_rows, self.count - index * self.chunk_rows)
+
+
+def _in_order(edges: list[Edge]) -> list[Array]:
+    return [part for edge in sorted(edges, key=lambda edge: edge.start) for part in edge.slices]

@@ -50,12 +50,11 @@ def _run_on_threads(
     layout: Layout, writer: ChunkWriter, present: Container[str], monitor: Monitor
 ) -> None:
     """These threads only wait: the work is on sogstream's pools. Their number bounds the memory."""
-    parts = [piece.part for piece in layout.view.pieces]
-    waits = writer.folder.remote or any(part.remote for part in parts)
+    waits = writer.folder.remote or layout.view.remote
     if takes_whole_parts(layout, CORES):  # each has enough images for several cores
         threads = max(1, CORES // 2) + waits
     else:
-        largest = max((part.count for part in parts), default=1)
+        largest = max((piece.part.count for piece in layout.view.pieces), default=1)
         threads = max(2, min(8 if waits else CORES, _BYTES_IN_FLIGHT // (16 * largest)))
     with ThreadPoolExecutor(threads, "sogstream-dask") as pool:
         try:

@@ -57,7 +57,7 @@ def write_store(
                 raise
             return True
         with folder.replacement() as new:
-            if new is folder or any(piece.part.remote for piece in view.pieces):
+            if new is folder or view.remote:
                 _check_is_not_source(view, found)
             conversion.fill(new, survey(new))
             survey(folder).refuse_foreign()
