@@ -43,7 +43,7 @@ class Block(NamedTuple):
     def slices(self, name: str) -> Iterator[Array]:
         """The values in arrays of a few MB, whose memory the allocator can use again."""
         kernel, arrays = self.sources[name]
-        step = _SLICE_BYTES // (np.dtype(kernel.dtype).itemsize * math.prod(kernel.shape))
+        step = -(-_SLICE_BYTES // (np.dtype(kernel.dtype).itemsize * math.prod(kernel.shape)))
         for start in range(0, len(self.rows), step):
             yield kernel.evaluate(arrays, self.rows[start : start + step])
 
@@ -92,7 +92,7 @@ def stream(
     """`job` of each block, in order. With `uploads`, jobs are taken to wait for a network."""
     monitor, threads = monitor or Monitor(), not has_one_core()
     prefetcher = Prefetcher(units, threads)
-    depth = max(4, CORES) if uploads else CORES + 1 if threads else 0
+    depth = max(8, CORES) if uploads else CORES + 1 if threads else 0
     running: deque[Future[T]] = deque()
     submit: Submit = network_pool().submit if uploads else submitter(threads)
 

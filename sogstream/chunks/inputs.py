@@ -26,15 +26,15 @@ class Input(ABC):
 
 
 class Image(Input):
-    def __init__(self, key: str, file: File, most_texels: int) -> None:
-        self.key, self.file, self.remote = key, file, file.remote
+    def __init__(self, key: str, file: File, most_texels: int, channels: int) -> None:
+        self.key, self.file, self.remote, self._channels = key, file, file.remote, channels
         self._most_bytes = images.most_bytes(most_texels)
 
     def fetch(self) -> Data:
         return self.file.read(self._most_bytes).data
 
     def decode(self, data: Data) -> Array:
-        return images.decode(data, self.file.name, self.check)
+        return images.decode(data, self.file.name, self._channels, self.check)
 
     @abstractmethod
     def check(self, header: images.Header) -> None: ...
@@ -43,9 +43,9 @@ class Image(Input):
 class Texels(Image):
     """An image with a texel for each splat."""
 
-    def __init__(self, key: str, file: File, count: int) -> None:
-        super().__init__(key, file, images.most_texels(count))
-        self._count, self.nbytes = count, 4 * count
+    def __init__(self, key: str, file: File, count: int, channels: int) -> None:
+        super().__init__(key, file, images.most_texels(count), channels)
+        self._count, self.nbytes = count, channels * count
 
     def check(self, header: images.Header) -> None:
         images.check_splat_image(header, self.file.name, self._count)
@@ -59,7 +59,7 @@ class Centroids(Image):
 
     def __init__(self, key: str, file: File, part_tables: Tables, limits: Limits) -> None:
         coefficients = COEFFICIENTS[part_tables.sh_bands]
-        super().__init__(key, file, limits.palette * coefficients)
+        super().__init__(key, file, limits.palette * coefficients, 3)
         self._tables, self._limits = part_tables, limits
         self.nbytes = 3 * coefficients * min(part_tables.palette_count, limits.palette)
 

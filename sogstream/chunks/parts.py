@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from sogstream.chunks.inputs import Centroids, Image, Input, Palette, Positions, Texels
 from sogstream.digests import digest
-from sogstream.format import kernels, tables
+from sogstream.format import images, kernels, tables
 from sogstream.format.derived import FORMULAS
 from sogstream.format.fields import SHN_COUNTED, SHN_FORMS, SHN_PLANAR, known_field
 from sogstream.format.meta import Meta
@@ -123,7 +123,7 @@ class SogPart(CodedPart):
         key = f"decode-{role}-{self.token}"
         if role == "centroids":
             return Centroids(key, self.files[role], self.tables, self._limits)
-        return Texels(key, self.files[role], self.count)
+        return Texels(key, self.files[role], self.count, images.channels(role))
 
     def scalar(self, name: str) -> Recipe | None:
         field = self.meta.blind.get(name)

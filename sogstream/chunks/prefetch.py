@@ -67,7 +67,9 @@ class Prefetcher:
         held = sum(cost for *_, cost in self._loading)
         while (unit := self._waiting) and len(self._loading) < _LOOKAHEAD_UNITS:
             sizes = [one.nbytes for one in unit.inputs.values()]
-            budget = max(_LOOKAHEAD_BYTES, _IMAGES_OF_A_PART * max(sizes, default=0))
+            remote = any(one.remote for one in unit.inputs.values())
+            images = _IMAGES_OF_A_PART if remote else min(_IMAGES_OF_A_PART, CORES + 1)
+            budget = max(_LOOKAHEAD_BYTES, images * max(sizes, default=0))
             held += sum(sizes)
             if self._loading and held > (budget if self._threads else 0):
                 return

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 import re
+import threading
+from collections.abc import Iterator
 from contextlib import closing, suppress
 from functools import partial
-from itertools import groupby
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
@@ -17,13 +18,15 @@ from sogstream.chunks.view import View
 from sogstream.destinations.files import OutputFile
 from sogstream.errors import SogError
 from sogstream.format.fields import SHN_PLANAR, known_field
+from sogstream.format.kernels import as_items
+from sogstream.format.scratch import STEP, scratch
 from sogstream.format.tables import Array
 from sogstream.sources.files import Place
 from sogstream.text import printable
 
 _RENDER_MODES = {"antialiased": "mip", "2dgs": "2dgs"}
 _JOB = "comment sogstream job {}"
-_BLOCK_ROWS, _BLOCK_BYTES = 2**15, 2**22
+_BLOCK_BYTES, _SLAB_BYTES = 2**23, 2**21
 
 
 class _Columns(NamedTuple):
@@ -43,14 +46,10 @@ def write_ply(
     view: View, output: OutputFile, monitor: Monitor, *, overwrite: bool, job: str | None = None
 ) -> None:
     output.check(overwrite=overwrite, origins=view.origins)
+    write = partial(_write, view, job, not output.place.remote)
     with suppress(_OpacityAboveOneError):
-        output.write(
-            partial(_write, view, view.opacity_above_one, job, monitor), overwrite=overwrite
-        )
-        return
-    output.write(
-        partial(_write, view, True, job, monitor.within(monitor.left)), overwrite=overwrite
-    )
+        return output.write(partial(write, view.opacity_above_one, monitor), overwrite=overwrite)
+    output.write(partial(write, True, monitor.within(monitor.left)), overwrite=overwrite)
 
 
 def stamped_job(place: Place) -> str | None:
@@ -66,52 +65,63 @@ def stamped_job(place: Place) -> str | None:
 
 
 def _write(
-    view: View, opacity_above_one: bool, job: str | None, monitor: Monitor, file: BinaryIO
+    view: View,
+    job: str | None,
+    on_disk: bool,
+    opacity_above_one: bool,
+    monitor: Monitor,
+    file: BinaryIO,
 ) -> None:
     layout = _layout(view, opacity_above_one)
-    width = sum(len(columns.names) for columns in layout)
+    header, width = _header(view, layout, job), sum(len(columns.names) for columns in layout)
     names = [columns.field for columns in layout if columns.field]
     watch = view.info.version >= 3 and "opacities" in view.fields and not opacity_above_one
+    turn = threading.Lock()
 
-    def rows_of(block: bulk.Block) -> Array:
+    def rows_of(block: bulk.Block) -> tuple[int, list[bytes]]:
+        """A disk takes each slab at once, while it is in the cache. Others get them in order."""
         if watch and block.values("opacities").max() > 1:
             raise _OpacityAboveOneError(view.name)
-        return _rows(block, layout, width)
+        if not on_disk:
+            return len(block.rows), [slab.tobytes() for _, slab in _slabs(block, layout, width)]
+        for start, slab in _slabs(block, layout, width):
+            with turn:
+                file.seek(len(header) + 4 * width * start)
+                file.write(slab.data)
+        return len(block.rows), []
 
-    size = min(_BLOCK_ROWS, _BLOCK_BYTES // (4 * width))
+    size = min(STEP, _BLOCK_BYTES // (4 * width))
     units = bulk.by_row(view, [*names, "opacities"] if watch else names, size)
-    file.write(_header(view, layout, job))
+    file.write(header)
     with closing(bulk.stream(units, rows_of, monitor)) as blocks:
-        for rows in blocks:
-            file.write(rows.data.cast("B"))
-            monitor.advance(len(rows) / len(view))
+        for count, slabs in blocks:
+            for data in slabs:
+                file.write(data)
+            monitor.advance(count / len(view))
 
 
-def _rows(block: bulk.Block, layout: list[_Columns], width: int) -> Array:
-    """Harmonics go straight into the rows. The narrow fields on either side are made column by
-    column and then transposed together, which is twice as fast as writing each with a stride."""
-    rows, first = np.empty((len(block.rows), width), "<f4"), 0
-    for wide, neighbours in groupby(layout, lambda columns: columns.field == SHN_PLANAR):
-        run = list(neighbours)
-        target = rows[:, first : first + sum(len(columns.names) for columns in run)]
-        first += target.shape[1]
-        # Padded, because rows of a power of two in length would share their places in the cache.
-        made = target if wide else np.empty((target.shape[1], len(rows) + 16), "<f4").T[:-16]
-        _fill(block, run, made)
-        if not wide:
-            target[...] = made
-    return rows
-
-
-def _fill(block: bulk.Block, run: list[_Columns], rows: Array) -> None:
-    for field, names, dtype, shape in run:
-        out, rows = rows[:, : len(names)].view(dtype), rows[:, len(names) :]
+def _slabs(block: bulk.Block, layout: list[_Columns], width: int) -> Iterator[tuple[int, Array]]:
+    """A block's rows, a few at a time in the same memory, and where they start in the scene."""
+    count = len(block.rows)
+    slab = scratch("ply", (min(count, _SLAB_BYTES // (4 * width)), width), "<f4")
+    narrow, harmonics, rest = [], None, slab
+    for field, names, dtype, shape in layout:
+        out, rest = rest[:, : len(names)].view(dtype), rest[:, len(names) :]
         if field is None:
-            out[...] = 0
-        elif len(names) < math.prod(shape):
-            out[...] = block.values(field)[:, : len(names)]
+            as_items(out)[...] = as_items(np.zeros((1, len(names)), dtype))
+        elif field == SHN_PLANAR:
+            harmonics = out.reshape(len(out), *shape, copy=False)
         else:
-            block.fill(field, out.reshape(len(out), *shape, copy=False))
+            values = block.values(field).reshape(count, -1)[:, : len(names)]
+            narrow.append((as_items(out), as_items(values)))
+    for start in range(0, count, len(slab)):
+        length = min(len(slab), count - start)
+        if harmonics is not None:
+            kernel, arrays = block.sources[SHN_PLANAR]
+            kernel.fill(harmonics[:length], arrays, block.rows[start : start + length])
+        for out, values in narrow:
+            out[:length] = values[start : start + length]
+        yield block.start + start, slab[:length]
 
 
 def _layout(view: View, opacity_above_one: bool) -> list[_Columns]:

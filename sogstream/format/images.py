@@ -1,4 +1,4 @@
-"""Image bytes to texels: raw 8-bit RGBA, with the size checked before anything is allocated."""
+"""Image bytes to texels: raw 8-bit channels, with the size checked before anything is allocated."""
 
 from __future__ import annotations
 
@@ -70,20 +70,26 @@ def read_header(data: _Data, name: str) -> Header:
     return _pillow_header(_open_with_pillow(data, name))
 
 
-def decode(data: _Data, name: str, check: Callable[[Header], None]) -> Array:
-    """The texels, (n, 4), in the order of the splats. `check` sees the header first."""
+def channels(role: str) -> int:
+    """How many of `r g b a` are decoded. Labels keep all four, to be read as one word."""
+    return 3 if role in ("means_low", "means_high", "scales", "centroids") else 4
+
+
+def decode(data: _Data, name: str, width: int, check: Callable[[Header], None]) -> Array:
+    """The texels, (n, width), in the order of the splats. `check` sees the header first."""
     header = read_header(data, name)
     check(header)
     try:
         if header.format == "WebP":
             from imagecodecs import webp_decode
 
-            pixels = webp_decode(data, hasalpha=True)  # type: ignore[arg-type]
+            pixels = webp_decode(data, hasalpha=width == 4)  # type: ignore[arg-type]
         else:
             # Finds a cut PNG even where a program has set Pillow's LOAD_TRUNCATED_IMAGES.
             _open_with_pillow(data, name).verify()
-            pixels = np.asarray(_open_with_pillow(data, name).convert("RGBA"))
-        return pixels.reshape(header.width * header.height, 4)
+            image = _open_with_pillow(data, name).convert("RGBA")
+            pixels = np.asarray(image if width == 4 else image.convert("RGB"))
+        return pixels.reshape(header.width * header.height, width)
     except MemoryError:
         raise LimitError(
             f"{name}: out of memory for an image of {header.width} x {header.height}"

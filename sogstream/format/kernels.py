@@ -9,7 +9,8 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import islice
+from functools import cache
+from itertools import cycle, islice
 from typing import TypeAlias
 
 import numpy as np
@@ -17,13 +18,12 @@ import numpy as np
 from sogstream.format import palette, rotations
 from sogstream.format.blind import BlindField
 from sogstream.format.images import copy_channels
+from sogstream.format.scratch import STEP, scratch
 from sogstream.format.tables import COEFFICIENTS, HARMONICS, Array, Tables
 
 Rows: TypeAlias = range | Array
 Arrays: TypeAlias = Mapping[str, Array]
 Tally: TypeAlias = tuple[Array, Array | None]  # values, and how often each occurs if not once
-
-_STEP = 32_768  # rows whose temporaries stay in the processor's cache
 
 
 def pick(array: Array, rows: Rows) -> Array:
@@ -35,12 +35,34 @@ def pick(array: Array, rows: Rows) -> Array:
     )
 
 
+def as_items(rows: Array) -> Array:
+    """Contiguous rows as one item each. To copy them, NumPy would run a short loop for each."""
+    flat = rows.reshape(len(rows), -1, copy=False)
+    return flat.view(f"V{flat[0].nbytes}")
+
+
 def _take(table: Array, codes: Array, out: Array) -> None:
     """`take` copies its `out` back and forth if that is strided, or if the mode is "raise"."""
     if out.flags.c_contiguous:
-        table.take(codes, axis=0, out=out, mode="clip")
-    else:
-        out[...] = table.take(codes, axis=0, mode="clip")
+        table.take(codes, axis=0, out=out, mode="wrap")
+        return
+    values = table.take(codes, axis=0, out=scratch("values", out.shape, out.dtype), mode="wrap")
+    out[...] = values
+
+
+def _indices(codes: Array) -> Array:
+    """The codes as `take` wants them."""
+    indices = scratch("codes", codes.shape, np.intp)
+    if codes.ndim > 1 and not codes.flags.c_contiguous:
+        return copy_channels(codes, indices)
+    indices[...] = codes
+    return indices
+
+
+@cache
+def _table_starts(columns: int, length: int) -> Array:
+    """For `STEP` rows, because adding one short row to each would be slow."""
+    return np.tile(length * np.arange(columns), (STEP, 1))
 
 
 class Kernel(ABC):
@@ -52,8 +74,8 @@ class Kernel(ABC):
 
     def fill(self, out: Array, arrays: Arrays, rows: Rows) -> None:
         """Write the values of these rows into `out`, which may be strided."""
-        for start in range(0, len(rows), _STEP):
-            self._fill(out[start : start + _STEP], arrays, rows[start : start + _STEP])
+        for start in range(0, len(rows), STEP):
+            self._fill(out[start : start + STEP], arrays, rows[start : start + STEP])
 
     def evaluate(self, arrays: Arrays, rows: Rows) -> Array:
         out = np.empty((len(rows), *self.shape), self.dtype)
@@ -67,19 +89,32 @@ class Kernel(ABC):
 
 
 class Lookup(Kernel):
-    """Each column is a code and a table."""
+    """Each value is a code and a table."""
 
     @abstractmethod
-    def columns(self, arrays: Arrays, rows: Rows) -> Iterator[tuple[Array, Array]]: ...
+    def coded(self, arrays: Arrays, rows: Rows) -> tuple[Array, Array]:
+        """A column of codes for each value; and a table for each column, or one for all."""
 
     def _fill(self, out: Array, arrays: Arrays, rows: Rows) -> None:
-        targets = out.T if self.shape else (out,)
-        for target, (codes, table) in zip(targets, self.columns(arrays, rows), strict=True):
-            _take(table, codes, target)
+        codes, tables = self.coded(arrays, rows)
+        out = out if self.shape else out[:, None]
+        if out.flags.f_contiguous or out.strides[0] == out.itemsize:
+            for target, column, table in zip(out.T, codes.T, cycle(tables), strict=False):
+                _take(table, _indices(column), target)
+            return
+        indices = _indices(codes)
+        if len(tables) > 1:
+            indices += _table_starts(*tables.shape)[: len(indices)]
+        _take(tables.reshape(-1), indices, out)
 
     def tally(self, arrays: Arrays, rows: Rows) -> Iterator[Tally]:
-        for codes, table in self.columns(arrays, rows):
-            yield table, np.bincount(codes, minlength=len(table))
+        totals: list[Array] = []
+        for start in range(0, len(rows), STEP):
+            codes, tables = self.coded(arrays, rows[start : start + STEP])
+            totals = totals or [np.zeros(tables.shape[1], np.intp) for _ in codes.T]
+            for total, column in zip(totals, codes.T, strict=True):
+                total += np.bincount(column, minlength=len(total))
+        return zip(cycle(tables), totals, strict=False)
 
 
 class Bytes(Lookup):
@@ -87,10 +122,12 @@ class Bytes(Lookup):
 
     def __init__(self, role: str, table: Array, first: int = 0) -> None:
         self._role, self._table, self._first = role, table, first
+        self._distinct = table[:1] if table.tobytes() == table[0].tobytes() * len(table) else table
         self.shape = (len(table),) if len(table) > 1 else ()
 
-    def columns(self, arrays: Arrays, rows: Rows) -> Iterator[tuple[Array, Array]]:
-        return zip(pick(arrays[self._role], rows).T[self._first :], self._table, strict=False)
+    def coded(self, arrays: Arrays, rows: Rows) -> tuple[Array, Array]:
+        channels = slice(self._first, self._first + len(self._table))
+        return pick(arrays[self._role], rows)[:, channels], self._distinct
 
     def mapped(self, function: Callable[[Array], Array]) -> Bytes:
         """A function of these values is the same codes with another table."""
@@ -101,24 +138,20 @@ class Bytes(Lookup):
 class Means(Lookup):
     shape = (3,)
 
-    def columns(self, arrays: Arrays, rows: Rows) -> Iterator[tuple[Array, Array]]:
-        codes = np.left_shift(pick(arrays["means_high"], rows), 8, dtype=np.uint16)
+    def coded(self, arrays: Arrays, rows: Rows) -> tuple[Array, Array]:
+        codes = scratch("words", (len(rows), 3), np.uint16)
+        codes[...] = pick(arrays["means_high"], rows)
+        codes *= 256
         codes |= pick(arrays["means_low"], rows)
-        return zip(codes.T[:3], arrays["positions"], strict=True)
+        return codes, arrays["positions"]
 
 
 class SmallestThree(Lookup):
     shape = (4,)
 
-    def columns(self, arrays: Arrays, rows: Rows) -> Iterator[tuple[Array, Array]]:
+    def coded(self, arrays: Arrays, rows: Rows) -> tuple[Array, Array]:
         codes = rotations.smallest_three_codes(pick(arrays["quats"], rows))
-        return ((column, rotations.smallest_three_table()) for column in codes.T)
-
-    def _fill(self, out: Array, arrays: Arrays, rows: Rows) -> None:
-        if not out.flags.c_contiguous:
-            return super()._fill(out, arrays, rows)
-        codes = rotations.smallest_three_codes(pick(arrays["quats"], rows))
-        return _take(rotations.smallest_three_table(), codes, out)  # one table serves all four
+        return codes, rotations.smallest_three_table()[None]
 
 
 class ExponentialMap(Kernel):
@@ -138,7 +171,7 @@ class Harmonics(Kernel):
     def _fill(self, out: Array, arrays: Arrays, rows: Rows) -> None:
         values = arrays["palette"]
         entries = palette.palette_rows(pick(arrays["labels"], rows), self._tables, len(values) - 2)
-        step = _STEP if out.flags.c_contiguous else _STEP // 16  # these rows are wide
+        step = STEP if out.flags.c_contiguous else STEP // 6  # these rows are wide
         for start in range(0, len(out), step):
             _take(values, entries[start : start + step], out[start : start + step])
 
@@ -175,7 +208,25 @@ class Channels(Kernel):
         self._role, self.shape = role, (width,)
 
     def _fill(self, out: Array, arrays: Arrays, rows: Rows) -> None:
-        copy_channels(pick(arrays[self._role], rows), out)
+        texels = pick(arrays[self._role], rows)
+        if texels.shape == out.shape:
+            out[...] = texels
+        else:
+            copy_channels(texels, out)
+
+
+class Entries(Kernel):
+    """A whole palette as one row: its first coefficients, padded with zeros to `shape`."""
+
+    dtype = "uint8"
+
+    def __init__(self, kept: int, shape: tuple[int, ...]) -> None:
+        self._kept, self.shape = kept, shape
+
+    def _fill(self, out: Array, arrays: Arrays, rows: Rows) -> None:
+        codes = arrays["centroids"]
+        out[...] = 0
+        out[:, : len(codes), : self._kept] = codes[:, : self._kept]
 
 
 @dataclass

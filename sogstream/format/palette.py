@@ -2,14 +2,12 @@
 
 import numpy as np
 
-from sogstream.format.images import copy_channels
 from sogstream.format.tables import COEFFICIENTS, HARMONICS, Array, Tables
 
 
 def centroid_codes(texels: Array, tables: Tables) -> Array:
     """The centroid image as (entries, K, 3) bytes."""
-    entries = texels.reshape(-1, COEFFICIENTS[tables.sh_bands], 4)[: tables.palette_count]
-    return copy_channels(entries, np.empty((*entries.shape[:2], 3), np.uint8))
+    return texels.reshape(-1, COEFFICIENTS[tables.sh_bands], 3)[: tables.palette_count]
 
 
 def palette_values(codes: Array, tables: Tables) -> Array:
@@ -18,7 +16,7 @@ def palette_values(codes: Array, tables: Tables) -> Array:
     values = np.empty((len(codes) + 2, *codes.shape[1:]), np.float32)
     for start in range(0, len(codes), 2048):  # `take` widens its indices to 8 bytes each
         step = np.ascontiguousarray(codes[start : start + 2048])
-        codebook.take(step, out=values[start : start + len(step)], mode="clip")
+        codebook.take(step, out=values[start : start + len(step)], mode="wrap")
     values[-2], values[-1] = codebook[0], 0
     return values
 

@@ -5,6 +5,7 @@ from functools import cache
 
 import numpy as np
 
+from sogstream.format.scratch import scratch
 from sogstream.format.tables import Array
 
 FIRST_TAG = 252  # alpha names the component left out: 252 for w to 255 for z
@@ -22,32 +23,34 @@ def smallest_three_table() -> Array:
     return np.concatenate([kept, np.sqrt(np.maximum(0, 1 - squares)), [1, 0]]).astype(np.float32)
 
 
-@cache
-def _by_byte_pairs() -> tuple[Array, Array]:
-    """Look-ups by `r g` and by `b a` that add up to the index of the component left out."""
-    eighths = (_ODD**2 - 1) // 8
-    first = eighths[None, :] + eighths[:, None]
-    second = np.tile(eighths + _LEFT_OUT, 256)
-    return first.astype(np.uint16).ravel(), second.astype(np.uint16)
-
-
 def smallest_three_codes(texels: Array) -> Array:
-    """For each texel, the indices of `w x y z` in `smallest_three_table`."""
-    pairs, words = texels.view("<u2"), texels.view("<u4")[:, 0]
-    by_red_green, by_blue = _by_byte_pairs()
-    left_out = by_red_green.take(pairs[:, 0], mode="clip")
-    left_out += by_blue.take(pairs[:, 1], mode="clip")
+    """For each texel, the indices of `w x y z` in `smallest_three_table`.
 
-    # Moving the bytes from the tag's place on up by one opens a gap for the fourth component.
-    place = (words >> 24) & 3
-    moved = words & (np.uint32(0xFFFFFFFF) << (place << 3))
-    spread = (words ^ moved) | (moved << 8)
-    codes: Array = spread.view(np.uint8).astype(np.uint16)
-    codes[np.arange(0, len(codes), 4) + place] = left_out
-    codes = codes.reshape(-1, 4)
-    if words.min(initial=0xFFFFFFFF) >> 24 < FIRST_TAG:
+    A texel is widened to four lanes of 16 bits, which are then worked on as one 64-bit word.
+    """
+    lanes = scratch("words", (4, len(texels), 4), "<u2")
+    codes, products = lanes[:2]
+    words, left_out, place, moved = lanes.view("<u8")[..., 0]
+    codes[...] = texels
+    # Each byte b takes b (255 - b) / 2 off the largest sum of squares.
+    np.subtract(255, codes, out=products)
+    products *= codes
+    left_out *= 0x0001_0001_0001_0000  # adds up r, g and b in the top lane
+    left_out >>= 49
+    np.subtract(_LEFT_OUT + _SUMS - 1, left_out, out=left_out)
+    # Moving the lanes from the tag's place on up by one opens a gap for the fourth component.
+    np.right_shift(words, 44, out=place)
+    place &= 48
+    np.left_shift(np.uint64(2**64 - 1), place, out=moved)
+    moved &= words
+    words ^= moved
+    moved <<= 16
+    words |= moved
+    left_out <<= place
+    words |= left_out
+    if texels.view("<u4").min(initial=2**32 - 1) >> 24 < FIRST_TAG:
         codes[texels[:, 3] < FIRST_TAG] = _ONE, _ZERO, _ZERO, _ZERO
-    return codes
+    return np.asarray(codes)
 
 
 @cache

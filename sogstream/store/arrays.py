@@ -1,16 +1,14 @@
 """One array of a store: its metadata, and the bytes of its chunks.
 
-Zarr runs its codecs on one event loop, and some versions read a missing chunk as zeros.
-So the metadata is zarr's, and each task encodes and checks its own chunks.
+Zarr runs its codecs on one event loop, some versions read a missing chunk as zeros, and importing
+it takes longer than converting a small scene. So it only reads what is written here, in the tests.
 """
 
 from __future__ import annotations
 
-import json
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import google_crc32c
@@ -68,9 +66,6 @@ class ArraySpec:
         """Zarr's chunks have one size, so the last one is filled up with zeros."""
         missing = self.chunk_bytes
         for values in slices:
-            if values.shape[1:] != self.shape[1:]:  # a palette smaller than the largest
-                ends = zip(self.shape[1:], values.shape[1:], strict=True)
-                values = np.pad(values, [(0, 0), *((0, full - length) for full, length in ends)])
             missing -= values.nbytes
             yield np.ascontiguousarray(values, self._stored_dtype).reshape(-1).view(np.uint8)
         if missing:
@@ -99,40 +94,19 @@ class ArraySpec:
 
     def document(self) -> dict[str, Any]:
         """The array's `zarr.json`."""
+        order = {} if self.dtype == "uint8" else {"configuration": {"endian": "little"}}
+        zstd = {"name": "zstd", "configuration": {"level": _ZSTD_LEVEL, "checksum": False}}
         return {
-            **_array_document(self.dtype, self.compress),
+            "zarr_format": 3,
+            "node_type": "array",
             "shape": self.shape,
+            "data_type": self.dtype,
             "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": self.chunk_shape}},
+            "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
+            # What other readers see of a lost chunk.
+            "fill_value": "NaN" if self.dtype.startswith("float") else 0,
+            "codecs": [{"name": "bytes", **order}, *[zstd] * self.compress, {"name": "crc32c"}],
+            "storage_transformers": [],
             "dimension_names": self.dimensions,
             "attributes": {"domain": self.domain},
         }
-
-
-@cache
-def _array_document(dtype: str, compress: bool) -> dict[str, Any]:
-    import zarr
-    from zarr.codecs import Crc32cCodec, ZstdCodec
-
-    made: dict[str, Any] = {}
-    lost = np.nan if dtype.startswith("float") else 0  # what other readers see of a lost chunk
-    zarr.create_array(
-        made,
-        shape=(1,),
-        dtype=dtype,
-        fill_value=lost,
-        filters=None,
-        serializer=zarr.codecs.BytesCodec(endian="little"),
-        compressors=[ZstdCodec(level=_ZSTD_LEVEL), Crc32cCodec()] if compress else [Crc32cCodec()],
-        chunk_key_encoding={"name": "default", "separator": "/"},
-        zarr_format=3,
-    )
-    return dict(json.loads(made["zarr.json"].to_bytes()))
-
-
-@cache
-def group_document() -> dict[str, Any]:
-    import zarr
-
-    made: dict[str, Any] = {}
-    zarr.create_group(made, zarr_format=3)
-    return dict(json.loads(made["zarr.json"].to_bytes()))

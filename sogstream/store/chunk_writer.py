@@ -15,7 +15,6 @@ from typing import NamedTuple
 import numpy as np
 
 from sogstream.chunks import bulk
-from sogstream.chunks.inputs import Input
 from sogstream.chunks.monitor import Monitor
 from sogstream.destinations.folders import SCRATCH, Folder
 from sogstream.format.tables import Array
@@ -67,9 +66,6 @@ class ChunkWriter:
 
     def stitch(self, *sides: list[Edge]) -> None:
         self._join(edge for side in sides for edge in side)
-
-    def write_palette(self, array: ArraySpec, index: int, codes: Input, coefficients: int) -> None:
-        self.folder.write(array.key(index), array.encode([codes.load()[None, :, :coefficients]]))
 
     def _write_block(self, block: bulk.Block) -> list[Edge]:
         index = block.start // self.chunk_rows

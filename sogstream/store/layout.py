@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Literal
 
-from sogstream.chunks.inputs import Input
 from sogstream.chunks.parts import Recipe
 from sogstream.chunks.view import Piece, View
 from sogstream.format.fields import Field
@@ -25,7 +24,7 @@ class Layout:
         # Small arrays of one chunk, and the one array whose chunks are whole palettes.
         self.tables: dict[ArraySpec, Array] = {}
         self.centroids: ArraySpec | None = None
-        self.palettes: dict[int, tuple[Input, int]] = {}  # by chunk: codes, coefficients kept
+        self.palettes: dict[int, Recipe] = {}  # by chunk
         self.boxes = None
         if "means" in view.fields:
             self.boxes = ArraySpec(

@@ -14,13 +14,14 @@ from sogstream.errors import FormatError
 from sogstream.format.documents import as_record, parse_json, parse_remarks
 from sogstream.format.info import Info, as_json
 from sogstream.limits import Limits
-from sogstream.store.arrays import ArraySpec, group_document
+from sogstream.store.arrays import ArraySpec
 from sogstream.text import brief
 
 FORMAT = 1
 ROOT = "zarr.json"
 BOXES = "block-bounds/boxes"  # the hyphen keeps these groups apart from any field
 
+_GROUP = {"zarr_format": 3, "node_type": "group", "attributes": {}}
 _Size = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
 
 
@@ -51,14 +52,14 @@ class _ArrayDocument(msgspec.Struct):
 
 def documents(info: Info, own: Own, arrays: Sequence[ArraySpec]) -> dict[str, bytes]:
     """Every `zarr.json` of a store, with the root's last."""
-    groups = {posixpath.dirname(array.path): group_document() for array in arrays}
+    groups = {posixpath.dirname(array.path): _GROUP for array in arrays}
     nodes = {**groups, **{array.path: array.document() for array in arrays}}
     nodes.pop("", None)
     attributes = as_json(info)
     if json.dumps(attributes["extras"]) != (exact := json.dumps(info.extras)):
         own = msgspec.structs.replace(own, extras=exact)
     nodes[""] = {
-        **group_document(),
+        **_GROUP,
         "attributes": {**msgspec.to_builtins(own), **attributes},
         "consolidated_metadata": {
             "kind": "inline",

@@ -80,13 +80,14 @@ class PackedLayout(Layout):
         self.tables[spec] = values
 
     def _add_palettes(self, parts: list[CodedPart], bands: list[int]) -> None:
-        entries = 1
-        for index, (part, kept) in enumerate(zip(parts, bands, strict=True)):
-            if kept:
-                codes = part.image("centroids")
-                self.palettes[index] = codes, COEFFICIENTS[kept]
-                entries = max(entries, codes.nbytes // (3 * COEFFICIENTS[part.sh_bands]))
-        shape = (len(parts), entries, COEFFICIENTS[max(bands)], 3)
+        codes = {index: part.image("centroids") for index, part in enumerate(parts) if bands[index]}
+        entries = [
+            one.nbytes // (3 * COEFFICIENTS[parts[index].sh_bands]) for index, one in codes.items()
+        ]
+        shape = (len(parts), max(1, *entries), COEFFICIENTS[max(bands)], 3)
+        for index, one in codes.items():
+            kernel = kernels.Entries(COEFFICIENTS[bands[index]], shape[1:])
+            self.palettes[index] = Recipe(kernel, {"centroids": one})
         dimensions = "part", "entry", "sh", "rgb"
         self.centroids = ArraySpec(CENTROIDS, shape, 1, "uint8", True, dimensions, "codes")
 

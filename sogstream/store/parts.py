@@ -59,7 +59,7 @@ class _Chunk(Input):
         return self._array.decode(data, self._file.name)
 
 
-class _Texels(_Chunk):
+class _Labels(_Chunk):
     def decode(self, data: Data) -> Array:
         channels = super().decode(data)
         return copy_channels(channels, np.zeros((len(channels), 4), np.uint8))
@@ -121,4 +121,5 @@ class PackedPart(StorePart, CodedPart):
     def image(self, role: str) -> Input:
         if role == "centroids":
             return _Centroids(self.store, self._number, self.tables)
-        return _Texels(self.store, f"{packing.CODES}/{role}", self._index)
+        kind = _Labels if role == "labels" else _Chunk
+        return kind(self.store, f"{packing.CODES}/{role}", self._index)

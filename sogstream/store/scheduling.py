@@ -3,73 +3,55 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Container
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
-
-import dask.config
-import dask.local
-import dask.threaded
-from dask.base import get_scheduler
 
 from sogstream.chunks.monitor import Monitor
 from sogstream.errors import DestinationError
-from sogstream.store.chunk_writer import ChunkWriter
-from sogstream.store.layout import Layout
-from sogstream.store.tasks import plan, takes_whole_parts
-from sogstream.threads import CORES, has_one_core, on_worker
-
-_BYTES_IN_FLIGHT = 48 * 2**20 * CORES
+from sogstream.store.work import Work
+from sogstream.threads import CORES, on_worker
 
 
-def write_chunks(
-    layout: Layout, writer: ChunkWriter, present: Container[str], monitor: Monitor
-) -> None:
-    """Write every chunk whose key is not yet present."""
-    get = None if writer.folder.in_process else _chosen_scheduler()
-    client = getattr(get, "__self__", None)
-    if hasattr(client, "nthreads"):
-        _run_on_cluster(client, layout, writer, present, monitor)
-    elif get is dask.local.get_sync or (get is None and has_one_core()):
-        dask.local.get_sync(*plan(layout, writer, present, 1, monitor))
-    elif get is not None:  # its tasks may run in other processes, out of the monitor's reach
-        get(*plan(layout, writer, present, CORES))
-    else:
-        _run_on_threads(layout, writer, present, monitor.within())
+def write_chunks(work: Work, monitor: Monitor) -> None:
+    get = None if work.writer.folder.in_process else _chosen_scheduler()
+    if get is None:  # one task would do it all, and it fills every core by itself
+        work.writer.write_units(work.units(range(len(work.layout.view.pieces))), monitor)
+        work.palette_writer.write_units(work.palettes(), monitor.within(0))
+        return
+    import dask.local
+    import dask.threaded
+
+    from sogstream.store.tasks import plan
+
+    if hasattr(client := getattr(get, "__self__", None), "nthreads"):
+        _run_on_cluster(client, work, monitor)
+    elif get in (dask.threaded.get, dask.local.get_sync):
+        dask.local.get_sync(*plan(work, 1, monitor))
+    else:  # its tasks may run in other processes, out of the monitor's reach
+        get(*plan(work, CORES))
 
 
 def _chosen_scheduler() -> Any:
-    """None for dask's default, threads; and within a task of the user's own."""
-    if "distributed" not in sys.modules and not dask.config.get("scheduler", None):
-        return None  # asking dask would import distributed, which is slow
-    get = None if on_worker() else get_scheduler()
-    return None if get is dask.threaded.get else get
+    """None unless the program has chosen one, or watches dask's tasks; and within such a task."""
+    if "dask" not in sys.modules or on_worker():  # importing it takes as long as a small scene
+        return None
+    import dask.config
+    import dask.local
+    from dask.base import get_scheduler
+    from dask.callbacks import Callback
+
+    # With nothing chosen, asking would import distributed, which is slow.
+    may_have_chosen = "distributed" in sys.modules or dask.config.get("scheduler", None)
+    chosen = get_scheduler() if may_have_chosen else None
+    return chosen or (dask.local.get_sync if Callback.active else None)
 
 
-def _run_on_threads(
-    layout: Layout, writer: ChunkWriter, present: Container[str], monitor: Monitor
-) -> None:
-    """These threads only wait: the work is on sogstream's pools. Their number bounds the memory."""
-    waits = writer.folder.remote or layout.view.remote
-    if takes_whole_parts(layout, CORES):  # each has enough images for several cores
-        threads = max(1, CORES // 2) + waits
-    else:
-        largest = max((piece.part.count for piece in layout.view.pieces), default=1)
-        threads = max(2, min(8 if waits else CORES, _BYTES_IN_FLIGHT // (16 * largest)))
-    with ThreadPoolExecutor(threads, "sogstream-dask") as pool:
-        try:
-            dask.threaded.get(*plan(layout, writer, present, CORES, monitor), pool=pool)
-        finally:
-            monitor.stop()  # after a failure, nothing may go on writing
-
-
-def _run_on_cluster(
-    client: Any, layout: Layout, writer: ChunkWriter, present: Container[str], monitor: Monitor
-) -> None:
+def _run_on_cluster(client: Any, work: Work, monitor: Monitor) -> None:
     from distributed import KilledWorker, as_completed
     from distributed.client import FutureCancelledError
 
-    tasks = plan(layout, writer, present, max(1, sum(client.nthreads().values())))
+    from sogstream.store.tasks import plan
+
+    tasks = plan(work, max(1, sum(client.nthreads().values())))
     futures = client.get(*tasks, sync=False) if tasks.outputs else []
     try:
         for future in as_completed(futures):
@@ -80,7 +62,7 @@ def _run_on_cluster(
         dying = "workers kept dying on one task, perhaps for lack of memory"
         cause = dying if isinstance(error, KilledWorker) else "the cluster dropped its tasks"
         raise DestinationError(
-            f"{writer.folder.name} is unfinished: {cause}; run it again to finish it"
+            f"{work.writer.folder.name} is unfinished: {cause}; run it again to finish it"
         ) from None
     finally:
         if client.status == "running":

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from dask.task_spec import Task, TaskRef
 
-from sogstream.chunks import bulk
 from sogstream.chunks.monitor import Monitor
-from sogstream.format.kernels import Rows
-from sogstream.store.chunk_writer import ChunkWriter, Edge, Edges
+from sogstream.store.chunk_writer import Edge, Edges
 from sogstream.store.layout import Layout
+from sogstream.store.work import Group, Work
 
 _CHUNKS_PER_TASK = 4  # at least; small parts share a task
 _TASKS_PER_THREAD = 4  # enough to keep all of them busy to the end
@@ -24,14 +23,8 @@ class Plan(NamedTuple):
     outputs: list[Any]
 
 
-def plan(
-    layout: Layout,
-    writer: ChunkWriter,
-    present: Container[str],
-    threads: int,
-    monitor: Monitor | None = None,
-) -> Plan:
-    """The tasks for every chunk whose key is not yet present, for so many `threads` to share."""
+def plan(work: Work, threads: int, monitor: Monitor | None = None) -> Plan:
+    """The tasks for so many `threads` to share."""
     token = os.urandom(8).hex()  # writing is no pure function, whose result could be reused
     graph: dict[Any, Task] = {}
 
@@ -40,43 +33,25 @@ def plan(
         graph[key] = Task(key, *call)
         return TaskRef(key)
 
-    view, size, whole_parts = layout.view, layout.chunk_rows, takes_whole_parts(layout, threads)
-    row_bytes = {name: spec.chunk_bytes / size for name, spec in layout.columns.items()}
-    total = len(view) * sum(row_bytes.values())
+    layout, writer = work.layout, work.writer
+    view, size, runs = layout.view, layout.chunk_rows, list(_runs(layout))
+    small = all(piece.part.count <= _SMALL_PART for piece in view.pieces)
+    whole_parts = threads == 1 or (small and len(runs) >= _TASKS_PER_THREAD * threads)
     sides: dict[int, list[TaskRef]] = {}
-    for run in _runs(layout):
+    for run in runs:
         first, end = view.starts[run.start], view.starts[run.stop]
-        groups = list(_groups(layout, writer, run, present))
-        if groups and whole_parts:
-            groups = [
-                _Group(
-                    [name for one in groups for name in one.names],
-                    [unit for one in groups for unit in one.units],
-                )
-            ]
-        for names, units in groups:
-            share = (end - first) * sum(row_bytes.get(name, 0) for name in names) / total
+        for names, units in (
+            [Group(layout.names, work.units(run))] if whole_parts else work.groups(run)
+        ):
+            share = (end - first) / len(view) * len(names) / len(layout.names)
             written = add("write", writer.write_units, units, monitor and monitor.within(share))
             for chunk in {first // size, (end - 1) // size}:
                 sides.setdefault(chunk, []).append(add("edge", _edges_of, written, chunk))
     outputs = [add("stitch", writer.stitch, *edges) for edges in sides.values()]
-    for index, palette in layout.palettes.items():
-        if layout.centroids is not None and layout.centroids.key(index) not in present:
-            outputs.append(add("palette", writer.write_palette, layout.centroids, index, *palette))
+    for unit in work.palettes():
+        write = work.palette_writer.write_units
+        outputs.append(add("palette", write, [unit], monitor and monitor.within(0)))
     return Plan(graph, [output.key for output in outputs])
-
-
-def takes_whole_parts(layout: Layout, threads: int) -> bool:
-    """Whether there are enough small parts that a task can take all fields of its own."""
-    small = all(piece.part.count <= _SMALL_PART for piece in layout.view.pieces)
-    return small and (threads == 1 or len(list(_runs(layout))) >= _TASKS_PER_THREAD * threads)
-
-
-class _Group(NamedTuple):
-    """Fields that share images, and what is left to do for them."""
-
-    names: list[str]
-    units: list[bulk.Unit]
 
 
 def _edges_of(edges: Edges, chunk: int) -> list[Edge]:
@@ -93,39 +68,3 @@ def _runs(layout: Layout) -> Iterator[range]:
         ):
             yield range(first, end)
             first = end
-
-
-def _groups(
-    layout: Layout, writer: ChunkWriter, run: range, present: Container[str]
-) -> Iterator[_Group]:
-    recipes = {
-        index: {name: layout.recipe(layout.view.pieces[index], name) for name in layout.names}
-        for index in run
-    }
-    roles = {
-        name: {role for made in recipes.values() for role in made[name].inputs}
-        for name in layout.names
-    }
-    for names in bulk.group_by_image(roles):
-        units = []
-        for index in run:
-            blocks = [
-                (start, rows)
-                for start, rows in _cut_at_chunks(layout, index)
-                if any(
-                    key not in present
-                    for name in names
-                    for key in writer.keys(name, start // layout.chunk_rows)
-                )
-            ]
-            if blocks:
-                units.append(bulk.Unit({name: recipes[index][name] for name in names}, blocks))
-        if units:
-            yield _Group(names, units)
-
-
-def _cut_at_chunks(layout: Layout, index: int) -> Iterator[tuple[int, Rows]]:
-    first, rows, size = layout.view.starts[index], layout.view.pieces[index].rows, layout.chunk_rows
-    for boundary in range(first - first % size, first + len(rows), size):
-        start = max(first, boundary)
-        yield start, rows[start - first : boundary + size - first]

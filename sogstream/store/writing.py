@@ -18,8 +18,9 @@ from sogstream.store.packing import PackedLayout
 from sogstream.store.parts import StorePart
 from sogstream.store.scheduling import write_chunks
 from sogstream.store.survey import Marker, Survey, survey
+from sogstream.store.work import Work
 from sogstream.text import brief
-from sogstream.threads import gather, network_pool
+from sogstream.threads import gather
 
 
 def write_store(
@@ -142,9 +143,7 @@ class _Conversion:
             folder, layout.columns, bool(layout.boxes), len(view), layout.chunk_rows
         )
         present = self._keep_what_fits(folder, found, writer)
-        # Meanwhile, because it imports zarr, which takes as long as decoding an image.
-        metadata = network_pool().submit(documents, view.info, self.own, layout.arrays)
-        write_chunks(layout, writer, present, self.monitor)
+        write_chunks(Work(layout, writer, present), self.monitor)
 
         keys = folder.keys()
         if MARKER not in keys or folder.read(MARKER) != self.marker.text():  # only disks lock
@@ -159,7 +158,7 @@ class _Conversion:
             saved = [box_key(index) for index in range(layout.chunk_count)]
             boxes = b"".join(gather(folder.read, saved, remote=folder.remote))
             tables[layout.boxes] = np.frombuffer(boxes, "<f4").reshape(-1, 2, 3)
-        *nodes, (_, root) = metadata.result().items()
+        *nodes, (_, root) = documents(view.info, self.own, layout.arrays).items()
         files: list[tuple[str, Iterable[Chunk]]] = [
             *((array.key(0), array.encode([rows])) for array, rows in tables.items() if len(rows)),
             *((key, [text]) for key, text in nodes),

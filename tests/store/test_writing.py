@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import xarray as xr
 import zarr
+from dask.callbacks import Callback
 from zarr.storage import FsspecStore, LocalStore, MemoryStore, ZipStore
 
 import sogstream
@@ -219,6 +220,40 @@ def test_the_chosen_scheduler_runs_the_graph(mixed, tmp_path):
         mixed.to_zarr(tmp_path / "a.zarr")
     assert len(graphs) == 1
     assert_same_scene(sogstream.open(tmp_path / "a.zarr"), mixed)
+
+
+def test_dask_callbacks_see_the_tasks(mixed, tmp_path):
+    seen = []
+    with Callback(pretask=lambda key, *_: seen.append(key[0].partition("-")[0])):
+        mixed.to_zarr(tmp_path / "a.zarr", packed=True)
+    assert {"write", "stitch", "palette"} <= set(seen)
+    assert_same_scene(sogstream.open(tmp_path / "a.zarr"), mixed)
+
+
+def test_the_metadata_is_what_zarr_itself_writes(mixed, layout, tmp_path):
+    mixed.to_zarr(tmp_path / "a.zarr", **layout)
+    ours = zarr.open_group(tmp_path / "a.zarr", mode="r")
+    theirs = zarr.create_group(tmp_path / "b.zarr", attributes=dict(ours.attrs))
+    for path, array in ours.members(max_depth=None):
+        if isinstance(array, zarr.Array):
+            theirs.create_array(
+                path,
+                shape=array.shape,
+                dtype=array.dtype,
+                chunks=array.chunks,
+                fill_value=array.fill_value,
+                compressors=array.compressors,
+                dimension_names=array.metadata.dimension_names,
+                attributes=dict(array.attrs),
+            )
+
+    def documents(store):
+        files = tree(tmp_path / store).items()
+        found = {key: json.loads(text) for key, text in files if key.endswith("zarr.json")}
+        found["zarr.json"].pop("consolidated_metadata", None)
+        return found
+
+    assert documents("a.zarr") == documents("b.zarr")
 
 
 @pytest.mark.parametrize("name", ["MemoryStore", "memory URL"])
