@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import glob
+import io
 import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -77,10 +78,13 @@ class LocalFolder(Folder):
             if key == MARKER:  # tasks write other keys, so a late one cannot let itself in
                 os.makedirs(self._staging, exist_ok=True)
             try:
-                with open(partial, "wb") as file:
+                with open(partial, "wb", io.DEFAULT_BUFFER_SIZE) as file:  # spares it a question
                     file.writelines(parts)  # type: ignore[arg-type]
-                os.makedirs(os.path.dirname(path), exist_ok=True)
-                os.replace(partial, path)
+                try:
+                    os.replace(partial, path)
+                except FileNotFoundError:
+                    os.makedirs(os.path.dirname(path), exist_ok=True)
+                    os.replace(partial, path)
             except BaseException:
                 with suppress(OSError):
                     os.remove(partial)

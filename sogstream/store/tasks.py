@@ -10,12 +10,11 @@ from dask.task_spec import Task, TaskRef
 
 from sogstream.chunks.monitor import Monitor
 from sogstream.store.chunk_writer import Edge, Edges
-from sogstream.store.layout import Layout
 from sogstream.store.work import Group, Work
 
 _CHUNKS_PER_TASK = 4  # at least; small parts share a task
 _TASKS_PER_THREAD = 4  # enough to keep all of them busy to the end
-_SMALL_PART = 2**20
+_SMALL_PART, _LARGE_TASK = 2**20, 2**21  # in rows
 
 
 class Plan(NamedTuple):
@@ -34,9 +33,12 @@ def plan(work: Work, threads: int, monitor: Monitor | None = None) -> Plan:
         return TaskRef(key)
 
     layout, writer = work.layout, work.writer
-    view, size, runs = layout.view, layout.chunk_rows, list(_runs(layout))
+    view, size, wanted = layout.view, layout.chunk_rows, _TASKS_PER_THREAD * threads
+    rows = max(_CHUNKS_PER_TASK * size, min(_LARGE_TASK, len(view) // (2 * wanted)))
+    runs = list(_runs(view.starts, rows))
+    # Otherwise each group of fields gets a task, so that there are enough to share.
     small = all(piece.part.count <= _SMALL_PART for piece in view.pieces)
-    whole_parts = threads == 1 or (small and len(runs) >= _TASKS_PER_THREAD * threads)
+    whole_parts = threads == 1 or (small and len(runs) >= wanted)
     sides: dict[int, list[TaskRef]] = {}
     for run in runs:
         first, end = view.starts[run.start], view.starts[run.stop]
@@ -58,13 +60,10 @@ def _edges_of(edges: Edges, chunk: int) -> list[Edge]:
     return edges.get(chunk, [])
 
 
-def _runs(layout: Layout) -> Iterator[range]:
-    """Consecutive pieces that one task takes."""
-    starts, first = layout.view.starts, 0
+def _runs(starts: list[int], rows: int) -> Iterator[range]:
+    """Consecutive pieces that one task takes: this many rows or more."""
+    first = 0
     for end in range(1, len(starts)):
-        if (
-            starts[end] - starts[first] >= _CHUNKS_PER_TASK * layout.chunk_rows
-            or end == len(starts) - 1
-        ):
+        if starts[end] - starts[first] >= rows or end == len(starts) - 1:
             yield range(first, end)
             first = end
