@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext
+from functools import partial
 from typing import TYPE_CHECKING, Unpack
 
 from sogstream.chunks.finding import DOCUMENT_NAMES
@@ -21,7 +22,7 @@ from sogstream.limits import Limits
 from sogstream.redaction import without_secrets
 from sogstream.sources.files import Place
 from sogstream.sources.locate import FailedPlace, Source, local_path, locate_many
-from sogstream.threads import CORES, abandonable, on_one_core, run_now
+from sogstream.threads import CORES, abandonable, on_one_core, result_of, run_now
 
 if TYPE_CHECKING:
     from sogstream.destinations.folders import Destination
@@ -56,9 +57,8 @@ def convert_many(
     def attempt(place: Place, target: str) -> Outcome:
         started, share = time.perf_counter(), monitor.within(1 / len(places))
         try:
-            share.check()
             opening: Callable[..., Future[View]] = openers.submit if place.remote else run_now
-            view = share.result(opening(abandonable, finished, selected_view, place, options))
+            view = result_of(opening(abandonable, ended, selected_view, place, options))
             small = len(view) <= _SMALL_SCENE and len(places) >= 2 * threads and not waits
             with on_one_core() if small else nullcontext():
                 return write_view(view, target, kind, options, share, started, skip_finished=True)
@@ -70,13 +70,15 @@ def convert_many(
             share.finish()
 
     # Ctrl-C waits for the writers to clean up, but not for a stalled server to answer an `open`.
-    finished = threading.Event()
+    ended = threading.Event()
     openers = ThreadPoolExecutor(threads, "sogstream-open")
+    writers = ThreadPoolExecutor(threads, "sogstream-batch")
     try:
-        with ThreadPoolExecutor(threads, "sogstream-batch") as pool, Monitor(progress) as monitor:
-            return list(pool.map(attempt, places, targets))
+        with Monitor(progress) as monitor:
+            return list(writers.map(partial(abandonable, ended, attempt), places, targets))
     finally:
-        finished.set()
+        ended.set()
+        writers.shutdown(cancel_futures=True)
         openers.shutdown(wait=False)
 
 

@@ -3,12 +3,12 @@
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache, partial
 from threading import BoundedSemaphore, Event
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -45,7 +45,7 @@ def run_now(function: Callable[..., R], *args: object) -> Future[R]:
 
 
 def abandonment() -> Event:
-    """Set once nobody waits for this thread's job. A download then ends, so the process can."""
+    """Set once nobody waits for this thread's job, which then ends at its next wait."""
     return _abandonment.get() or Event()
 
 
@@ -55,6 +55,20 @@ def abandonable(event: Event, function: Callable[..., R], *args: object) -> R:
         return function(*args)
     finally:
         _abandonment.reset(token)
+
+
+def wait_for_any(*futures: Future[Any]) -> None:
+    """It gives up once the job is abandoned, even if a download has stalled."""
+    abandoned = _abandonment.get()
+    while not (abandoned and abandoned.is_set()):
+        if any(map(Future.done, futures)) or wait(futures, 0.1, FIRST_COMPLETED).done:
+            return
+    raise CancelledError
+
+
+def result_of(future: Future[R]) -> R:
+    wait_for_any(future)
+    return future.result()
 
 
 def on_worker() -> bool:

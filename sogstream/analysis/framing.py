@@ -1,11 +1,11 @@
 """Where the camera of a preview stands, and how much it sees."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from sogstream.chunks import bulk, selection
-from sogstream.chunks.view import View
+from sogstream.chunks import bulk
 from sogstream.format.tables import Array
 
 # For right, down and away: the axis and its sign. Viewers show (-x, -y, z), so up is -y.
@@ -15,9 +15,10 @@ DIRECTIONS = {
     "top": ((0, 2, 1), (-1, 1, 1)),
 }
 LARGEST_SIZE = 2048
-SUBPIXELS = 3  # along each side of a pixel
 
-_SAMPLE = 100_000
+_FIELDS = ("means", "opacities")
+_MANY_SPLATS = 2**21  # past this, a little grain is traded for half the points
+_SAMPLE = 32_768
 _OUTLIERS = 0.01  # at each end of each axis
 
 
@@ -25,24 +26,45 @@ class Frame(NamedTuple):
     axes: list[int]
     signs: Array  # (3, 1)
     corner: Array  # (3, 1): left, top, near
+    subpixels: int  # along each side of a pixel
     zoom: float  # sub-pixels per unit
     width: int
     height: int
 
+    def project(self, means: Array) -> Array:
+        """Centres, (3, n), as right, down and away from the corner, in sub-pixels."""
+        origin, scale = np.array([self.corner * self.signs, self.zoom * self.signs], np.float32)
+        return np.asarray((means[self.axes] - origin) * scale)
 
-def frame_of(view: View, direction: str, size: int) -> Frame:
+
+def frame_of(units: Sequence[bulk.Unit], count: int, direction: str, size: int) -> Frame:
     axes, signs = list(DIRECTIONS[direction][0]), np.array(DIRECTIONS[direction][1])[:, None]
-    sample = selection.sliced(view, slice(None, None, len(view) // _SAMPLE + 1))
-    means, opacities = bulk.read(sample, ["means", "opacities"]).values()
-    low, high = _box(means.T[axes] * signs, opacities) if view else np.zeros((2, 3))
+    low, high = np.zeros((2, 3))
+    if count:
+        means, opacities = _sample(units, count // _SAMPLE + 1)
+        low, high = _box(means.T[axes] * signs, opacities)
     longest = (high - low)[:2].max() or 1.0
     extent = np.maximum(high - low, longest / 4) + 0.08 * longest
     width, height = (
         np.maximum(1, np.rint(size * extent[:2] / extent[:2].max())).astype(int).tolist()
     )
-    zoom = SUBPIXELS * size / extent[:2].max()
+    subpixels = 3 if count <= _MANY_SPLATS else 2
+    zoom = float(subpixels * size / extent[:2].max())
     corner = ((low + high - extent) / 2)[:, None]
-    return Frame(axes, signs, corner, zoom, SUBPIXELS * width, SUBPIXELS * height)
+    return Frame(axes, signs, corner, subpixels, zoom, subpixels * width, subpixels * height)
+
+
+def _sample(units: Sequence[bulk.Unit], step: int) -> list[Array]:
+    """The centres and the opacities of every so many splats."""
+
+    def thinned(unit: bulk.Unit) -> bulk.Unit:
+        rows = np.concatenate(
+            [np.asarray(rows[-start % step :: step], np.intp) for start, rows in unit.blocks]
+        )
+        return bulk.Unit({name: unit.recipes[name] for name in _FIELDS}, [(0, rows)])
+
+    found = bulk.stream(map(thinned, units), lambda block: [*map(block.values, _FIELDS)])
+    return [np.concatenate(field) for field in zip(*found, strict=True)]
 
 
 def _box(centres: Array, opacities: Array) -> Array:

@@ -11,14 +11,15 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from sogstream.chunks.monitor import Monitor
-from sogstream.chunks.prefetch import Prefetcher, Submit, submitter
+from sogstream.chunks.inputs import Loaded
+from sogstream.chunks.parts import Recipe
+from sogstream.chunks.prefetch import Load, Prefetcher, Submit, submitter
 from sogstream.chunks.prefetch import Unit as Unit
 from sogstream.chunks.view import View
 from sogstream.errors import LimitError
 from sogstream.format.kernels import Arrays, Kernel, Rows, Tally
 from sogstream.format.tables import Array
-from sogstream.threads import CORES, has_one_core, network_pool
+from sogstream.threads import CORES, has_one_core, network_pool, result_of, wait_for_any
 
 T = TypeVar("T")
 
@@ -40,6 +41,13 @@ class Block(NamedTuple):
         kernel, arrays = self.sources[name]
         return kernel.evaluate(arrays, self.rows)
 
+    def columns(self, name: str) -> Array:
+        """The values with a contiguous row for each column."""
+        kernel, arrays = self.sources[name]
+        out = np.empty((math.prod(kernel.shape), len(self.rows)), kernel.dtype)
+        kernel.fill(out.T.reshape(len(self.rows), *kernel.shape, copy=False), arrays, self.rows)
+        return out
+
     def slices(self, name: str) -> Iterator[Array]:
         """The values in arrays of a few MB, whose memory the allocator can use again."""
         kernel, arrays = self.sources[name]
@@ -50,6 +58,11 @@ class Block(NamedTuple):
     def tally(self, name: str) -> Iterator[Tally]:
         kernel, arrays = self.sources[name]
         return kernel.tally(arrays, self.rows)
+
+
+def block_size(view: View) -> int:
+    """Large blocks pass the interpreter's lock around less, but all cores should get some."""
+    return min(max(2**15, len(view) // (4 * CORES)), 2**17)
 
 
 def group_by_image(roles: Mapping[str, Iterable[str]]) -> list[list[str]]:
@@ -85,26 +98,29 @@ def by_row(view: View, names: Sequence[str], size: int) -> Iterator[Unit]:
 def stream(
     units: Iterable[Unit],
     job: Callable[[Block], T],
-    monitor: Monitor | None = None,
     *,
     uploads: bool = False,
+    load: Load | None = None,
 ) -> Generator[T, None, None]:
-    """`job` of each block, in order. With `uploads`, jobs are taken to wait for a network."""
-    monitor, threads = monitor or Monitor(), not has_one_core()
-    prefetcher = Prefetcher(units, threads)
+    """`job` of each block, in order.
+
+    With `uploads`, jobs are taken to wait for a network. `load` replaces the inputs' own loading.
+    """
+    threads = not has_one_core()
+    prefetcher = Prefetcher(units, threads, load)
     depth = max(8, CORES) if uploads else CORES + 1 if threads else 0
     running: deque[Future[T]] = deque()
     submit: Submit = network_pool().submit if uploads else submitter(threads)
 
     def oldest() -> T:
-        result = monitor.result(running[0])
+        result = result_of(running[0])
         running.popleft()  # only now: if waiting is interrupted, it must still be waited for
         return result
 
     def until_loaded(image: Future[Array]) -> Iterator[T]:
         """Meanwhile, hand over what is finished; and all that came before a failure."""
         while not image.done():
-            monitor.wait_for_any(image, *islice(running, 1))
+            wait_for_any(image, *islice(running, 1))
             if running and running[0].done():
                 yield oldest()
         while running and image.exception():
@@ -134,7 +150,20 @@ def stream(
         wait([future for future in running if not future.cancel()])  # they may be writing
 
 
-def read(view: View, names: Sequence[str]) -> dict[str, Array]:
+def loaded(units: Sequence[Unit]) -> list[Unit]:
+    """The same units with all of their images in memory, so that they can be streamed twice."""
+    firsts = (unit._replace(blocks=unit.blocks[:1]) for unit in units)
+    kept = []
+    for unit, block in zip(units, stream(firsts, lambda block: block), strict=True):
+        recipes = {
+            name: Recipe(kernel, {role: Loaded(role, array) for role, array in arrays.items()})
+            for name, (kernel, arrays) in block.sources.items()
+        }
+        kept.append(Unit(recipes, unit.blocks))
+    return kept
+
+
+def read(view: View, names: Sequence[str], load: Load | None = None) -> dict[str, Array]:
     fields = {name: view.field(name) for name in names}
     result: dict[str, Array] = {}
 
@@ -148,8 +177,7 @@ def read(view: View, names: Sequence[str]) -> dict[str, Array]:
         for name in block.sources:
             block.fill(name, array(name)[block.start : block.start + len(block.rows)])
 
-    size = min(max(2**15, len(view) // (8 * CORES)), 2**17)  # all cores share even a small scene
-    deque(stream(by_field(view, names, size), fill), maxlen=0)
+    deque(stream(by_field(view, names, block_size(view)), fill, load=load), maxlen=0)
     return {name: array(name) for name in names}
 
 

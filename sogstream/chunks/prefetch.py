@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import nullcontext
+from functools import partial
 from typing import Any, NamedTuple
 
 from sogstream.chunks.inputs import Input
@@ -16,6 +17,7 @@ from sogstream.format.tables import Array
 from sogstream.threads import CORES, abandonable, compute_pool, huge_decodes, network_pool, run_now
 
 Submit = Callable[..., Future[Any]]
+Load = Callable[[str, Input], Array]  # given the role too
 Loads = dict[str, Future[Array]]  # by the inputs' keys
 
 _LOOKAHEAD_BYTES = 24 * 2**20 * CORES
@@ -28,7 +30,7 @@ class Unit(NamedTuple):
     """Fields of one piece that are made together; their images are freed after its last block."""
 
     recipes: dict[str, Recipe]
-    blocks: Iterable[tuple[int, Rows]]
+    blocks: Sequence[tuple[int, Rows]]
 
     @property
     def inputs(self) -> dict[str, Input]:
@@ -36,8 +38,8 @@ class Unit(NamedTuple):
 
 
 class Prefetcher:
-    def __init__(self, units: Iterable[Unit], threads: bool) -> None:
-        self._units, self._threads = iter(units), threads
+    def __init__(self, units: Iterable[Unit], threads: bool, load: Load | None) -> None:
+        self._units, self._threads, self._other_load = iter(units), threads, load
         self._waiting = next(self._units, None)
         self._loading: deque[tuple[Unit, Loads, int]] = deque()
         self._current: Loads = {}
@@ -82,22 +84,25 @@ class Prefetcher:
     def _start(self, role: str, one: Input) -> Future[Array]:
         key, future = self._shared.get(role, (None, None))
         if future is None or key != one.key:
-            future = self._load(one)
+            future = self._load(role, one)
         if one.shared:
             self._shared[role] = one.key, future
         return future
 
-    def _load(self, one: Input) -> Future[Array]:
+    def _load(self, role: str, one: Input) -> Future[Array]:
         submit = submitter(self._threads)
+        load = partial(self._other_load, role, one) if self._other_load else one.load
         if not one.remote:
-            return submit(_with_room, one, one.load)
+            return submit(_with_room, one, load)
 
         def download() -> Array:
             data = one.fetch()
             decoded: Array = submit(_with_room, one, lambda: one.decode(data)).result()
             return decoded
 
-        return network_pool().submit(abandonable, self._cancelled, download)
+        return network_pool().submit(
+            abandonable, self._cancelled, load if self._other_load else download
+        )
 
 
 def submitter(threads: bool) -> Submit:

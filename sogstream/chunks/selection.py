@@ -56,7 +56,7 @@ def cropped(view: View, lo: Sequence[float], hi: Sequence[float]) -> View:
     near = view.with_pieces(touched)
 
     def inside(block: bulk.Block) -> tuple[int, Array]:
-        centres = block.values("means").T.astype(np.float64, order="C")
+        centres = block.columns("means").astype(np.float64)
         within = (low[:, None] <= centres) & (centres <= high[:, None])
         return block.start, within[0] & within[1] & within[2]
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
@@ -137,11 +137,11 @@ class View:
         kernel = kernels.Rebanded(recipe.kernel, COEFFICIENTS[bands], width, planar=planar)
         return Recipe(kernel, recipe.inputs)
 
-    def blocks(self, index: int, size: int | None = None) -> Iterator[tuple[int, Rows]]:
+    def blocks(self, index: int, size: int | None = None) -> list[tuple[int, Rows]]:
         """One piece's blocks: where each starts in the scene, and its rows of the part."""
         rows, size = self.pieces[index].rows, size or self.chunks
-        for offset in range(0, len(rows), size):
-            yield self.starts[index] + offset, rows[offset : offset + size]
+        offsets = range(0, len(rows), size)
+        return [(self.starts[index] + offset, rows[offset : offset + size]) for offset in offsets]
 
     @cached_property
     def block_sizes(self) -> tuple[int, ...]:

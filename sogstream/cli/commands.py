@@ -204,7 +204,7 @@ def preview(
     output.check(overwrite=overwrite, origins=scene._view.origins)
     with options.progress_bar("drawing") as progress:
         picture = scene.preview(view, size, progress=progress)
-    output.write(lambda file: picture.save(file, "PNG"), overwrite=overwrite)
+    output.write(lambda file: picture.save(file, "PNG", compress_level=1), overwrite=overwrite)
 
 
 def _places(sources: tuple[str, ...], opening: dict[str, Any]) -> list[Place]:

@@ -1,6 +1,7 @@
 """An xarray Dataset: of dask arrays, or of the lazy arrays that xarray asks of a backend."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from sogstream.chunks.view import View
 from sogstream.format.fields import SPLAT
 from sogstream.format.info import as_json
 from sogstream.format.tables import Array
+from sogstream.threads import on_one_core
 
 
 def dask_dataset(view: View) -> xr.Dataset:
@@ -70,11 +72,6 @@ class _Field(BackendArray):
         return np.asarray(self._values(view)[(slice(None), *others)][order.reshape(np.shape(rows))])
 
     def _values(self, view: View) -> Array:
-        if len(view) == len(self._view) > view.chunks:
-            return bulk.read(view, [self._name])[self._name]
-        out = np.empty((len(view), *self.shape[1:]), self.dtype)
-        for piece, start in zip(view.pieces, view.starts, strict=False):
-            kernel, inputs = view.recipe(piece, self._name)
-            arrays = {role: self._latest.load(role, one) for role, one in inputs.items()}
-            kernel.fill(out[start : start + len(piece.rows)], arrays, piece.rows)
-        return out
+        """One block of many is likely a dask task's, which has a core of its own."""
+        with on_one_core() if len(view) <= view.chunks < len(self._view) else nullcontext():
+            return bulk.read(view, [self._name], self._latest.load)[self._name]

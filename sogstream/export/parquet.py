@@ -7,7 +7,6 @@ import re
 from contextlib import closing
 from typing import Any, BinaryIO
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -37,21 +36,17 @@ def write_parquet(
     def row_group(block: bulk.Block) -> pa.RecordBatch:
         arrays = []
         for field in fields:
-            by_column = np.empty((len(field.columns), len(block.rows)), field.dtype)
-            block.fill(field.name, by_column.T.reshape(-1, *field.shape, copy=False))
             # From the buffer, because `pa.array` would import pandas.
             kind = pa.from_numpy_dtype(field.dtype)
             arrays += [
                 pa.Array.from_buffers(kind, len(one), [None, pa.py_buffer(one)])
-                for one in by_column
+                for one in block.columns(field.name)
             ]
         return pa.RecordBatch.from_arrays(arrays, schema=schema)
 
     def write(file: BinaryIO) -> None:
         with (
-            closing(
-                bulk.stream(bulk.by_row(view, view.fields, view.chunks), row_group, monitor)
-            ) as groups,
+            closing(bulk.stream(bulk.by_row(view, view.fields, view.chunks), row_group)) as groups,
             pq.ParquetWriter(file, schema, **_settings(view)) as writer,
         ):
             for group in groups:

@@ -93,7 +93,7 @@ def _write(
     size = min(STEP, _BLOCK_BYTES // (4 * width))
     units = bulk.by_row(view, [*names, "opacities"] if watch else names, size)
     file.write(header)
-    with closing(bulk.stream(units, rows_of, monitor)) as blocks:
+    with closing(bulk.stream(units, rows_of)) as blocks:
         for count, slabs in blocks:
             for data in slabs:
                 file.write(data)

@@ -1,6 +1,6 @@
 """The arithmetic of the derived fields, on stored float32 values, worked in float64."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -23,24 +23,27 @@ def colors(sh0: Array) -> Array:
     return np.clip(0.5 + SH0_TO_COLOUR * sh0.astype(np.float64), 0, 1)
 
 
-def axes(quats: Array, deviations: Array) -> Array:
-    """`R diag(scales)`, as (3, 3, n): column j is the splat's j-th axis, one deviation long."""
-    w, x, y, z = quats.T.astype(np.float64, order="C")
-    s = 2 / (w * w + x * x + y * y + z * z)  # quantized quaternions can be longer than 1
-    rotation = np.array(
-        [
-            [1 - s * (y * y + z * z), s * (x * y - w * z), s * (x * z + w * y)],
-            [s * (x * y + w * z), 1 - s * (x * x + z * z), s * (y * z - w * x)],
-            [s * (x * z - w * y), s * (y * z + w * x), 1 - s * (x * x + y * y)],
-        ]
-    )
-    rotation *= np.ascontiguousarray(deviations.T)
-    return rotation
+def axes(quats: Array, deviations: Array, rows: Sequence[int] = (0, 1, 2)) -> Array:
+    """These rows of `R diag(scales)`, whose columns are the splat's axes, one deviation long.
+
+    It takes (4, n) and (3, n), and gives (rows, 3, n) in their type.
+    """
+    w, *q = quats
+    ww, *qq = quats * quats
+    s = 2 / (ww + qq[0] + qq[1] + qq[2])  # quantized quaternions can be longer than 1
+    result = np.empty((len(rows), *deviations.shape), quats.dtype)
+    for row, i in zip(result, rows, strict=True):
+        j, k = (i + 1) % 3, (i + 2) % 3
+        np.subtract(1, s * (qq[j] + qq[k]), out=row[i])
+        np.multiply(s, q[i] * q[j] - w * q[k], out=row[j])
+        np.multiply(s, q[i] * q[k] + w * q[j], out=row[k])
+        row *= deviations
+    return result
 
 
 def covariances(quats: Array, log_scales: Array) -> Array:
     # Written out, because the rounding of a matrix product can depend on the size of the batch.
-    rows = axes(quats, scales(log_scales))
+    rows = axes(quats.T.astype(np.float64, order="C"), scales(np.ascontiguousarray(log_scales.T)))
     result = np.empty((len(quats), 3, 3))
     for i, j in zip(*np.triu_indices(3), strict=True):
         terms = rows[i] * rows[j]

@@ -171,7 +171,7 @@ class Harmonics(Kernel):
     def _fill(self, out: Array, arrays: Arrays, rows: Rows) -> None:
         values = arrays["palette"]
         entries = palette.palette_rows(pick(arrays["labels"], rows), self._tables, len(values) - 2)
-        step = STEP if out.flags.c_contiguous else STEP // 6  # these rows are wide
+        step = STEP if out.flags.c_contiguous else STEP // 8  # these rows are wide
         for start in range(0, len(out), step):
             _take(values, entries[start : start + step], out[start : start + step])
 

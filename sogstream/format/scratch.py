@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 
 from sogstream.format.tables import Array
 
-STEP = 32_768  # rows whose temporaries stay in the processor's cache
+STEP = 65_536  # rows at a time: more would leave the cache, fewer would fight for the GIL
 
 _held = threading.local()
 

@@ -9,7 +9,6 @@ from __future__ import annotations
 import asyncio
 import re
 from collections.abc import Mapping
-from concurrent.futures import wait
 from contextlib import suppress
 from typing import Any
 from urllib.parse import quote, urljoin, urlsplit
@@ -30,7 +29,7 @@ from sogstream.sources.http_replies import (
     check_status,
     receive,
 )
-from sogstream.threads import abandonment
+from sogstream.threads import abandonment, result_of
 
 _LONGEST_PAUSE = 60.0
 _REDIRECTS = 10
@@ -50,23 +49,21 @@ class Client:
             headers["Range"] = f"bytes={byte_range}"
         if unless:
             headers["If-None-Match"] = f'"{unless}"'
-        filesystem, abandoned = fsspec.filesystem("http", **self._options.filesystem), abandonment()
+        filesystem = fsspec.filesystem("http", **self._options.filesystem)
 
         def attempt() -> Reply:
             request = self._attempt(filesystem, url, headers, receiver)
             future = asyncio.run_coroutine_threadsafe(request, filesystem.loop)
             try:
-                while not (abandoned.is_set() or wait([future], timeout=0.1).done):
-                    pass
+                return result_of(future)
             finally:
                 future.cancel()
-            return future.result()
 
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(PassingError),
             stop=tenacity.stop_after_attempt(self._options.retries + 1),
             wait=_pause,
-            sleep=tenacity.sleep_using_event(abandoned),
+            sleep=tenacity.sleep_using_event(abandonment()),
             reraise=True,
         )
         try:

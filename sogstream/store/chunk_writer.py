@@ -51,9 +51,9 @@ class ChunkWriter:
         keys = [self.columns[name].key(index)] if name in self.columns else []
         return [*keys, box_key(index)] if name == "means" and self.with_boxes else keys
 
-    def write_units(self, units: Sequence[bulk.Unit], monitor: Monitor | None) -> Edges:
-        blocks = sum(len(list(unit.blocks)) for unit in units)
-        written = bulk.stream(units, self._write_block, monitor, uploads=self.folder.remote)
+    def write_units(self, units: Sequence[bulk.Unit], monitor: Monitor | None = None) -> Edges:
+        blocks = sum(len(unit.blocks) for unit in units)
+        written = bulk.stream(units, self._write_block, uploads=self.folder.remote)
 
         def edges() -> Iterator[Edge]:
             for found in written:

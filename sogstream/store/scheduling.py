@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import sys
+from concurrent.futures import CancelledError
 from typing import Any
 
 from sogstream.chunks.monitor import Monitor
 from sogstream.errors import DestinationError
 from sogstream.store.work import Work
-from sogstream.threads import CORES, on_worker
+from sogstream.threads import CORES, abandonment, on_worker
 
 
 def write_chunks(work: Work, monitor: Monitor) -> None:
     get = None if work.writer.folder.in_process else _chosen_scheduler()
     if get is None:  # one task would do it all, and it fills every core by itself
         work.writer.write_units(work.units(range(len(work.layout.view.pieces))), monitor)
-        work.palette_writer.write_units(work.palettes(), monitor.within(0))
+        work.palette_writer.write_units(work.palettes())
         return
     import dask.local
     import dask.threaded
@@ -55,7 +56,8 @@ def _run_on_cluster(client: Any, work: Work, monitor: Monitor) -> None:
     futures = client.get(*tasks, sync=False) if tasks.outputs else []
     try:
         for future in as_completed(futures):
-            monitor.check()
+            if abandonment().is_set():
+                raise CancelledError
             future.result()
             monitor.advance(1 / len(futures))
     except (KilledWorker, FutureCancelledError) as error:

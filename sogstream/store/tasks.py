@@ -50,9 +50,7 @@ def plan(work: Work, threads: int, monitor: Monitor | None = None) -> Plan:
             for chunk in {first // size, (end - 1) // size}:
                 sides.setdefault(chunk, []).append(add("edge", _edges_of, written, chunk))
     outputs = [add("stitch", writer.stitch, *edges) for edges in sides.values()]
-    for unit in work.palettes():
-        write = work.palette_writer.write_units
-        outputs.append(add("palette", write, [unit], monitor and monitor.within(0)))
+    outputs += [add("palette", work.palette_writer.write_units, [one]) for one in work.palettes()]
     return Plan(graph, [output.key for output in outputs])
 
 
