@@ -69,11 +69,8 @@ class Prefetcher:
         held = sum(cost for *_, cost in self._loading)
         while (unit := self._waiting) and len(self._loading) < _LOOKAHEAD_UNITS:
             sizes = [one.nbytes for one in unit.inputs.values()]
-            remote = any(one.remote for one in unit.inputs.values())
-            images = _IMAGES_OF_A_PART if remote else min(_IMAGES_OF_A_PART, CORES + 1)
-            budget = max(_LOOKAHEAD_BYTES, images * max(sizes, default=0))
             held += sum(sizes)
-            if self._loading and held > (budget if self._threads else 0):
+            if self._loading and held > (_budget(max(sizes, default=0)) if self._threads else 0):
                 return
             loads: Loads = {}
             self._loading.append((unit, loads, sum(sizes)))
@@ -103,6 +100,12 @@ class Prefetcher:
         return network_pool().submit(
             abandonable, self._cancelled, load if self._other_load else download
         )
+
+
+def _budget(image_bytes: int) -> int:
+    """A part's images, or of huge ones only enough to keep the cores busy."""
+    images = min(_IMAGES_OF_A_PART, CORES + 1) if image_bytes > _HUGE_BYTES else _IMAGES_OF_A_PART
+    return max(_LOOKAHEAD_BYTES, images * image_bytes)
 
 
 def submitter(threads: bool) -> Submit:
