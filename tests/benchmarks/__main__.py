@@ -15,11 +15,13 @@ from tests.benchmarks.jobs import GROUPS, LATENCY, SCENES, Jobs
 from tests.benchmarks.measure import measure
 from tests.support.server import Server
 
+COLUMNS = ["Seconds", "MB", "Floor", "Over floor", "Peer's seconds", "Peer's MB", "Ratio", "Target"]
+
 
 def parse_arguments():
     parser = argparse.ArgumentParser(description=__doc__)
     choice = parser.add_mutually_exclusive_group()
-    choice.add_argument("--group", choices=GROUPS, action="append", help="default: peers, alone")
+    choice.add_argument("--group", choices=GROUPS, action="append", help="default: all but growth")
     choice.add_argument("--real", type=Path, metavar="FOLDER", help="run on these scenes")
     parser.add_argument("--only", default="", metavar="REGEX", help="of the jobs' names")
     parser.add_argument("--rounds", type=int, default=5)
@@ -37,11 +39,12 @@ def generated_rows(groups, folder):
 
 
 def real_rows(folder):
-    for method in ("read", "to_ply"):
+    for method in ("read", "compute", "to_zarr", "to_ply", "stats"):
         for path in sorted(folder.absolute().iterdir()):
             named = [path / "lod-meta.json", path / "meta.json", *[path] * (path.suffix == ".sog")]
             if source := next(filter(Path.is_file, named), None):
-                opened = source.parent if method == "read" and source != path else source
+                for_gsply = method in ("read", "compute", "to_zarr") and source != path
+                opened = source.parent if for_gsply else source
                 yield method, path.name, partial(Path, opened), None
 
 
@@ -55,30 +58,29 @@ def vertex_counts(folder):
 
 def sample(job, rounds, output, launcher):
     """Ours and the peer take turns at going first, each with nothing in the output folder."""
-    samples, vertices, written = {"ours": [], "peer": []}, set(), 0
+    samples, vertices, least = {"ours": [], "peer": []}, set(), 0
     sides = [("ours", job.ours), *([("peer", job.peer)] if job.peer else [])]
     for _ in range(rounds):
         for side, run in sides:
             output.mkdir()
             samples[side].append(launcher.submit(measure, run).result())
             vertices |= vertex_counts(output)
-            if side == "ours":
-                written = sum(path.stat().st_size for path in output.rglob("*") if path.is_file())
+            if side == "ours" and len(samples[side]) == rounds and (job.decodes or job.reads):
+                least = floor(job, output) + job.round_trips * LATENCY
             shutil.rmtree(output)
         sides.reverse()
     if len(vertices) > 1:
         raise RuntimeError(f"the two sides wrote different numbers of splats: {vertices}")
     ours, peer = ([*map(statistics.median, zip(*one, strict=True))] for one in samples.values())
-    return ours, peer, written
+    return ours, peer, least
 
 
 def cells(job, target, rounds, output, launcher):
-    (seconds, megabytes), peer, written = sample(job, rounds, output, launcher)
-    least = floor(job.decodes, job.images, written or job.fills, output.parent if written else None)
+    (seconds, megabytes), peer, least = sample(job, rounds, output, launcher)
     return [
         f"{seconds:.3g}",
         f"{megabytes:.0f}" if job.one_process else "",
-        f"{least + job.round_trips * LATENCY:.2g}" if job.decodes else "",
+        *([f"{least:.2g}", f"{seconds / least:.1f}"] if least else [""] * 2),
         *([f"{peer[0]:.3g}", f"{peer[1]:.0f}", f"{peer[0] / seconds:.2f}"] if peer else [""] * 3),
         f"{target:.2g}" if target else "",
     ]
@@ -86,11 +88,10 @@ def cells(job, target, rounds, output, launcher):
 
 def main():
     arguments = parse_arguments()
-    folder, groups = arguments.folder.absolute(), arguments.group or ["peers", "alone"]
+    folder, groups = arguments.folder.absolute(), arguments.group or [*GROUPS][:-1]
     folder.mkdir(parents=True, exist_ok=True)
     rows = real_rows(arguments.real) if arguments.real else generated_rows(groups, folder)
-    print("| Job | Seconds | Peak MB | Floor | Peer's seconds | Peer's MB | Ratio | Target |")
-    print("|---|--:|--:|--:|--:|--:|--:|--:|")
+    print(f"| Job | {' | '.join(COLUMNS)} |\n|---|{'--:|' * len(COLUMNS)}")
     with (
         # A child's peak memory starts at its parent's, so jobs are started from a small process.
         ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as launcher,

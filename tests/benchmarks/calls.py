@@ -44,6 +44,10 @@ def mean_opacity(source):
     return opened(source).opacities.mean().compute()
 
 
+def column_means(source):
+    return opened(source).to_dataframe()[["x", "y", "z"]].mean().compute()
+
+
 def crop_read(source, box):
     corners = [float(number) for number in box.split(",")]
     return opened(source).crop(corners[:3], corners[3:]).read()
@@ -59,6 +63,13 @@ def sogread(source):
     import gsply
 
     return gsply.sogread(source)
+
+
+def download_and_sogread(url):
+    from urllib.request import urlopen
+
+    with urlopen(url) as response:
+        return sogread(response.read())
 
 
 def gsply_to_zarr(source, destination):
@@ -97,7 +108,18 @@ def time_on_cluster(source, destination):
         )
 
 
-CALLS = (read, compute, iter_chunks, xarray_load, mean_opacity, crop_read, open_many, sogread)
+CALLS = (
+    read,
+    compute,
+    iter_chunks,
+    xarray_load,
+    mean_opacity,
+    column_means,
+    crop_read,
+    open_many,
+    sogread,
+    download_and_sogread,
+)
 PROGRAMS = (gsply_to_zarr, time_on_cluster)
 
 if __name__ == "__main__":

@@ -7,6 +7,9 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+import zarr
+
 import sogstream
 from tests.benchmarks import scenes
 from tests.benchmarks.measure import Run
@@ -21,6 +24,8 @@ SCENES = {
     "1.2M version 1": partial(scenes.bundle, count=1_200_000, version=1),
     "2M version 3": partial(scenes.bundle, count=2 * M, version=3, bands=2, seed=7),
     "5M": partial(scenes.bundle, count=5 * M),
+    "350k, 1 band": partial(scenes.bundle, count=350_000, bands=1, seed=11),
+    "8M, 2 bands": partial(scenes.bundle, count=8 * M, bands=2, seed=12),
     "50M": partial(scenes.bundle, count=50 * M),
     "12M streamed": partial(scenes.streamed, count=12 * M),
     "10M streamed": partial(scenes.streamed, count=10 * M),
@@ -36,6 +41,8 @@ class Job(NamedTuple):
     decodes: tuple = ()  # the scenes whose images count towards the floor
     images: str = ""  # a pattern of those images' names
     fills: int = 0  # bytes of memory; files that it writes are measured
+    reads: int = 0  # bytes of a store
+    compresses: bool = False
     round_trips: int = 0
     one_process: bool = True  # else its peak memory is not known
 
@@ -56,6 +63,10 @@ def reference(*arguments):
 
 def float_bytes(scene):
     return sum(scene[name].nbytes for name in scene.fields)
+
+
+def size(store):
+    return sum(path.stat().st_size for path in store.rglob("*") if path.is_file())
 
 
 def gsply_reads(source):
@@ -83,15 +94,29 @@ class Jobs:
         return self.read(source, "xarray_load")
 
     def iter_chunks(self, source):
-        return Job(call("iter_chunks", source), None, (source,))
+        return self.read(source, "iter_chunks")._replace(fills=0)
+
+    def iter_chunks_alone(self, source):
+        return self.iter_chunks(source)._replace(peer=None)
 
     def mean_opacity(self, source):
         return Job(call("mean_opacity", source), None, (source,), images="sh0")
 
-    def read_over_http(self, source):
-        ours = call("read", self.url(source.relative_to(self.folder).as_posix()))
-        trips = 2 if source.suffix == ".sog" else 3
-        return self.read(source)._replace(ours=ours, peer=None, round_trips=trips)
+    def column_means(self, source):
+        return Job(call("column_means", source), None, (source,), images="means")
+
+    def read_over_http(self, source, interface="read"):
+        peer = gsply_reads(source) and call("download_and_sogread", source)
+        return self._over_http(source, self.read(source, interface)._replace(peer=peer))
+
+    def compute_over_http(self, source):
+        return self.read_over_http(source, "compute")
+
+    def to_zarr_over_http(self, source):
+        return self._over_http(source, self.to_zarr_alone(source))
+
+    def to_ply_over_http(self, source):
+        return self._over_http(source, self.to_ply(source))
 
     def to_zarr(self, source):
         peer = call("gsply_to_zarr", source, self.store, times_itself=False)
@@ -104,7 +129,9 @@ class Jobs:
         return Job(command("convert", source, self.store, "--packed"), None, (source,))
 
     def to_compressed(self, source):
-        return Job(command("convert", source, self.store, "--compress"), None, (source,))
+        return Job(
+            command("convert", source, self.store, "--compress"), None, (source,), compresses=True
+        )
 
     def to_ply(self, source):
         peer = reference(source, "-L", 0, self.ply)
@@ -119,7 +146,9 @@ class Jobs:
         return Job(command("convert", source, self.output / "out.parquet"), None, (source,))
 
     def stats(self, source):
-        return Job(command("stats", source), reference(source, "--stats", "null"), (source,))
+        return Job(
+            command("stats", source), reference(source, "-L", 0, "--stats", "null"), (source,)
+        )
 
     def stats_alone(self, source):
         return self.stats(source)._replace(peer=None)
@@ -131,14 +160,29 @@ class Jobs:
         ours = command("preview", source, self.output / "out.png")
         return Job(ours, None, (source,), images="means|quats|scales|sh0")
 
+    def validate_deep(self, source):
+        return Job(command("validate", "--deep", source), None, (source,))
+
     def read_store(self, source, packed=False):
-        return Job(call("read", self._store_of(source, packed)))
+        store = self._store_of(source, packed)
+        return Job(call("read", store), fills=float_bytes(sogstream.open(store)), reads=size(store))
 
     def read_packed(self, source):
         return self.read_store(source, packed=True)
 
     def crop_store(self, source, packed=False):
-        return Job(call("crop_read", self._store_of(source, packed), BOX))
+        store, (low, high) = (
+            self._store_of(source, packed),
+            np.fromstring(BOX, sep=",").reshape(2, 3),
+        )
+        boxes = zarr.open_array(store / "block-bounds/boxes", mode="r")[:]
+        touched = ((boxes[:, 0] <= high) & (low <= boxes[:, 1])).all(axis=1).mean()
+        kept = float_bytes(sogstream.open(store).crop(low, high))
+        return Job(call("crop_read", store, BOX), fills=kept, reads=touched * size(store))
+
+    def crop_store_over_http(self, source):
+        job = self._over_http(self.output.with_name("source.zarr"), self.crop_store(source))
+        return job._replace(round_trips=4)  # the root, the boxes, the centres, the other fields
 
     def crop_packed(self, source):
         return self.crop_store(source, packed=True)
@@ -153,6 +197,16 @@ class Jobs:
     def to_zarr_on_2_workers(self, source):
         return Job(call("time_on_cluster", source, self.store), None, (source,), one_process=False)
 
+    def _over_http(self, source, job):
+        """The same job, with the source's URL for its path."""
+        url = self.url(source.relative_to(self.folder).as_posix())
+        ours, peer = (
+            run
+            and run._replace(command=[url if one == str(source) else one for one in run.command])
+            for run in (job.ours, job.peer)
+        )
+        return job._replace(ours=ours, peer=peer, round_trips=2 if source.suffix == ".sog" else 3)
+
     def _store_of(self, source, packed):
         store = self.output.with_name("source.zarr")
         sogstream.open(source).to_zarr(store, packed=packed, overwrite=True)
@@ -166,34 +220,46 @@ class Jobs:
         return folder / "*.sog"
 
 
+SIZES = ("5M", "1.2M version 1", "60k")
+UNTUNED = ("350k, 1 band", "8M, 2 bands")
 # For each group and method: the scenes, and the ratio to the peer that each is meant to reach.
 GROUPS = {
-    "peers": {
+    "targets": {
         "read": {"5M": 2.5, "1.2M version 1": 2.5, "60k": 2},
-        "compute": {"5M": 1.3, "1.2M version 1": None, "60k": None},
-        "xarray": {"5M": None, "60k": None},
-        "to_zarr": {"5M": 3.5, "1.2M version 1": None, "60k": None},
-        "to_ply": {
-            "5M": 5,
-            "12M streamed": 4,
-            "1.2M version 1": None,
-            "2M version 3": None,
-            "60k": None,
-        },
+        "compute": {"5M": 1.3},
+        "to_zarr": {"5M": 3.5},
+        "to_ply": {"5M": 5, "12M streamed": 4},
         "crop_to_ply": {"12M streamed": 10},
-        "stats": {"5M": 12, "2M version 3": None},
+        "stats": {"5M": 12},
         "info": {"5M": 1 / 1.5},
+    },
+    "peers": {
+        "read": UNTUNED,
+        "compute": SIZES[1:],
+        "iter_chunks": SIZES,
+        "xarray": SIZES,
+        "read_over_http": ["5M", "60k"],
+        "compute_over_http": ["5M"],
+        "to_zarr": [*SIZES[1:], *UNTUNED],
+        "to_ply": [*SIZES[1:], "2M version 3", *UNTUNED],
+        "to_ply_over_http": ["5M", "12M streamed"],
+        "stats": ["2M version 3", "12M streamed", "60k"],
     },
     "alone": {
         "read": ["2M version 3", "12M streamed"],
-        "compute": ["2M version 3"],
-        "iter_chunks": ["5M", "60k"],
+        "compute": ["2M version 3", "12M streamed"],
+        "iter_chunks": ["2M version 3", "12M streamed"],
+        "xarray": ["2M version 3", "12M streamed"],
         "mean_opacity": ["5M"],
-        "read_over_http": ["5M", "12M streamed", "60k"],
-        "to_packed": ["5M"],
+        "column_means": ["5M"],
+        "read_over_http": ["2M version 3", "12M streamed"],
+        "to_zarr_over_http": ["5M"],
+        "to_zarr": ["12M streamed"],
+        "to_packed": ["5M", "12M streamed"],
         "to_compressed": ["5M"],
-        "to_parquet": ["5M"],
-        "preview": ["5M"],
+        "to_parquet": ["5M", "12M streamed"],
+        "preview": ["5M", "12M streamed"],
+        "validate_deep": ["5M"],
         "batch_of_1000": ["60k"],
         "to_zarr_on_2_workers": ["12M streamed"],
         "open_2000": ["60k"],
@@ -201,12 +267,13 @@ GROUPS = {
         "read_packed": ["5M"],
         "crop_store": ["12M streamed"],
         "crop_packed": ["12M streamed"],
+        "crop_store_over_http": ["12M streamed"],
     },
     "growth": {
         "to_zarr_alone": [name for name in SCENES if name.startswith(("5", "10"))],
         "to_packed": ["5M", "50M"],
         "stats_alone": ["5M", "50M"],
-        "iter_chunks": ["5M", "50M", "10M streamed", "100M streamed"],
+        "iter_chunks_alone": ["5M", "50M", "10M streamed", "100M streamed"],
         "mean_opacity": ["10M streamed", "100M streamed"],
     },
 }
