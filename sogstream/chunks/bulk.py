@@ -62,7 +62,7 @@ class Block(NamedTuple):
 
 def block_size(view: View) -> int:
     """Large blocks pass the interpreter's lock around less, but all cores should get some."""
-    return min(max(2**15, len(view) // (4 * CORES)), 2**17)
+    return min(max(2**16, len(view) // (4 * CORES)), 2**17)
 
 
 def group_by_image(roles: Mapping[str, Iterable[str]]) -> list[list[str]]:
@@ -79,7 +79,11 @@ def group_by_image(roles: Mapping[str, Iterable[str]]) -> list[list[str]]:
 
 def piece_units(view: View, index: int, names: Sequence[str], size: int) -> Iterator[Unit]:
     recipes = {name: view.recipe(view.pieces[index], name) for name in names}
-    for group in group_by_image({name: recipe.inputs for name, recipe in recipes.items()}):
+    roles = {  # all that is light counts as one image
+        name: ["" if one.light else role for role, one in recipe.inputs.items()]
+        for name, recipe in recipes.items()
+    }
+    for group in group_by_image(roles):
         yield Unit({name: recipes[name] for name in group}, view.blocks(index, size))
 
 
@@ -132,15 +136,12 @@ def stream(
             unit, futures = loading
             for key in futures:
                 yield from until_loaded(futures[key])
-            sources: dict[str, tuple[Kernel, Arrays]] = {
-                name: (kernel, {role: futures[one.key].result() for role, one in inputs.items()})
-                for name, (kernel, inputs) in unit.recipes.items()
-            }
+            ready = {key: future.result() for key, future in futures.items()}
             for start, rows in unit.blocks:
-                running.append(submit(job, Block(start, rows, sources)))
+                running.append(submit(_run, job, unit, ready, start, rows))
                 if len(running) > depth:
                     yield oldest()
-            del sources  # or these images would live while the next ones load
+            del ready  # or these images would live while the next ones load
         while running:
             yield oldest()
     except MemoryError:
@@ -148,6 +149,15 @@ def stream(
     finally:
         prefetcher.cancel()
         wait([future for future in running if not future.cancel()])  # they may be writing
+
+
+def _run(job: Callable[[Block], T], unit: Unit, ready: Arrays, start: int, rows: Rows) -> T:
+    arrays = {key: ready[key] if key in ready else one.load() for key, one in unit.inputs.items()}
+    sources: dict[str, tuple[Kernel, Arrays]] = {
+        name: (kernel, {role: arrays[one.key] for role, one in inputs.items()})
+        for name, (kernel, inputs) in unit.recipes.items()
+    }
+    return job(Block(start, rows, sources))
 
 
 def loaded(units: Sequence[Unit]) -> list[Unit]:

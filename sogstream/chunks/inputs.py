@@ -14,6 +14,7 @@ class Input(ABC):
     nbytes: int  # once decoded
     remote: bool = False
     shared: bool = False  # the next part may need it too
+    light: bool = False  # as quick to load as to use, so not worth a job of its own
 
     def fetch(self) -> Data:
         return b""

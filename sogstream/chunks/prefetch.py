@@ -75,7 +75,9 @@ class Prefetcher:
             loads: Loads = {}
             self._loading.append((unit, loads, sum(sizes)))
             for recipe in unit.recipes.values():
-                yield from ((role, one, loads) for role, one in recipe.inputs.items())
+                for role, one in recipe.inputs.items():
+                    if not (one.light and len(unit.blocks) == 1):  # else the block's job loads it
+                        yield role, one, loads
             self._waiting = next(self._units, None)
 
     def _start(self, role: str, one: Input) -> Future[Array]:

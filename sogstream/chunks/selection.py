@@ -43,7 +43,7 @@ def masked(view: View, mask: Array) -> View:
 
 def cropped(view: View, lo: Sequence[float], hi: Sequence[float]) -> View:
     """Only parts that a face of the box cuts are decoded: the rest are all in or all out."""
-    low, high = _corner(lo), _corner(hi)
+    low, high = _corner(lo), _corner(hi)  # float64, so that is how centres are compared
     view.field("means")
     touched: list[Piece] = []
     cut: dict[int, list[Array]] = {}
@@ -56,9 +56,14 @@ def cropped(view: View, lo: Sequence[float], hi: Sequence[float]) -> View:
     near = view.with_pieces(touched)
 
     def inside(block: bulk.Block) -> tuple[int, Array]:
-        centres = block.columns("means").astype(np.float64)
-        within = (low[:, None] <= centres) & (centres <= high[:, None])
-        return block.start, within[0] & within[1] & within[2]
+        index = bisect_right(near.starts, block.start) - 1
+        first, last = near.pieces[index].part.bounds
+        centres, within = block.values("means"), np.ones(len(block.rows), bool)
+        for axis in np.flatnonzero(first < low):
+            within &= low[axis] <= centres[:, axis]
+        for axis in np.flatnonzero(high < last):
+            within &= centres[:, axis] <= high[axis]
+        return block.start, within
 
     units = (unit for index in cut for unit in bulk.piece_units(near, index, ["means"], 2**16))
     for start, mask in bulk.stream(units, inside):

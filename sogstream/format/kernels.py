@@ -238,7 +238,10 @@ class Copy(Kernel):
     dtype: str
 
     def _fill(self, out: Array, arrays: Arrays, rows: Rows) -> None:
-        out[...] = pick(arrays[self.role], rows)
+        if isinstance(rows, range):
+            out[...] = pick(arrays[self.role], rows)
+        else:
+            _take(arrays[self.role], rows, out)
 
 
 @dataclass

@@ -8,7 +8,7 @@ import re
 import stat
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from io import BufferedReader
+from io import DEFAULT_BUFFER_SIZE, BufferedReader
 
 import numpy as np
 
@@ -67,8 +67,9 @@ class LocalPlace(StampedPlace):
             return Fetched(_read(file, max(0, stop - start)), _version(file))
 
     def stamp(self) -> str | None:
-        with self._open() as (file, _):
-            return _version(file).stamp
+        with suppress(OSError, ValueError):
+            return _stamp(os.stat(self.path))
+        return self.read_range(0, 0).version.stamp  # which says what is wrong
 
     def stamps(self, names: Sequence[str]) -> dict[str, tuple[str, str]]:
         found = {}
@@ -87,7 +88,7 @@ class LocalPlace(StampedPlace):
                 raise IsADirectoryError
             if not stat.S_ISREG(mode):  # opening a pipe would wait for ever
                 raise OSError("not a regular file; save it first, or pass its bytes")
-            with open(self.path, "rb") as file:
+            with open(self.path, "rb", DEFAULT_BUFFER_SIZE) as file:
                 yield file, os.fstat(file.fileno()).st_size
             return
         except IsADirectoryError:

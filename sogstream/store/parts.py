@@ -10,7 +10,6 @@ import numpy as np
 from sogstream.chunks.finding import Document
 from sogstream.chunks.inputs import Input
 from sogstream.chunks.parts import CodedPart, Part, Recipe
-from sogstream.digests import digest
 from sogstream.errors import NotFoundError
 from sogstream.format import kernels
 from sogstream.format.fields import SHN_COUNTED, SHN_PLANAR
@@ -44,8 +43,9 @@ class _Chunk(Input):
     def __init__(self, store: OpenStore, path: str, index: int) -> None:
         self._array = store.contents.arrays[path]
         self._file: File = store.place.neighbour(store.opened, self._array.key(index))
-        self.key = f"load-{path}-{digest(store.token, index)}"
+        self.key = f"load-{path}-{store.token}{index}"
         self.nbytes, self.remote = self._array.chunk_bytes, self._file.remote
+        self.light = not self.remote
 
     def fetch(self) -> Data:
         try:
@@ -70,7 +70,7 @@ class _Centroids(_Chunk):
         super().__init__(store, packing.CENTROIDS, index)
         self._entries = min(tables.palette_count, self._array.shape[1])
         self._coefficients = COEFFICIENTS[tables.sh_bands]
-        self.nbytes = 3 * self._entries * self._coefficients
+        self.nbytes, self.light = 3 * self._entries * self._coefficients, False
 
     def decode(self, data: Data) -> Array:
         return np.ascontiguousarray(super().decode(data)[0, : self._entries, : self._coefficients])

@@ -65,7 +65,7 @@ def sample(job, rounds, output, launcher):
             output.mkdir()
             samples[side].append(launcher.submit(measure, run).result())
             vertices |= vertex_counts(output)
-            if side == "ours" and len(samples[side]) == rounds and (job.decodes or job.reads):
+            if side == "ours" and len(samples[side]) == rounds and (job.decodes or job.chunks):
                 least = floor(job, output) + job.round_trips * LATENCY
             shutil.rmtree(output)
         sides.reverse()

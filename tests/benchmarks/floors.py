@@ -1,15 +1,16 @@
-"""The least a job can take: decoding its images and writing its output, over the cores.
+"""The least a job can take: decoding its input and writing its output, over the cores.
 
 Each step is measured with the libraries alone, on one core.
 """
 
 import re
-import tempfile
+import shutil
 import time
 import zipfile
 from functools import cache
 from pathlib import Path
 
+import google_crc32c
 import imagecodecs
 import numpy as np
 import pyarrow.parquet as pq
@@ -18,26 +19,22 @@ import sogstream
 from sogstream.threads import CORES
 from tests.benchmarks.measure import touch_free_memory
 
-SAMPLE_BYTES, BLOCK_BYTES, SAMPLE_FILES = 2**29, 2**22, 1000
+BLOCK_BYTES = 2**20
 
 
 def floor(job, output):
-    """`output` holds what the job wrote. A step that takes one core is not spread."""
-    steps = [one for source in job.decodes for one in _decode_seconds(Path(source), job.images)]
-    paths, rates = list(output.rglob("*")), _rates(output.parent)
-    files = [path for path in paths if path.is_file()]
+    """`output` holds what the job wrote, and is used up."""
+    whole = [one for source in job.decodes for one in _decode_seconds(Path(source), job.images)]
+    spread = _best_of_two(lambda: _read_chunks(job.chunks))
+    spread += _best_of_two(lambda: _look_up(job.looks_up))
+    spread += _best_of_two(lambda: np.ones(job.fills, np.uint8))
+    if job.compresses:
+        spread += sum(map(_zstd_seconds, output.glob("**/c/**/*")))
     if parquet := next(output.glob("*.parquet"), None):
-        steps.append(_parquet_seconds(parquet))
-        files.remove(parquet)
-    spread = (
-        sum(steps)
-        + job.reads * rates["read"]
-        + job.fills * rates["fill"]
-        + sum(path.stat().st_size for path in files) * rates["write"]
-        + len(paths) * rates["create"]
-        + (sum(map(_zstd_seconds, files)) if job.compresses else 0)
-    )
-    return max([spread / CORES, *steps])
+        whole.append(_parquet_seconds(parquet))
+    elif any(output.iterdir()):
+        spread += min(_rewriting_seconds(output) for _ in range(2))
+    return max([(sum(whole) + spread) / CORES, *whole])  # some steps can use only one core
 
 
 def _seconds(action):
@@ -72,8 +69,20 @@ def _image_seconds(data):
     return _measured[key]
 
 
+def _read_chunks(paths):
+    for path in paths:
+        google_crc32c.value(path.read_bytes())
+
+
+def _look_up(count):
+    """A packed store is decoded by taking each value from a table."""
+    table, codes, out = np.ones(256, np.float32), np.ones(2**16, np.intp), np.empty(2**16, "f4")
+    for _ in range(count // len(codes)):
+        table.take(codes, out=out, mode="wrap")
+
+
 def _zstd_seconds(path):
-    if path.suffix == ".json":
+    if path.is_dir():
         return 0
     values = imagecodecs.zstd_decode(path.read_bytes()[:-4])  # without the checksum
     return _seconds(lambda: imagecodecs.zstd_encode(values, 3))
@@ -89,31 +98,20 @@ def _parquet_seconds(path):
     return _seconds(lambda: pq.write_table(table, path, **plain, **pages))
 
 
-@cache
-def _rates(parent):
-    """Seconds for each byte written, read or filled in memory, and for each file or folder."""
-    block = np.ones(BLOCK_BYTES, np.uint8)
-    with tempfile.TemporaryDirectory(dir=parent) as folder:
-        names = (Path(folder) / str(number) for number in range(3 * SAMPLE_FILES))
+def _rewriting_seconds(output):
+    """The same folders, and files of the same sizes."""
+    sizes = {path: path.stat().st_size if path.is_file() else None for path in output.rglob("*")}
+    block = memoryview(b"1" * BLOCK_BYTES)
 
-        def write():
-            with next(names).open("wb") as file:
-                file.writelines([block] * (SAMPLE_BYTES // BLOCK_BYTES))
+    def write():
+        for path, size in sizes.items():
+            if size is None:
+                path.mkdir()
+                continue
+            with path.open("wb") as file:
+                file.writelines(block[:left] for left in range(size, 0, -BLOCK_BYTES))
 
-        def read():
-            with (Path(folder) / "0").open("rb") as file:
-                while file.readinto(block):
-                    pass
-
-        def create():
-            for _ in range(SAMPLE_FILES // 2):
-                (inner := next(names)).mkdir()
-                (inner / "file").write_bytes(b"1")
-
-        touch_free_memory()
-        return {
-            "write": _best_of_two(write) / SAMPLE_BYTES,
-            "read": _best_of_two(read) / SAMPLE_BYTES,
-            "fill": _best_of_two(lambda: np.ones(SAMPLE_BYTES, np.uint8)) / SAMPLE_BYTES,
-            "create": _best_of_two(create) / SAMPLE_FILES,
-        }
+    shutil.rmtree(output)
+    output.mkdir()
+    touch_free_memory()
+    return _seconds(write)

@@ -41,7 +41,8 @@ class Job(NamedTuple):
     decodes: tuple = ()  # the scenes whose images count towards the floor
     images: str = ""  # a pattern of those images' names
     fills: int = 0  # bytes of memory; files that it writes are measured
-    reads: int = 0  # bytes of a store
+    chunks: tuple = ()  # the files of a store that it reads
+    looks_up: int = 0  # values of a packed store
     compresses: bool = False
     round_trips: int = 0
     one_process: bool = True  # else its peak memory is not known
@@ -65,8 +66,14 @@ def float_bytes(scene):
     return sum(scene[name].nbytes for name in scene.fields)
 
 
-def size(store):
-    return sum(path.stat().st_size for path in store.rglob("*") if path.is_file())
+def chunk_files(store, index="*"):
+    paths = [*store.glob(f"**/c/{index}"), *store.glob(f"**/c/{index}/**/*")]
+    return [path for path in paths if path.is_file()]
+
+
+def from_store(run, store, scene, files):
+    fills, packed = float_bytes(scene), (store / "sog-codes").exists()
+    return Job(run, fills=fills, chunks=tuple(files), looks_up=fills // 4 * packed)
 
 
 def gsply_reads(source):
@@ -165,20 +172,19 @@ class Jobs:
 
     def read_store(self, source, packed=False):
         store = self._store_of(source, packed)
-        return Job(call("read", store), fills=float_bytes(sogstream.open(store)), reads=size(store))
+        return from_store(call("read", store), store, sogstream.open(store), chunk_files(store))
 
     def read_packed(self, source):
         return self.read_store(source, packed=True)
 
     def crop_store(self, source, packed=False):
-        store, (low, high) = (
-            self._store_of(source, packed),
-            np.fromstring(BOX, sep=",").reshape(2, 3),
-        )
+        store = self._store_of(source, packed)
+        low, high = np.fromstring(BOX, sep=",").reshape(2, 3)
         boxes = zarr.open_array(store / "block-bounds/boxes", mode="r")[:]
-        touched = ((boxes[:, 0] <= high) & (low <= boxes[:, 1])).all(axis=1).mean()
-        kept = float_bytes(sogstream.open(store).crop(low, high))
-        return Job(call("crop_read", store, BOX), fills=kept, reads=touched * size(store))
+        touched = np.flatnonzero(((boxes[:, 0] <= high) & (low <= boxes[:, 1])).all(axis=1))
+        files = [path for index in touched for path in chunk_files(store, index)]
+        kept = sogstream.open(store).crop(low, high)
+        return from_store(call("crop_read", store, BOX), store, kept, files)
 
     def crop_store_over_http(self, source):
         job = self._over_http(self.output.with_name("source.zarr"), self.crop_store(source))
