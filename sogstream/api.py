@@ -1,7 +1,7 @@
 """The public names."""
 
 from sogstream.analysis.inventory import ImageInfo
-from sogstream.batch import convert_many
+from sogstream.batch.running import convert_many
 from sogstream.conversion import Outcome, convert
 from sogstream.errors import (
     AccessError,

@@ -148,7 +148,7 @@ class Scene:
         storage_options: StorageOptions = None,
         progress: Progress | None = None,
     ) -> None:
-        """Write a Zarr store to a path, an fsspec URL or a Zarr store object, scheduled by dask.
+        """Write a Zarr store to a path, an fsspec URL or a Zarr store object, on any dask cluster.
 
         `packed` keeps SOG's codes instead of floats, and `compress` applies zstd. If a call is
         interrupted, the same call finishes the store. `progress` is told the fraction done.

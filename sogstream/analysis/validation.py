@@ -20,7 +20,7 @@ from sogstream.format.rotations import FIRST_TAG
 from sogstream.format.streamed import parse_index
 from sogstream.format.tables import Array
 from sogstream.limits import Limits
-from sogstream.threads import gather
+from sogstream.threads import compute_pool, gather
 
 
 def check_single(document: Document, limits: Limits, findings: Findings, *, deep: bool) -> None:
@@ -59,8 +59,13 @@ def check_chunks(view: View, findings: Findings) -> None:
 
 
 def _check_part(part: SogPart, findings: Findings, *, deep: bool) -> None:
-    check = partial(_check_image, part, deep)
-    for own in gather(check, list(part.files), remote=part.remote and not deep):
+    check, roles = partial(_check_image, part, deep), list(part.files)
+    on_all_cores = deep and not part.remote
+    for own in (
+        compute_pool().map(check, roles)
+        if on_all_cores
+        else gather(check, roles, remote=part.remote and not deep)
+    ):
         findings.found += own.found
 
 

@@ -131,7 +131,12 @@ def convert(
             outcomes = [sogstream.convert(sources[0], destination, progress=progress, **how)]
         else:
             outcomes = sogstream.convert_many(
-                sources, destination, to=to or "zarr", progress=progress, **how
+                sources,
+                destination,
+                to=to or "zarr",
+                processes=not scheduler,
+                progress=progress,
+                **how,
             )
     failures = [outcome for outcome in outcomes if outcome.error]
     for failure in failures:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import glob
-import io
 import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -78,7 +77,7 @@ class LocalFolder(Folder):
             if key == MARKER:  # tasks write other keys, so a late one cannot let itself in
                 os.makedirs(self._staging, exist_ok=True)
             try:
-                with open(partial, "wb", io.DEFAULT_BUFFER_SIZE) as file:  # spares it a question
+                with open(partial, "wb") as file:
                     file.writelines(parts)  # type: ignore[arg-type]
                 try:
                     os.replace(partial, path)
@@ -134,7 +133,8 @@ class LocalFolder(Folder):
 
     def _shut_out_tasks(self) -> None:
         for folder in self._path, aside(self._path, "new"):
-            scratch = os.path.join(folder, SCRATCH)
+            if not os.path.isdir(scratch := os.path.join(folder, SCRATCH)):
+                continue
             for name in glob.glob(f"{_STAGING}*", root_dir=scratch):
                 closed = os.path.join(scratch, f"{name}-closed")
                 os.rename(os.path.join(scratch, name), closed)  # at once, unlike removing

@@ -42,28 +42,41 @@ def as_box(corners: Any) -> Box:
     return (x0, y0, z0), (x1, y1, z1)
 
 
-def positions(position_range: Array, codes: Array = _BYTES) -> Array:
-    """For each axis, the position of each pair of these codes as high and low byte: (3, 65536).
+def positions(position_range: Array) -> Array:
+    """For each axis, the position of each 16-bit code: (3, 65536).
 
     A position is `sign(v) (exp(|v|) - 1)`, and `v` a sum over the two bytes. So `exp(v)` is a
     product over them, which takes a few hundred exponentials where the formula takes 65,536.
     """
-    table = np.empty((3, len(codes), len(codes)), np.float32)
-    above, below = np.empty((2, len(codes), len(codes)))
-    for axis, (least, greatest) in enumerate(position_range.T.tolist()):
-        steps = ((greatest - least) or 1) * (codes / _LAST_POSITION)
-        high = least + 256 * steps
-        np.einsum("i,j->ij", np.exp(high), np.exp(steps), out=above)
-        np.einsum("i,j->ij", np.exp(-high), np.exp(-steps), out=below)
-        np.subtract(
-            np.maximum(above, 1, out=above), np.maximum(below, 1, out=below), out=table[axis]
-        )
+    table = np.empty((3, 256, 256), np.float32)
+    for axis, high, low in zip(table, *_summands(position_range, _BYTES), strict=True):
+        reach = abs(low[-1]) + 1e-9  # further from zero, the low byte cannot change the sign
+        above, below, near = high > reach, high < -reach, abs(high) <= reach
+        axis[above] = _exponentials(high[above], low) - 1
+        axis[below] = 1 - _exponentials(-high[below], -low)
+        axis[near] = _of_either_sign(high[near], low)
     return table.reshape(3, -1)
 
 
 def position_ends(position_range: Array) -> Array:
     """For each axis, the positions of the first and the last code."""
-    return positions(position_range, _BYTES[::255])[:, ::3]
+    corners = _of_either_sign(*_summands(position_range, _BYTES[::255]))
+    return corners.reshape(3, 4)[:, ::3].astype(np.float32)
+
+
+def _summands(position_range: Array, codes: Array) -> tuple[Array, Array]:
+    """For each axis, what these codes add to `v` as the high and as the low byte."""
+    least, greatest = position_range[..., None]
+    low = np.where(greatest == least, 1, greatest - least) * (codes / _LAST_POSITION)
+    return least + 256 * low, low
+
+
+def _exponentials(high: Array, low: Array) -> Array:
+    return np.asarray(np.einsum("...i,...j->...ij", np.exp(high), np.exp(low)))
+
+
+def _of_either_sign(high: Array, low: Array) -> Array:
+    return np.maximum(_exponentials(high, low), 1) - np.maximum(_exponentials(-high, -low), 1)
 
 
 def ramps(mins: Any, maxs: Any) -> Array:

@@ -8,7 +8,7 @@ import re
 import stat
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from io import DEFAULT_BUFFER_SIZE, BufferedReader
+from io import BufferedReader
 
 import numpy as np
 
@@ -88,7 +88,7 @@ class LocalPlace(StampedPlace):
                 raise IsADirectoryError
             if not stat.S_ISREG(mode):  # opening a pipe would wait for ever
                 raise OSError("not a regular file; save it first, or pass its bytes")
-            with open(self.path, "rb", DEFAULT_BUFFER_SIZE) as file:
+            with open(self.path, "rb") as file:
                 yield file, os.fstat(file.fileno()).st_size
             return
         except IsADirectoryError:

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import sogstream
+from sogstream.analysis import framing, preview
 from tests.support.synthetic import make_scene
 
 RED, GREEN, BLUE = (255, 0, 0), (0, 255, 0), (0, 0, 255)
@@ -84,15 +85,30 @@ def test_a_haze_of_nearly_invisible_splats_does_not_shrink_the_picture():
     assert np.ptp(rows) > 35 and np.ptp(columns) > 35
 
 
+def test_parts_that_are_too_many_to_keep_give_the_same_picture(cases, monkeypatch):
+    kept = cases["streamed"].scene.preview(size=48)
+    monkeypatch.setattr(preview, "_KEPT_ROWS", 0)
+    assert cases["streamed"].scene.preview(size=48) == kept
+
+
+def test_the_coarser_grain_of_large_scenes_keeps_the_colours(monkeypatch):
+    clouds = cloud((0, 0, 0), RED), cloud((0, 0, 2), GREEN, alpha=40, count=300)
+    fine = draw(*clouds)
+    monkeypatch.setattr(framing, "_MANY_SPLATS", 0)
+    coarse = draw(*clouds)
+    assert (coarse != fine).any()
+    assert coarse.mean(axis=(0, 1)) == pytest.approx(fine.mean(axis=(0, 1)), abs=3)
+
+
 @pytest.mark.parametrize("count", [1, 2, 3])
 def test_a_few_splats_make_a_picture(count):
     assert draw(cloud((0, 0, 0), RED, count=count))[..., 0].max() > 100
 
 
-def test_a_preview_needs_neither_harmonics_nor_blind_data(site):
+def test_a_preview_fetches_its_five_images_once(site):
     sogstream.open(site.url("0_0/meta.json")).select("label").preview(size=8)
-    assert set(site.images()) == {
-        f"0_0/{image}" for image in ("means_l", "means_u", "quats", "scales", "sh0")
+    assert site.images() == {
+        f"0_0/{image}": 1 for image in ("means_l", "means_u", "quats", "scales", "sh0")
     }
 
 

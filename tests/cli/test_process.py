@@ -40,8 +40,10 @@ def test_the_version():
 
 
 @pytest.mark.parametrize("kind", ["bundle", "streamed", "float store"])
-def test_info_imports_no_dask_zarr_or_xarray(cases, kind):
-    done = run("info", cases[kind].source, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+@pytest.mark.parametrize("job", ["info", "convert"])
+def test_a_command_imports_no_dask_zarr_or_xarray(cases, kind, job, tmp_path):
+    paths = [cases[kind].source, *[tmp_path / "a.zarr"] * (job == "convert")]
+    done = run(job, *paths, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
     imported = {line.split("|")[-1].strip().split(".")[0] for line in done.stderr.splitlines()}
     assert done.returncode == 0 and "click" in imported
     assert not imported & {"dask", "zarr", "xarray", "pandas", "pyarrow", "aiohttp"}

@@ -72,8 +72,9 @@ def test_opening_fetches_no_image_and_keeps_no_secret(site, chunks):
 
 
 @pytest.mark.filterwarnings("ignore:The specified chunks separate")
-def test_blocks_share_their_images_without_the_cache(site, no_cache):
-    xr.open_dataset(site.url("0_0/meta.json"), chunks={"splat": 20}).compute()
+@pytest.mark.parametrize("chunks", [None, {"splat": 20}])
+def test_blocks_and_variables_share_their_images_without_the_cache(site, no_cache, chunks):
+    xr.open_dataset(site.url("0_0/meta.json"), chunks=chunks).compute()
     fetched = site.images()
     assert len(fetched) == 8 and set(fetched.values()) == {1}
 

@@ -1,0 +1,1 @@
+"""Many conversions side by side, each with its own outcome."""

@@ -1,0 +1,85 @@
+"""Batches with enough small scenes to be converted in worker processes."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+
+import sogstream
+from sogstream.batch import running
+from sogstream.threads import CORES
+from tests.store.scenes import assert_same_scene, tree
+from tests.support import command
+from tests.support.synthetic import make_scene, write_file
+
+pytestmark = pytest.mark.skipif(CORES == 1 or sys.platform == "win32", reason="needs processes")
+
+COUNT = 100 * CORES
+
+
+@pytest.fixture
+def scenes(tmp_path):
+    data = [make_scene(20 + seed, seed=seed).bundle_bytes() for seed in range(3)]
+    for index in range(COUNT):
+        write_file(tmp_path / f"in/{index:05}.sog", data[index % 3])
+    return tmp_path / "in"
+
+
+def workers(pid):
+    return [one for one in psutil.Process(pid).children() if "spawn_main" in str(one.cmdline())]
+
+
+def test_processes_give_what_threads_give(scenes, tmp_path):
+    write_file(scenes / "00007.sog", b"<html>")
+    large = make_scene(running._SMALL_SCENE + 1).write_bundle(scenes / "00003.sog")
+    sources, seen, busy = [scenes / "*.sog", scenes / "lost.sog"], [], set()
+    before = set(workers(os.getpid()))
+
+    def watch(fraction):
+        seen.append(fraction)
+        busy.update(workers(os.getpid()) if len(seen) == 1 else ())
+
+    found = sogstream.convert_many(sources, tmp_path / "a", processes=True, progress=watch)
+    expected = sogstream.convert_many(sources, tmp_path / "b")
+    assert len(busy - before) == CORES and set(workers(os.getpid())) <= before
+    assert seen == sorted(seen) and seen[-1] == 1
+    for one, other in zip(found, expected, strict=True):
+        assert (one.source, one.status, one.count) == (other.source, other.status, other.count)
+        assert (type(one.error), str(one.error)) == (type(other.error), str(other.error))
+    assert [one.status for one in found].count("failed") == 2
+    assert tree(tmp_path / "a") == tree(tmp_path / "b")
+    assert_same_scene(sogstream.open(tmp_path / "a/00003.zarr"), sogstream.open(large))
+
+
+@pytest.mark.parametrize("fault", ["Ctrl-C", "killed", "killed worker"])
+def test_a_fault_leaves_no_worker_and_loses_nothing(fault, scenes, tmp_path):
+    arguments = ["convert", f"{scenes}/*.sog", f"{tmp_path}/out/"]
+    with subprocess.Popen(
+        [*command.COMMAND, *arguments],
+        stderr=subprocess.PIPE,
+        encoding="utf-8",
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        while not (tmp_path / "out/00009.zarr/zarr.json").exists():
+            assert process.poll() is None
+            time.sleep(0.005)
+        started = workers(process.pid)
+        if fault == "Ctrl-C":
+            os.killpg(process.pid, signal.SIGINT)
+        else:
+            (process if fault == "killed" else started[0]).kill()
+        errors = process.communicate(timeout=60)[1]  # it ends when no worker holds the pipe
+    assert len(started) == CORES
+    if fault == "Ctrl-C":
+        assert errors.strip() == "Interrupted. The same command finishes the work."
+    if fault == "killed worker":
+        assert (process.returncode, errors) == (0, "")
+    else:
+        assert command.run(*arguments).returncode == 0
+    sogstream.convert_many(scenes / "*.sog", tmp_path / "calm")
+    assert tree(tmp_path / "out") == tree(tmp_path / "calm")
