@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sogstream.chunks import bulk
+from sogstream.chunks.units import Unit
 from sogstream.format.tables import Array
 
 # For right, down and away: the axis and its sign. Viewers show (-x, -y, z), so up is -y.
@@ -37,7 +38,7 @@ class Frame(NamedTuple):
         return np.asarray((means[self.axes] - origin) * scale)
 
 
-def frame_of(units: Sequence[bulk.Unit], count: int, direction: str, size: int) -> Frame:
+def frame_of(units: Sequence[Unit], count: int, direction: str, size: int) -> Frame:
     axes, signs = list(DIRECTIONS[direction][0]), np.array(DIRECTIONS[direction][1])[:, None]
     low, high = np.zeros((2, 3))
     if count:
@@ -54,14 +55,14 @@ def frame_of(units: Sequence[bulk.Unit], count: int, direction: str, size: int) 
     return Frame(axes, signs, corner, subpixels, zoom, subpixels * width, subpixels * height)
 
 
-def _sample(units: Sequence[bulk.Unit], step: int) -> list[Array]:
+def _sample(units: Sequence[Unit], step: int) -> list[Array]:
     """The centres and the opacities of every so many splats."""
 
-    def thinned(unit: bulk.Unit) -> bulk.Unit:
+    def thinned(unit: Unit) -> Unit:
         rows = np.concatenate(
             [np.asarray(rows[-start % step :: step], np.intp) for start, rows in unit.blocks]
         )
-        return bulk.Unit({name: unit.recipes[name] for name in _FIELDS}, [(0, rows)])
+        return Unit({name: unit.recipes[name] for name in _FIELDS}, [(0, rows)])
 
     found = bulk.stream(map(thinned, units), lambda block: [*map(block.values, _FIELDS)])
     return [np.concatenate(field) for field in zip(*found, strict=True)]

@@ -13,11 +13,13 @@ from sogstream.analysis.canvas import COARSEST, SEEDS, Canvas, Footprints
 from sogstream.analysis.framing import DIRECTIONS, LARGEST_SIZE, Frame, frame_of
 from sogstream.chunks import bulk
 from sogstream.chunks.monitor import Monitor
+from sogstream.chunks.units import Block, block_size, by_row
 from sogstream.chunks.view import View
 from sogstream.errors import OptionError
 from sogstream.format import derived
-from sogstream.format.images import copy_channels
+from sogstream.format.copying import copy_channels
 from sogstream.format.tables import Array
+from sogstream.threads import CORES
 
 _FIELDS = ("means", "quats", "scales", "opacities", "colors")
 _DILATION = 1 / 30  # a variance in pixels, added so that the tiniest splats still show
@@ -29,13 +31,15 @@ def preview(view: View, direction: str, size: int, monitor: Monitor) -> Image.Im
         raise OptionError(f"the view is {direction!r}; expected {', '.join(DIRECTIONS)}")
     if not 1 <= size <= LARGEST_SIZE:
         raise OptionError(f"the size is {size}; expected 1 to {LARGEST_SIZE} pixels")
-    units = list(bulk.by_row(view, view.names(_FIELDS), bulk.block_size(view)))
+    # Few splats are large ones, each of many points, so their blocks are smaller.
+    rows = min(block_size(view), 2**12 + len(view) // (4 * CORES))
+    units = list(by_row(view, view.names(_FIELDS), rows))
     if len(units) == 1 or sum(piece.part.count for piece in view.pieces) <= _KEPT_ROWS:
         units = bulk.loaded(units)
     frame = frame_of(units, len(view), direction, size)
     canvas, most_points = Canvas(frame.width, frame.height), max(256, 2**28 // max(1, len(view)))
 
-    def draw(block: bulk.Block) -> int:
+    def draw(block: Block) -> int:
         with np.errstate(all="ignore"):  # splats of absurd size come out as NaN, and are dropped
             canvas.draw(_footprints(block, frame, most_points))
         return len(block.rows)
@@ -45,7 +49,7 @@ def preview(view: View, direction: str, size: int, monitor: Monitor) -> Image.Im
     return canvas.image().reduce(frame.subpixels).convert("RGB")
 
 
-def _footprints(block: bulk.Block, frame: Frame, most_points: int) -> Footprints:
+def _footprints(block: Block, frame: Frame, most_points: int) -> Footprints:
     x, y, depth = frame.project(block.columns("means"))
     deviations, dilation = block.columns("scales") * frame.zoom, _DILATION * frame.subpixels**2
     right, down = derived.axes(block.columns("quats"), deviations, frame.axes[:2])

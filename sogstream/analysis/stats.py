@@ -5,6 +5,7 @@ from typing import Any
 from sogstream.analysis.distribution import Distribution, Summary, summarise
 from sogstream.chunks import bulk
 from sogstream.chunks.monitor import Monitor
+from sogstream.chunks.units import Block, by_field
 from sogstream.chunks.view import View
 from sogstream.format.fields import SHN_COUNTED
 
@@ -15,7 +16,7 @@ def stats(view: View, monitor: Monitor) -> dict[str, Any]:
     fields = {SHN_COUNTED if name == "shN" else name: view.field(name) for name in view.fields}
     columns = {name: Distribution(one.dtype) for one in fields.values() for name in one.columns}
 
-    def summaries(block: bulk.Block) -> dict[str, Summary]:
+    def summaries(block: Block) -> dict[str, Summary]:
         monitor.advance(len(block.rows) * len(block.sources) / (len(view) * len(fields)))
         return {
             column: summarise(tally)
@@ -23,7 +24,7 @@ def stats(view: View, monitor: Monitor) -> dict[str, Any]:
             for column, tally in zip(fields[name].columns, block.tally(name), strict=True)
         }
 
-    for found in bulk.stream(bulk.by_field(view, list(fields), _BLOCK_ROWS), summaries):
+    for found in bulk.stream(by_field(view, list(fields), _BLOCK_ROWS), summaries):
         for name, summary in found.items():
             columns[name].add(summary)
     return {"count": len(view), "columns": {name: one.result() for name, one in columns.items()}}

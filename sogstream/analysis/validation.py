@@ -12,6 +12,7 @@ from sogstream.chunks.headers import fetch_header
 from sogstream.chunks.loading import listed_view, load_listed_part, load_part
 from sogstream.chunks.merging import concatenate
 from sogstream.chunks.parts import SogPart
+from sogstream.chunks.units import by_field
 from sogstream.chunks.view import View
 from sogstream.errors import FormatError
 from sogstream.format import palette
@@ -51,7 +52,7 @@ def check_streamed(document: Document, limits: Limits, findings: Findings, *, de
 
 def check_chunks(view: View, findings: Findings) -> None:
     """Load every chunk of a store, which verifies its checksum."""
-    for unit in bulk.by_field(view, view.fields, len(view)):
+    for unit in by_field(view, view.fields, len(view)):
         with findings.check():
             deque(bulk.stream([unit], lambda block: None), maxlen=0)
     with findings.check():

@@ -9,7 +9,8 @@ from dask.task_spec import Task, TaskRef
 from sogstream.chunks import cache
 from sogstream.chunks.view import View
 from sogstream.digests import digest
-from sogstream.format.kernels import Kernel, Rows
+from sogstream.format.copying import Rows
+from sogstream.format.kernels import Kernel
 from sogstream.format.tables import Array
 
 

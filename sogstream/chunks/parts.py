@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from sogstream.chunks.inputs import Centroids, Image, Input, Palette, Positions, Texels
 from sogstream.digests import digest
-from sogstream.format import images, kernels, tables
+from sogstream.format import harmonics, images, kernels, lookups, tables
 from sogstream.format.derived import FORMULAS
 from sogstream.format.fields import SHN_COUNTED, SHN_FORMS, SHN_PLANAR, known_field
 from sogstream.format.meta import Meta
@@ -46,7 +46,7 @@ class Part(ABC):
         function, operand_names = FORMULAS[name]
         operands = [recipe for operand in operand_names if (recipe := self.stored(operand))]
         first = operands[0].kernel
-        if len(operands) == 1 and isinstance(first, kernels.Bytes):
+        if len(operands) == 1 and isinstance(first, lookups.Bytes):
             return Recipe(first.mapped(function), operands[0].inputs)
         shape = known_field(name, self.sh_bands).shape
         return Recipe(
@@ -71,26 +71,26 @@ class CodedPart(Part):
         by_byte = self.tables.by_byte
         match name:
             case "means":
-                recipe = self._from(kernels.Means(), "means_low", "means_high")
+                recipe = self._from(lookups.Means(), "means_low", "means_high")
                 recipe.inputs["positions"] = Positions(self.tables.position_range)
                 return recipe
             case "quats" if self.tables.version >= 3:
-                return self._from(kernels.ExponentialMap(), "quats")
+                return self._from(lookups.ExponentialMap(), "quats")
             case "quats":
-                return self._from(kernels.SmallestThree(), "quats")
+                return self._from(lookups.SmallestThree(), "quats")
             case "log_scales":
-                return self._from(kernels.Bytes("scales", by_byte[tables.LOG_SCALES]), "scales")
+                return self._from(lookups.Bytes("scales", by_byte[tables.LOG_SCALES]), "scales")
             case "sh0":
-                return self._from(kernels.Bytes("sh0", by_byte[tables.SH0]), "sh0")
+                return self._from(lookups.Bytes("sh0", by_byte[tables.SH0]), "sh0")
             case "opacities":
-                return self._from(kernels.Bytes("sh0", by_byte[tables.OPACITY], first=3), "sh0")
+                return self._from(lookups.Bytes("sh0", by_byte[tables.OPACITY], first=3), "sh0")
         return self._harmonics(name) if name in SHN_FORMS else self.scalar(name)
 
     def _harmonics(self, form: str) -> Recipe:
         if form == SHN_COUNTED:
-            return self._from(kernels.HarmonicCounts(self.tables), "labels", "centroids")
+            return self._from(harmonics.HarmonicCounts(self.tables), "labels", "centroids")
         planar = form == SHN_PLANAR
-        recipe = self._from(kernels.Harmonics(self.tables, planar=planar), "labels")
+        recipe = self._from(harmonics.Harmonics(self.tables, planar=planar), "labels")
         recipe.inputs["palette"] = Palette(self.image("centroids"), self.tables, planar=planar)
         return recipe
 

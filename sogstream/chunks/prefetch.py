@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import nullcontext
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from sogstream.chunks.inputs import Input
-from sogstream.chunks.parts import Recipe
-from sogstream.format.kernels import Rows
+from sogstream.chunks.units import Unit
 from sogstream.format.tables import Array
 from sogstream.threads import CORES, abandonable, compute_pool, huge_decodes, network_pool, run_now
 
@@ -24,17 +23,6 @@ _LOOKAHEAD_BYTES = 24 * 2**20 * CORES
 _LOOKAHEAD_UNITS = 64
 _IMAGES_OF_A_PART = 7
 _HUGE_BYTES = 2**25
-
-
-class Unit(NamedTuple):
-    """Fields of one piece that are made together; their images are freed after its last block."""
-
-    recipes: dict[str, Recipe]
-    blocks: Sequence[tuple[int, Rows]]
-
-    @property
-    def inputs(self) -> dict[str, Input]:
-        return {one.key: one for recipe in self.recipes.values() for one in recipe.inputs.values()}
 
 
 class Prefetcher:

@@ -7,9 +7,10 @@ from dataclasses import replace
 import numpy as np
 
 from sogstream.chunks import bulk
+from sogstream.chunks.units import Block, piece_units
 from sogstream.chunks.view import Piece, View
 from sogstream.errors import OptionError
-from sogstream.format.kernels import Rows
+from sogstream.format.copying import Rows
 from sogstream.format.tables import Array, as_box
 from sogstream.text import brief
 
@@ -55,7 +56,7 @@ def cropped(view: View, lo: Sequence[float], hi: Sequence[float]) -> View:
             touched.append(piece)
     near = view.with_pieces(touched)
 
-    def inside(block: bulk.Block) -> tuple[int, Array]:
+    def inside(block: Block) -> tuple[int, Array]:
         index = bisect_right(near.starts, block.start) - 1
         first, last = near.pieces[index].part.bounds
         centres, within = block.values("means"), np.ones(len(block.rows), bool)
@@ -65,7 +66,7 @@ def cropped(view: View, lo: Sequence[float], hi: Sequence[float]) -> View:
             within &= centres[:, axis] <= high[axis]
         return block.start, within
 
-    units = (unit for index in cut for unit in bulk.piece_units(near, index, ["means"], 2**16))
+    units = (unit for index in cut for unit in piece_units(near, index, ["means"], 2**16))
     for start, mask in bulk.stream(units, inside):
         index = bisect_right(near.starts, start) - 1
         cut[index].append(mask)

@@ -12,7 +12,8 @@ from typing import NamedTuple
 from sogstream.chunks.parts import Part, Recipe
 from sogstream.digests import digest
 from sogstream.errors import FieldError, OptionError
-from sogstream.format import kernels
+from sogstream.format import harmonics, kernels
+from sogstream.format.copying import Rows
 from sogstream.format.derived import FORMULAS
 from sogstream.format.fields import (
     SCENE_ID,
@@ -23,7 +24,6 @@ from sogstream.format.fields import (
     scalar_field,
 )
 from sogstream.format.info import Info
-from sogstream.format.kernels import Rows
 from sogstream.format.tables import COEFFICIENTS, MOST_BANDS
 from sogstream.text import brief
 
@@ -134,7 +134,7 @@ class View:
             return Recipe(kernels.Constant(0, (3, width) if planar else (width, 3), "float32"), {})
         if bands == part.sh_bands == self.info.sh_bands:
             return recipe
-        kernel = kernels.Rebanded(recipe.kernel, COEFFICIENTS[bands], width, planar=planar)
+        kernel = harmonics.Rebanded(recipe.kernel, COEFFICIENTS[bands], width, planar=planar)
         return Recipe(kernel, recipe.inputs)
 
     def blocks(self, index: int, size: int | None = None) -> list[tuple[int, Rows]]:

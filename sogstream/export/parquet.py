@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 
 from sogstream.chunks import bulk
 from sogstream.chunks.monitor import Monitor
+from sogstream.chunks.units import Block, by_row
 from sogstream.chunks.view import View
 from sogstream.destinations.files import OutputFile
 from sogstream.format.info import as_json
@@ -33,7 +34,7 @@ def write_parquet(
     columns = [(column, pa.from_numpy_dtype(one.dtype)) for one in fields for column in one.columns]
     schema = pa.schema([pa.field(*column, nullable=False) for column in columns], metadata)
 
-    def row_group(block: bulk.Block) -> pa.RecordBatch:
+    def row_group(block: Block) -> pa.RecordBatch:
         arrays = []
         for field in fields:
             # From the buffer, because `pa.array` would import pandas.
@@ -46,7 +47,7 @@ def write_parquet(
 
     def write(file: BinaryIO) -> None:
         with (
-            closing(bulk.stream(bulk.by_row(view, view.fields, view.chunks), row_group)) as groups,
+            closing(bulk.stream(by_row(view, view.fields, view.chunks), row_group)) as groups,
             pq.ParquetWriter(file, schema, **_settings(view)) as writer,
         ):
             for group in groups:

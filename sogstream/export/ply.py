@@ -14,12 +14,12 @@ import numpy as np
 
 from sogstream.chunks import bulk
 from sogstream.chunks.monitor import Monitor
+from sogstream.chunks.units import Block, by_row
 from sogstream.chunks.view import View
 from sogstream.destinations.files import OutputFile
 from sogstream.errors import SogError
+from sogstream.format.copying import STEP, as_items, scratch
 from sogstream.format.fields import SHN_PLANAR, known_field
-from sogstream.format.kernels import as_items
-from sogstream.format.scratch import STEP, scratch
 from sogstream.format.tables import Array
 from sogstream.sources.files import Place
 from sogstream.text import printable
@@ -78,7 +78,7 @@ def _write(
     watch = view.info.version >= 3 and "opacities" in view.fields and not opacity_above_one
     turn = threading.Lock()
 
-    def rows_of(block: bulk.Block) -> tuple[int, list[bytes]]:
+    def rows_of(block: Block) -> tuple[int, list[bytes]]:
         """A disk takes each slab at once, while it is in the cache. Others get them in order."""
         if watch and block.values("opacities").max() > 1:
             raise _OpacityAboveOneError(view.name)
@@ -91,7 +91,7 @@ def _write(
         return len(block.rows), []
 
     size = min(STEP, _BLOCK_BYTES // (4 * width))
-    units = bulk.by_row(view, [*names, "opacities"] if watch else names, size)
+    units = by_row(view, [*names, "opacities"] if watch else names, size)
     file.write(header)
     with closing(bulk.stream(units, rows_of)) as blocks:
         for count, slabs in blocks:
@@ -100,7 +100,7 @@ def _write(
             monitor.advance(count / len(view))
 
 
-def _slabs(block: bulk.Block, layout: list[_Columns], width: int) -> Iterator[tuple[int, Array]]:
+def _slabs(block: Block, layout: list[_Columns], width: int) -> Iterator[tuple[int, Array]]:
     """A block's rows, a few at a time in the same memory, and where they start in the scene."""
     count = len(block.rows)
     slab = scratch("ply", (min(count, _SLAB_BYTES // (4 * width)), width), "<f4")

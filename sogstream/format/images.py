@@ -98,13 +98,6 @@ def decode(data: _Data, name: str, width: int, check: Callable[[Header], None]) 
         raise FormatError(f"{name}: the image is damaged or truncated ({error})") from None
 
 
-def copy_channels(source: Array, target: Array) -> Array:
-    """Copy the channels that both have. One long copy each beats a short one for every texel."""
-    for channel in range(min(source.shape[-1], target.shape[-1])):
-        target[..., channel] = source[..., channel]
-    return target
-
-
 def has_short_header(head: _Data) -> bool:
     """Whether these first bytes reach the pixels of a WebP or a PNG, past any metadata."""
     return any(chunk in bytes(head) for chunk in (b"VP8L", b"VP8 ", b"ALPH", b"IDAT"))

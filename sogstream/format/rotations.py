@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from sogstream.format.scratch import scratch
+from sogstream.format.copying import scratch
 from sogstream.format.tables import Array
 
 FIRST_TAG = 252  # alpha names the component left out: 252 for w to 255 for z

@@ -16,6 +16,7 @@ import numpy as np
 
 from sogstream.chunks import bulk
 from sogstream.chunks.monitor import Monitor
+from sogstream.chunks.units import Block, Unit
 from sogstream.destinations.folders import SCRATCH, Folder
 from sogstream.format.tables import Array
 from sogstream.store.arrays import ArraySpec
@@ -51,7 +52,7 @@ class ChunkWriter:
         keys = [self.columns[name].key(index)] if name in self.columns else []
         return [*keys, box_key(index)] if name == "means" and self.with_boxes else keys
 
-    def write_units(self, units: Sequence[bulk.Unit], monitor: Monitor | None = None) -> Edges:
+    def write_units(self, units: Sequence[Unit], monitor: Monitor | None = None) -> Edges:
         blocks = sum(len(unit.blocks) for unit in units)
         written = bulk.stream(units, self._write_block, uploads=self.folder.remote)
 
@@ -67,7 +68,7 @@ class ChunkWriter:
     def stitch(self, *sides: list[Edge]) -> None:
         self._join(edge for side in sides for edge in side)
 
-    def _write_block(self, block: bulk.Block) -> list[Edge]:
+    def _write_block(self, block: Block) -> list[Edge]:
         index = block.start // self.chunk_rows
         if len(block.rows) < self._length(index):
             return [

@@ -9,7 +9,7 @@ import numpy as np
 from sogstream.chunks.parts import CodedPart, Recipe
 from sogstream.chunks.view import Piece
 from sogstream.errors import OptionError
-from sogstream.format import kernels
+from sogstream.format import harmonics, kernels
 from sogstream.format.derived import operands
 from sogstream.format.fields import SPLAT
 from sogstream.format.tables import COEFFICIENTS, Array
@@ -86,7 +86,7 @@ class PackedLayout(Layout):
         ]
         shape = (len(parts), max(1, *entries), COEFFICIENTS[max(bands)], 3)
         for index, one in codes.items():
-            kernel = kernels.Entries(COEFFICIENTS[bands[index]], shape[1:])
+            kernel = harmonics.Entries(COEFFICIENTS[bands[index]], shape[1:])
             self.palettes[index] = Recipe(kernel, {"centroids": one})
         dimensions = "part", "entry", "sh", "rgb"
         self.centroids = ArraySpec(CENTROIDS, shape, 1, "uint8", True, dimensions, "codes")

@@ -12,8 +12,8 @@ from sogstream.chunks.inputs import Input
 from sogstream.chunks.parts import CodedPart, Part, Recipe
 from sogstream.errors import NotFoundError
 from sogstream.format import kernels
+from sogstream.format.copying import copy_channels
 from sogstream.format.fields import SHN_COUNTED, SHN_PLANAR
-from sogstream.format.images import copy_channels
 from sogstream.format.tables import COEFFICIENTS, Array, Box, Tables, as_box
 from sogstream.sources.files import Data, File
 from sogstream.store import packing

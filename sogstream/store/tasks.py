@@ -36,15 +36,14 @@ def plan(work: Work, threads: int, monitor: Monitor | None = None) -> Plan:
     view, size, wanted = layout.view, layout.chunk_rows, _TASKS_PER_THREAD * threads
     rows = max(_CHUNKS_PER_TASK * size, min(_LARGE_TASK, len(view) // (2 * wanted)))
     runs = list(_runs(view.starts, rows))
-    # Otherwise each group of fields gets a task, so that there are enough to share.
+    # With few runs, or large parts, each group of fields gets a task of its own.
     small = all(piece.part.count <= _SMALL_PART for piece in view.pieces)
     whole_parts = threads == 1 or (small and len(runs) >= wanted)
     sides: dict[int, list[TaskRef]] = {}
     for run in runs:
         first, end = view.starts[run.start], view.starts[run.stop]
-        for names, units in (
-            [Group(layout.names, work.units(run))] if whole_parts else work.groups(run)
-        ):
+        groups = [Group(layout.names, work.units(run))] if whole_parts else work.groups(run)
+        for names, units in groups:
             share = (end - first) / len(view) * len(names) / len(layout.names)
             written = add("write", writer.write_units, units, monitor and monitor.within(share))
             for chunk in {first // size, (end - 1) // size}:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from sogstream.chunks import bulk
-from sogstream.format.kernels import Rows
+from sogstream.chunks.units import Unit, group_by_image
+from sogstream.format.copying import Rows
 from sogstream.store.chunk_writer import ChunkWriter
 from sogstream.store.layout import Layout
 from sogstream.store.packing import CENTROIDS
@@ -18,7 +18,7 @@ class Group(NamedTuple):
     """Fields that share images, and what is left to do for them."""
 
     names: list[str]
-    units: list[bulk.Unit]
+    units: list[Unit]
 
 
 @dataclass(frozen=True)
@@ -37,16 +37,16 @@ class Work:
             name: {role for made in recipes.values() for role in made[name].inputs}
             for name in layout.names
         }
-        for names in bulk.group_by_image(roles):
+        for names in group_by_image(roles):
             units = [
-                bulk.Unit({name: recipes[index][name] for name in names}, blocks)
+                Unit({name: recipes[index][name] for name in names}, blocks)
                 for index in pieces
                 if (blocks := list(self._blocks(index, names)))
             ]
             if units:
                 yield Group(names, units)
 
-    def units(self, pieces: range) -> list[bulk.Unit]:
+    def units(self, pieces: range) -> list[Unit]:
         """Those of all the fields, piece by piece."""
         groups = (group for index in pieces for group in self.groups(range(index, index + 1)))
         return [unit for group in groups for unit in group.units]
@@ -58,9 +58,9 @@ class Work:
         columns, count = ({CENTROIDS: array}, array.shape[0]) if array else ({}, 0)
         return ChunkWriter(self.writer.folder, columns, False, count, 1)
 
-    def palettes(self) -> list[bulk.Unit]:
+    def palettes(self) -> list[Unit]:
         return [
-            bulk.Unit({CENTROIDS: recipe}, [(index, range(1))])
+            Unit({CENTROIDS: recipe}, [(index, range(1))])
             for index, recipe in self.layout.palettes.items()
             if self.palette_writer.columns[CENTROIDS].key(index) not in self.present
         ]

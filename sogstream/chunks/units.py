@@ -1,0 +1,103 @@
+"""Cutting a job up: into units, which share images, and their blocks of rows."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from sogstream.chunks.inputs import Input
+from sogstream.chunks.parts import Recipe
+from sogstream.chunks.view import View
+from sogstream.format.copying import Rows
+from sogstream.format.kernels import Arrays, Kernel, Tally
+from sogstream.format.tables import Array
+from sogstream.threads import CORES
+
+_SLICE_BYTES = 2**21
+
+
+class Unit(NamedTuple):
+    """Fields of one piece that are made together; their images are freed after its last block."""
+
+    recipes: dict[str, Recipe]
+    blocks: Sequence[tuple[int, Rows]]
+
+    @property
+    def inputs(self) -> dict[str, Input]:
+        return {one.key: one for recipe in self.recipes.values() for one in recipe.inputs.values()}
+
+
+class Block(NamedTuple):
+    """Some rows, with all that is needed to make their fields."""
+
+    start: int  # in the scene
+    rows: Rows  # of the part
+    sources: dict[str, tuple[Kernel, Arrays]]
+
+    def fill(self, name: str, out: Array) -> None:
+        kernel, arrays = self.sources[name]
+        kernel.fill(out, arrays, self.rows)
+
+    def values(self, name: str) -> Array:
+        kernel, arrays = self.sources[name]
+        return kernel.evaluate(arrays, self.rows)
+
+    def columns(self, name: str) -> Array:
+        """The values with a contiguous row for each column."""
+        kernel, arrays = self.sources[name]
+        out = np.empty((math.prod(kernel.shape), len(self.rows)), kernel.dtype)
+        kernel.fill(out.T.reshape(len(self.rows), *kernel.shape, copy=False), arrays, self.rows)
+        return out
+
+    def slices(self, name: str) -> Iterator[Array]:
+        """The values in arrays of a few MB, whose memory the allocator can use again."""
+        kernel, arrays = self.sources[name]
+        step = -(-_SLICE_BYTES // (np.dtype(kernel.dtype).itemsize * math.prod(kernel.shape)))
+        for start in range(0, len(self.rows), step):
+            yield kernel.evaluate(arrays, self.rows[start : start + step])
+
+    def tally(self, name: str) -> Iterator[Tally]:
+        kernel, arrays = self.sources[name]
+        return kernel.tally(arrays, self.rows)
+
+
+def block_size(view: View) -> int:
+    """Large blocks pass the interpreter's lock around less, but all cores should get some."""
+    return min(max(2**16, len(view) // (4 * CORES)), 2**17)
+
+
+def group_by_image(roles: Mapping[str, Iterable[str]]) -> list[list[str]]:
+    """The smallest groups of fields such that no image serves two groups."""
+    groups: list[tuple[list[str], set[str]]] = []
+    for name, needed in roles.items():
+        names, images = [name], set(needed)
+        for group in [group for group in groups if group[1] & images]:
+            groups.remove(group)
+            names, images = group[0] + names, group[1] | images
+        groups.append((names, images))
+    return [names for names, _ in groups]
+
+
+def piece_units(view: View, index: int, names: Sequence[str], size: int) -> Iterator[Unit]:
+    recipes = {name: view.recipe(view.pieces[index], name) for name in names}
+    roles = {  # all that is light counts as one image
+        name: ["" if one.light else role for role, one in recipe.inputs.items()]
+        for name, recipe in recipes.items()
+    }
+    for group in group_by_image(roles):
+        yield Unit({name: recipes[name] for name in group}, view.blocks(index, size))
+
+
+def by_field(view: View, names: Sequence[str], size: int) -> Iterator[Unit]:
+    """Units of as few fields as possible, for jobs that take each field on its own."""
+    for index in range(len(view.pieces)):
+        yield from piece_units(view, index, names, size)
+
+
+def by_row(view: View, names: Sequence[str], size: int) -> Iterator[Unit]:
+    """Units of all the fields, for jobs that need whole rows."""
+    for index, piece in enumerate(view.pieces):
+        yield Unit({name: view.recipe(piece, name) for name in names}, view.blocks(index, size))

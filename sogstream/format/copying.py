@@ -1,0 +1,71 @@
+"""Moving values about, in the ways that NumPy is quick at."""
+
+import math
+import threading
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from sogstream.format.tables import Array
+
+Rows: TypeAlias = range | Array
+
+STEP = 65_536  # rows at a time: more would leave the cache, fewer would fight for the GIL
+
+_held = threading.local()
+
+
+def scratch(purpose: str, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """An array that is good until this thread next asks for one of that purpose.
+
+    A cluster's workers hand freed memory straight back to the system, so allocating temporaries
+    anew for every block would cost more than the arithmetic.
+    """
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    if len(getattr(_held, purpose, ())) < size or not size:
+        setattr(_held, purpose, np.empty(size, np.uint8))
+    return np.ndarray(shape, dtype, getattr(_held, purpose))
+
+
+def pick(array: Array, rows: Rows) -> Array:
+    """These rows, contiguous; a view where that is possible."""
+    if not isinstance(rows, range):
+        return array.take(rows, axis=0)
+    return np.ascontiguousarray(
+        array[rows.start : rows.stop if rows.stop >= 0 else None : rows.step]
+    )
+
+
+def as_items(rows: Array) -> Array:
+    """Contiguous rows as one item each. To copy them, NumPy would run a short loop for each."""
+    flat = rows.reshape(len(rows), -1, copy=False)
+    return flat.view(f"V{flat[0].nbytes}")
+
+
+def take(table: Array, codes: Array, out: Array) -> None:
+    """The table's rows at these codes, which must be in range.
+
+    NumPy's would copy `out` back and forth if that is strided, or if the mode is "raise".
+    """
+    if out.flags.c_contiguous:
+        table.take(codes, axis=0, out=out, mode="wrap")
+        return
+    values = table.take(codes, axis=0, out=scratch("values", out.shape, out.dtype), mode="wrap")
+    out[...] = values
+
+
+def as_indices(codes: Array) -> Array:
+    """The codes as `take` wants them."""
+    indices = scratch("codes", codes.shape, np.intp)
+    if codes.ndim > 1 and not codes.flags.c_contiguous:
+        return copy_channels(codes, indices)
+    indices[...] = codes
+    return indices
+
+
+def copy_channels(source: Array, target: Array) -> Array:
+    """Copy the channels that both have. One long copy each beats a short one for every texel."""
+    for channel in range(min(source.shape[-1], target.shape[-1])):
+        target[..., channel] = source[..., channel]
+    return target

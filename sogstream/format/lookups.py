@@ -1,0 +1,94 @@
+"""The kernels of the centres, rotations, scales, colours and opacities."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from functools import cache
+from itertools import cycle
+
+import numpy as np
+
+from sogstream.format import rotations
+from sogstream.format.copying import STEP, Rows, as_indices, pick, scratch, take
+from sogstream.format.kernels import Arrays, Kernel, Tally
+from sogstream.format.tables import Array
+
+
+@cache
+def _table_starts(columns: int, length: int) -> Array:
+    """For `STEP` rows, because adding one short row to each would be slow."""
+    return np.tile(length * np.arange(columns), (STEP, 1))
+
+
+class Lookup(Kernel):
+    """Each value is a code and a table."""
+
+    @abstractmethod
+    def coded(self, arrays: Arrays, rows: Rows) -> tuple[Array, Array]:
+        """A column of codes for each value; and a table for each column, or one for all."""
+
+    def _fill(self, out: Array, arrays: Arrays, rows: Rows) -> None:
+        codes, tables = self.coded(arrays, rows)
+        out = out if self.shape else out[:, None]
+        if out.strides[0] == out.itemsize:  # each column is contiguous
+            for target, column, table in zip(out.T, codes.T, cycle(tables), strict=False):
+                take(table, as_indices(column), target)
+            return
+        indices = as_indices(codes)
+        if len(tables) > 1:
+            indices += _table_starts(*tables.shape)[: len(indices)]
+        take(tables.reshape(-1), indices, out)
+
+    def tally(self, arrays: Arrays, rows: Rows) -> Iterator[Tally]:
+        totals: list[Array] = []
+        for start in range(0, len(rows), STEP):
+            codes, tables = self.coded(arrays, rows[start : start + STEP])
+            totals = totals or [np.zeros(tables.shape[1], np.intp) for _ in codes.T]
+            for total, column in zip(totals, codes.T, strict=True):
+                total += np.bincount(column, minlength=len(total))
+        return zip(cycle(tables), totals, strict=False)
+
+
+class Bytes(Lookup):
+    """Channels of one image, from `first` on, each through its row of a table."""
+
+    def __init__(self, role: str, table: Array, first: int = 0) -> None:
+        self._role, self._table, self._first = role, table, first
+        self._distinct = table[:1] if table.tobytes() == table[0].tobytes() * len(table) else table
+        self.shape = (len(table),) if len(table) > 1 else ()
+
+    def coded(self, arrays: Arrays, rows: Rows) -> tuple[Array, Array]:
+        channels = slice(self._first, self._first + len(self._table))
+        return pick(arrays[self._role], rows)[:, channels], self._distinct
+
+    def mapped(self, function: Callable[[Array], Array]) -> Bytes:
+        """A function of these values is the same codes with another table."""
+        with np.errstate(over="ignore"):
+            return Bytes(self._role, function(self._table).astype(np.float32), self._first)
+
+
+class Means(Lookup):
+    shape = (3,)
+
+    def coded(self, arrays: Arrays, rows: Rows) -> tuple[Array, Array]:
+        codes = scratch("words", (len(rows), 3), np.uint16)
+        codes[...] = pick(arrays["means_high"], rows)
+        codes *= 256
+        codes |= pick(arrays["means_low"], rows)
+        return codes, arrays["positions"]
+
+
+class SmallestThree(Lookup):
+    shape = (4,)
+
+    def coded(self, arrays: Arrays, rows: Rows) -> tuple[Array, Array]:
+        codes = rotations.smallest_three_codes(pick(arrays["quats"], rows))
+        return codes, rotations.smallest_three_table()[None]
+
+
+class ExponentialMap(Kernel):
+    shape = (4,)
+
+    def _fill(self, out: Array, arrays: Arrays, rows: Rows) -> None:
+        rotations.exponential_map(pick(arrays["quats"], rows), out)
