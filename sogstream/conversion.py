@@ -79,7 +79,7 @@ def convert(
     kind = checked_format(to or suffix or "", options)
     place = locate(source, options.get("storage_options"), options.get("limits") or Limits())
     with Monitor(progress) as monitor:
-        view = selected_view(place, options)
+        view = cropped_view(selected_view(place, options), options)
         return write_view(view, target, kind, options, monitor, started, skip_finished=False)
 
 
@@ -104,7 +104,10 @@ def checked_format(kind: str, options: Options) -> str:
 def selected_view(place: Place, options: Options) -> View:
     limits = options.get("limits") or Limits()
     view = open_view(place, options.get("lod", 0), options.get("chunks", CHUNKS), limits)
-    view = view.select(options.get("fields"), options.get("sh_bands"))
+    return view.select(options.get("fields"), options.get("sh_bands"))
+
+
+def cropped_view(view: View, options: Options) -> View:
     box = options.get("crop")
     return view if box is None else selection.cropped(view, *box)
 

@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cache, partial
 from threading import BoundedSemaphore, Event
@@ -15,6 +15,7 @@ R = TypeVar("R")
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 REQUESTS = 32
+HUGE_BYTES = 2**25  # of a decoded image
 
 _one_core = ContextVar("one_core", default=False)
 _abandonment: ContextVar[Event | None] = ContextVar("abandonment", default=None)
@@ -32,9 +33,14 @@ def network_pool() -> ThreadPoolExecutor:
 
 
 @cache
-def huge_decodes() -> BoundedSemaphore:
-    """A decoder's own buffer doubles an image for a moment, so few huge ones run at once."""
+def _huge_decodes() -> BoundedSemaphore:
     return BoundedSemaphore(2)
+
+
+def with_room(nbytes: int, decode: Callable[..., R], *args: object) -> R:
+    """A decoder's own buffer doubles an image for a moment, so few huge ones run at once."""
+    with _huge_decodes() if nbytes > HUGE_BYTES else nullcontext():
+        return decode(*args)
 
 
 def run_now(function: Callable[..., R], *args: object) -> Future[R]:
@@ -114,5 +120,5 @@ def gather(function: Callable[[T], R], items: Sequence[T], *, remote: bool) -> l
 
 # A forked child, such as a data loader, inherits no threads.
 if hasattr(os, "register_at_fork"):
-    for made_once in (compute_pool, network_pool, huge_decodes):
+    for made_once in (compute_pool, network_pool, _huge_decodes):
         os.register_at_fork(after_in_child=made_once.cache_clear)

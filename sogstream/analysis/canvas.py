@@ -11,8 +11,8 @@ from PIL import Image
 
 from sogstream.format.tables import Array
 
-COARSEST = 6  # a point of a huge splat covers up to 2**6 sub-pixels a side
-SEEDS = 2**14
+COARSEST = 8  # a point of a huge splat covers up to 2**8 sub-pixels a side
+OFFSETS = 2**15
 
 _EMPTY = 0xFFFFFFFF << 32 | 0x1E1A18  # far away, and blue, green, red
 _POINTS_AT_ONCE = 2**16
@@ -24,14 +24,14 @@ class Footprints(NamedTuple):
     shapes: Array  # (5, n): x and y, and the covariance's Cholesky factor, xx, yx and yy
     levels: Array  # each is half as fine as the last
     counts: Array  # of points
-    seeds: Array
+    seeds: Array  # where each starts among the offsets
     values: Array  # a depth above a colour, so the least is the nearest
 
 
 @cache
 def _normal_offsets() -> Array:
     """Standard normal points, (2, n), of which any run is spread evenly."""
-    steps = np.arange(2 * SEEDS)
+    steps = np.arange(OFFSETS)
     radii = np.sqrt(-2 * np.log(1 - 0.995 * ((0.5 + steps * 0.7548776662466927) % 1)))
     angles = 2 * np.pi * ((0.5 + steps * 0.5698402909980532) % 1)
     return np.array([radii * np.cos(angles), radii * np.sin(angles)], np.float32)
@@ -56,10 +56,12 @@ class Canvas:
                 self._scatter(self._levels[level], splats, batch)
 
     def _scatter(self, target: Array, splats: Footprints, chosen: Array) -> None:
+        """Every index here is in range, and `take` is quickest with the mode "wrap"."""
         counts = splats.counts.take(chosen)
         owners = np.arange(len(chosen)).repeat(counts)
         steps = (splats.seeds.take(chosen) + counts - counts.cumsum()).take(owners, mode="wrap")
         steps += np.arange(len(owners))
+        steps &= OFFSETS - 1
         owners = chosen.take(owners, mode="wrap")
         u, v = _normal_offsets().take(steps, axis=1, mode="wrap")
         x, y, xx, yx, yy = splats.shapes.take(owners, axis=1, mode="wrap")

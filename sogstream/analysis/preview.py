@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 from PIL import Image
 
-from sogstream.analysis.canvas import COARSEST, SEEDS, Canvas, Footprints
+from sogstream.analysis.canvas import COARSEST, OFFSETS, Canvas, Footprints
 from sogstream.analysis.framing import DIRECTIONS, LARGEST_SIZE, Frame, frame_of
 from sogstream.chunks import bulk
 from sogstream.chunks.monitor import Monitor
@@ -23,7 +23,9 @@ from sogstream.threads import CORES
 
 _FIELDS = ("means", "quats", "scales", "opacities", "colors")
 _DILATION = 1 / 30  # a variance in pixels, added so that the tiniest splats still show
-_KEPT_ROWS = 2**21  # of many parts, whose images may all be held from framing to drawing
+_KEPT_BYTES = 2**26  # of several parts' images, which are held from framing to drawing
+_POINTS = 2**28  # in all; a splat with more than its share of them gets coarser ones
+_GOLDEN_RATIO = 2654435761  # of 2**32
 
 
 def preview(view: View, direction: str, size: int, monitor: Monitor) -> Image.Image:
@@ -34,10 +36,11 @@ def preview(view: View, direction: str, size: int, monitor: Monitor) -> Image.Im
     # Few splats are large ones, each of many points, so their blocks are smaller.
     rows = min(block_size(view), 2**12 + len(view) // (4 * CORES))
     units = list(by_row(view, view.names(_FIELDS), rows))
-    if len(units) == 1 or sum(piece.part.count for piece in view.pieces) <= _KEPT_ROWS:
+    if len(units) == 1 or sum(unit.nbytes for unit in units) <= _KEPT_BYTES:
         units = bulk.loaded(units)
     frame = frame_of(units, len(view), direction, size)
-    canvas, most_points = Canvas(frame.width, frame.height), max(256, 2**28 // max(1, len(view)))
+    canvas = Canvas(frame.width, frame.height)
+    most_points = min(max(256, _POINTS // max(1, len(view))), OFFSETS)
 
     def draw(block: Block) -> int:
         with np.errstate(all="ignore"):  # splats of absurd size come out as NaN, and are dropped
@@ -50,33 +53,43 @@ def preview(view: View, direction: str, size: int, monitor: Monitor) -> Image.Im
 
 
 def _footprints(block: Block, frame: Frame, most_points: int) -> Footprints:
+    shapes, depth = _on_screen(block, frame)
+    x, y, xx, yx, yy = shapes
+    opacity = block.values("opacities")
+    points = 2 * np.pi * xx * yy * opacity * (1 + opacity * opacity)  # more where they overlap
+    reach = 3 * np.maximum(xx, yy + abs(yx))
+    seen = (depth >= 0) & (points < most_points * 4.0**COARSEST)
+    seen &= (-reach < x) & (x < frame.width + reach) & (-reach < y) & (y < frame.height + reach)
+    points = np.where(seen, points, 0)
+
+    levels, huge = np.zeros(len(x), np.uint8), np.flatnonzero(points > most_points)
+    wanted, needed = np.ceil(np.log2(points[huge] / [[most_points], [OFFSETS]]) / 2)
+    levels[huge] = wanted.clip(max=COARSEST - 2).clip(needed, COARSEST)  # the last two are blocky
+    shapes[:, huge] /= 2.0 ** levels[huge]
+    points[huge] /= 4.0 ** levels[huge]
+
+    chance = _lots(block.start, len(x))
+    counts = (points + chance.astype(np.float32) / 2**24).astype(np.intp)
+    values = np.zeros((len(x), 8), np.uint8)
+    copy_channels((block.columns("colors") * 255 + 0.5).T, values)
+    values.view("<f4")[:, 1] = abs(depth)
+    return Footprints(shapes, levels, counts, chance, values.view("<u8")[:, 0])
+
+
+def _on_screen(block: Block, frame: Frame) -> tuple[Array, Array]:
+    """The `shapes` of `Footprints`, and the depths."""
     x, y, depth = frame.project(block.columns("means"))
     deviations, dilation = block.columns("scales") * frame.zoom, _DILATION * frame.subpixels**2
     right, down = derived.axes(block.columns("quats"), deviations, frame.axes[:2])
     xx = np.sqrt(_dot(right, right) + dilation)
     yx = _dot(right, down) / xx * int(frame.signs[:2].prod())
     yy = np.sqrt(np.maximum(_dot(down, down) - yx * yx, 0) + dilation)
-    opacity = block.values("opacities")
-    points = 2 * np.pi * xx * yy * opacity * (1 + opacity * opacity)  # more where they overlap
-    reach = 3 * np.maximum(xx, yy + abs(yx))
-    seen = (depth >= 0) & (points < most_points * 4.0 ** (COARSEST + 2))
-    seen &= (-reach < x) & (x < frame.width + reach) & (-reach < y) & (y < frame.height + reach)
-    points = np.where(seen, points, 0)
+    return np.array([x, y, xx, yx, yy]), depth
 
-    shapes, levels = np.array([x, y, xx, yx, yy]), np.zeros(len(x), np.uint8)
-    huge = np.flatnonzero(points > most_points)
-    levels[huge] = np.ceil(np.log2(points[huge] / most_points) / 2).clip(max=COARSEST)
-    shapes[:, huge] /= 2.0 ** levels[huge]
-    points[huge] /= 4.0 ** levels[huge]
-    shuffled = np.arange(len(x), dtype=np.uint32)
-    shuffled += block.start % 2**32
-    shuffled *= 2654435761
-    points += (shuffled >> 8).astype(np.float32) / 2**24  # so they are rounded up by chance
-    values = np.zeros((len(x), 8), np.uint8)
-    copy_channels((block.columns("colors") * 255 + 0.5).T, values)
-    values.view("<f4")[:, 1] = abs(depth)
-    counts, seeds = points.astype(np.intp), (shuffled >> 8) & (SEEDS - 1)
-    return Footprints(shapes, levels, counts, seeds, values.view("<u8")[:, 0])
+
+def _lots(start: int, count: int) -> Array:
+    """24 bits for each row of the scene that look random, whichever block it is in."""
+    return (np.arange(count, dtype=np.uint32) + start % 2**32) * _GOLDEN_RATIO >> 8
 
 
 def _dot(a: Array, b: Array) -> Array:

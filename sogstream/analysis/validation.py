@@ -6,13 +6,12 @@ from typing import SupportsInt
 
 import numpy as np
 
-from sogstream.chunks import bulk
 from sogstream.chunks.finding import Document
 from sogstream.chunks.headers import fetch_header
 from sogstream.chunks.loading import listed_view, load_listed_part, load_part
 from sogstream.chunks.merging import concatenate
 from sogstream.chunks.parts import SogPart
-from sogstream.chunks.units import by_field
+from sogstream.chunks.units import by_row
 from sogstream.chunks.view import View
 from sogstream.errors import FormatError
 from sogstream.format import palette
@@ -21,7 +20,7 @@ from sogstream.format.rotations import FIRST_TAG
 from sogstream.format.streamed import parse_index
 from sogstream.format.tables import Array
 from sogstream.limits import Limits
-from sogstream.threads import compute_pool, gather
+from sogstream.threads import compute_pool, gather, with_room
 
 
 def check_single(document: Document, limits: Limits, findings: Findings, *, deep: bool) -> None:
@@ -52,9 +51,10 @@ def check_streamed(document: Document, limits: Limits, findings: Findings, *, de
 
 def check_chunks(view: View, findings: Findings) -> None:
     """Load every chunk of a store, which verifies its checksum."""
-    for unit in by_field(view, view.fields, len(view)):
+    units = by_row(view, view.fields, len(view))
+    for one in {key: one for unit in units for key, one in unit.inputs.items()}.values():
         with findings.check():
-            deque(bulk.stream([unit], lambda block: None), maxlen=0)
+            one.load()
     with findings.check():
         deque((piece.part.bounds for piece in view.pieces), maxlen=0)
 
@@ -83,7 +83,7 @@ def _check_image(part: SogPart, deep: bool, role: str) -> Findings:
         if part.sh_bands if role == "centroids" else part.count:  # else the JSON has its own error
             image.check(header)
             if deep:
-                _count_oddities(part, role, image.load(), findings)
+                _count_oddities(part, role, with_room(image.nbytes, image.load), findings)
     return findings
 
 

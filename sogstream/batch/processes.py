@@ -3,10 +3,11 @@
 import multiprocessing
 import os
 import signal
+import sys
 import threading
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 from sogstream.threads import CORES
@@ -20,12 +21,29 @@ def map_in_processes(
     function: Callable[..., R], *arguments: Iterable[Any]
 ) -> Generator[R, None, None]:
     """The results in order. They end early if a process dies, or if none can be started."""
+    if multiprocessing.current_process().daemon:  # it may have no children
+        return
     with suppress(BrokenExecutor, OSError):
         pool = ProcessPoolExecutor(CORES, multiprocessing.get_context("spawn"), _follow_parent)
         try:
-            yield from pool.map(function, *arguments, chunksize=_JOBS_AT_ONCE)
+            with _ctrl_c_held_back():
+                results = pool.map(function, *arguments, chunksize=_JOBS_AT_ONCE)
+            yield from results
         finally:
             pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def _ctrl_c_held_back() -> Iterator[None]:
+    """Workers inherit this, so Ctrl-C cannot break into their start with a traceback."""
+    if sys.platform == "win32":
+        yield
+        return
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _follow_parent() -> None:

@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, nullcontext
 from dataclasses import dataclass
@@ -16,7 +16,14 @@ from typing import TYPE_CHECKING, Unpack
 from sogstream.batch.naming import paired
 from sogstream.chunks.monitor import Monitor, Progress
 from sogstream.chunks.view import View
-from sogstream.conversion import Options, Outcome, checked_format, selected_view, write_view
+from sogstream.conversion import (
+    Options,
+    Outcome,
+    checked_format,
+    cropped_view,
+    selected_view,
+    write_view,
+)
 from sogstream.errors import SogError
 from sogstream.limits import Limits
 from sogstream.redaction import without_secrets
@@ -49,10 +56,10 @@ def convert_many(
     `if __name__ == "__main__"` guard. The other options are those of `convert`.
     """
     kind = checked_format(to, options)
-    if isinstance(fields := options.get("fields"), Iterator):  # every scene needs them
+    if not isinstance(fields := options.get("fields"), str | None):  # every scene needs them
         options["fields"] = tuple(fields)
     limits = options.get("limits") or Limits()
-    places = locate_many(sources, options.get("storage_options"), limits, lenient=True)
+    places = locate_many(sources, options.pop("storage_options", None), limits, lenient=True)
     places, targets = paired(places, os.fspath(folder), kind)
     jobs = [_Job(*pair, kind, options) for pair in zip(places, targets, strict=True)]
     outcomes: dict[_Job, Outcome] = {}
@@ -80,7 +87,9 @@ class _Job:
 
     def write(self, view: View, monitor: Monitor, started: float) -> Outcome:
         how = self.target, self.kind, self.options
-        return write_view(view, *how, monitor, started, skip_finished=True)
+        return write_view(
+            cropped_view(view, self.options), *how, monitor, started, skip_finished=True
+        )
 
     def failed(self, error: SogError) -> Outcome:
         # Without its traceback, which would keep the scene's images alive.

@@ -12,7 +12,7 @@ import numpy as np
 
 from sogstream.chunks.inputs import Loaded
 from sogstream.chunks.parts import Recipe
-from sogstream.chunks.prefetch import Load, Prefetcher, Submit, submitter
+from sogstream.chunks.prefetch import Load, Prefetcher, submitter
 from sogstream.chunks.units import Block, Unit, block_size, by_field, by_row
 from sogstream.chunks.view import View
 from sogstream.errors import LimitError
@@ -37,9 +37,10 @@ def stream(
     """
     threads = not has_one_core()
     prefetcher = Prefetcher(units, threads, load)
-    depth = max(8, CORES) if uploads else CORES + 1 if threads else 0
     running: deque[Future[T]] = deque()
-    submit: Submit = network_pool().submit if uploads else submitter(threads)
+    submit, depth = submitter(threads), CORES + 1 if threads else 0
+    if uploads:
+        submit, depth = network_pool().submit, max(8, CORES)
 
     def oldest() -> T:
         result = result_of(running[0])
@@ -87,7 +88,7 @@ def _run(job: Callable[[Block], T], unit: Unit, ready: Arrays, start: int, rows:
 
 def loaded(units: Sequence[Unit]) -> list[Unit]:
     """The same units with all of their images in memory, so that they can be streamed twice."""
-    firsts = (unit._replace(blocks=unit.blocks[:1]) for unit in units)
+    firsts = (unit._replace(blocks=[*islice(unit.blocks, 1)]) for unit in units)
     kept = []
     for unit, block in zip(units, stream(firsts, lambda block: block), strict=True):
         recipes = {

@@ -123,7 +123,7 @@ class SogPart(CodedPart):
         key = f"decode-{role}-{self.token}"
         if role == "centroids":
             return Centroids(key, self.files[role], self.tables, self._limits)
-        return Texels(key, self.files[role], self.count, images.channels(role))
+        return Texels(key, self.files[role], self.count, images.channels_of(role))
 
     def scalar(self, name: str) -> Recipe | None:
         field = self.meta.blind.get(name)

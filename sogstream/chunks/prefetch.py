@@ -1,4 +1,4 @@
-"""Fetching and decoding ahead of need, by no more than one part's images or a few MB."""
+"""Fetching and decoding ahead of need, by no more than one part's images or 24 MB a core."""
 
 from __future__ import annotations
 
@@ -6,14 +6,21 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
-from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
 from sogstream.chunks.inputs import Input
 from sogstream.chunks.units import Unit
 from sogstream.format.tables import Array
-from sogstream.threads import CORES, abandonable, compute_pool, huge_decodes, network_pool, run_now
+from sogstream.threads import (
+    CORES,
+    HUGE_BYTES,
+    abandonable,
+    compute_pool,
+    network_pool,
+    run_now,
+    with_room,
+)
 
 Submit = Callable[..., Future[Any]]
 Load = Callable[[str, Input], Array]  # given the role too
@@ -22,7 +29,6 @@ Loads = dict[str, Future[Array]]  # by the inputs' keys
 _LOOKAHEAD_BYTES = 24 * 2**20 * CORES
 _LOOKAHEAD_UNITS = 64
 _IMAGES_OF_A_PART = 7
-_HUGE_BYTES = 2**25
 
 
 class Prefetcher:
@@ -62,9 +68,10 @@ class Prefetcher:
                 return
             loads: Loads = {}
             self._loading.append((unit, loads, sum(sizes)))
+            left_to_job = len(unit.blocks) == 1 and self._other_load is None
             for recipe in unit.recipes.values():
                 for role, one in recipe.inputs.items():
-                    if not (one.light and len(unit.blocks) == 1):  # else the block's job loads it
+                    if not (one.light and left_to_job):
                         yield role, one, loads
             self._waiting = next(self._units, None)
 
@@ -77,16 +84,16 @@ class Prefetcher:
         return future
 
     def _load(self, role: str, one: Input) -> Future[Array]:
-        submit = submitter(self._threads)
-        load = partial(self._other_load, role, one) if self._other_load else one.load
-        if not one.remote:
-            return submit(_with_room, one, load)
+        submit: Submit = submitter(self._threads)
 
         def download() -> Array:
-            data = one.fetch()
-            decoded: Array = submit(_with_room, one, lambda: one.decode(data)).result()
+            decoded: Array = submit(with_room, one.nbytes, one.decode, one.fetch()).result()
             return decoded
 
+        own = partial(self._other_load, role, one) if self._other_load else one.load
+        load = partial(with_room, one.nbytes, own)
+        if not one.remote:
+            return submit(load)
         return network_pool().submit(
             abandonable, self._cancelled, load if self._other_load else download
         )
@@ -94,14 +101,9 @@ class Prefetcher:
 
 def _budget(image_bytes: int) -> int:
     """A part's images, or of huge ones only enough to keep the cores busy."""
-    images = min(_IMAGES_OF_A_PART, CORES + 1) if image_bytes > _HUGE_BYTES else _IMAGES_OF_A_PART
+    images = min(_IMAGES_OF_A_PART, CORES + 1) if image_bytes > HUGE_BYTES else _IMAGES_OF_A_PART
     return max(_LOOKAHEAD_BYTES, images * image_bytes)
 
 
 def submitter(threads: bool) -> Submit:
     return compute_pool().submit if threads else run_now
-
-
-def _with_room(one: Input, decode: Callable[[], Array]) -> Array:
-    with huge_decodes() if one.nbytes > _HUGE_BYTES else nullcontext():
-        return decode()

@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import groupby
 
 import numpy as np
 
@@ -47,32 +48,29 @@ def cropped(view: View, lo: Sequence[float], hi: Sequence[float]) -> View:
     low, high = _corner(lo), _corner(hi)  # float64, so that is how centres are compared
     view.field("means")
     touched: list[Piece] = []
-    cut: dict[int, list[Array]] = {}
+    cut: dict[int, Array] = {}  # the bounds of the pieces that a face cuts
     for piece in view.pieces:
-        first, last = np.array(piece.part.bounds)
+        first, last = own = np.array(piece.part.bounds)
         if (np.maximum(low, first) <= np.minimum(high, last)).all():
             if not ((low <= first) & (last <= high)).all():
-                cut[len(touched)] = []
+                cut[len(touched)] = own
             touched.append(piece)
     near = view.with_pieces(touched)
 
     def inside(block: Block) -> tuple[int, Array]:
         index = bisect_right(near.starts, block.start) - 1
-        first, last = near.pieces[index].part.bounds
+        first, last = cut[index]
         centres, within = block.values("means"), np.ones(len(block.rows), bool)
         for axis in np.flatnonzero(first < low):
             within &= low[axis] <= centres[:, axis]
         for axis in np.flatnonzero(high < last):
             within &= centres[:, axis] <= high[axis]
-        return block.start, within
+        return index, within
 
     units = (unit for index in cut for unit in piece_units(near, index, ["means"], 2**16))
-    for start, mask in bulk.stream(units, inside):
-        index = bisect_right(near.starts, start) - 1
-        cut[index].append(mask)
-        if start + len(mask) == near.starts[index + 1]:
-            rows = _kept(touched[index].rows, np.concatenate(cut[index]))
-            touched[index], cut[index] = touched[index]._replace(rows=rows), []
+    for index, blocks in groupby(bulk.stream(units, inside), lambda found: found[0]):
+        mask = np.concatenate([within for _, within in blocks])
+        touched[index] = touched[index]._replace(rows=_kept(touched[index].rows, mask))
     result = view.with_pieces(touched)
     if not result:
         return result

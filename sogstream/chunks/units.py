@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from sogstream.chunks.inputs import Input
 from sogstream.chunks.parts import Recipe
-from sogstream.chunks.view import View
+from sogstream.chunks.view import Blocks, View
 from sogstream.format.copying import Rows
 from sogstream.format.kernels import Arrays, Kernel, Tally
 from sogstream.format.tables import Array
@@ -23,11 +23,15 @@ class Unit(NamedTuple):
     """Fields of one piece that are made together; their images are freed after its last block."""
 
     recipes: dict[str, Recipe]
-    blocks: Sequence[tuple[int, Rows]]
+    blocks: Blocks | list[tuple[int, Rows]]
 
     @property
     def inputs(self) -> dict[str, Input]:
         return {one.key: one for recipe in self.recipes.values() for one in recipe.inputs.values()}
+
+    @property
+    def nbytes(self) -> int:
+        return sum(one.nbytes for one in self.inputs.values())
 
 
 class Block(NamedTuple):
@@ -69,11 +73,15 @@ def block_size(view: View) -> int:
     return min(max(2**16, len(view) // (4 * CORES)), 2**17)
 
 
-def group_by_image(roles: Mapping[str, Iterable[str]]) -> list[list[str]]:
-    """The smallest groups of fields such that no image serves two groups."""
+def group_by_image(pieces: Sequence[Mapping[str, Recipe]]) -> list[list[str]]:
+    """The smallest groups of these pieces' fields such that no image serves two groups.
+
+    All that is light counts as one image.
+    """
     groups: list[tuple[list[str], set[str]]] = []
-    for name, needed in roles.items():
-        names, images = [name], set(needed)
+    for name in pieces[0]:
+        needed = (item for recipes in pieces for item in recipes[name].inputs.items())
+        names, images = [name], {"" if one.light else role for role, one in needed}
         for group in [group for group in groups if group[1] & images]:
             groups.remove(group)
             names, images = group[0] + names, group[1] | images
@@ -83,11 +91,7 @@ def group_by_image(roles: Mapping[str, Iterable[str]]) -> list[list[str]]:
 
 def piece_units(view: View, index: int, names: Sequence[str], size: int) -> Iterator[Unit]:
     recipes = {name: view.recipe(view.pieces[index], name) for name in names}
-    roles = {  # all that is light counts as one image
-        name: ["" if one.light else role for role, one in recipe.inputs.items()]
-        for name, recipe in recipes.items()
-    }
-    for group in group_by_image(roles):
+    for group in group_by_image([recipes]):
         yield Unit({name: recipes[name] for name in group}, view.blocks(index, size))
 
 

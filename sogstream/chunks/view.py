@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
@@ -42,6 +42,22 @@ class Piece(NamedTuple):
     @property
     def contents(self) -> str:
         return digest(self.part.identity, self.selection)
+
+
+@dataclass(frozen=True, eq=False)
+class Blocks:
+    """One piece's blocks: where each starts in the scene, and its rows of the part."""
+
+    start: int
+    rows: Rows
+    size: int
+
+    def __len__(self) -> int:
+        return -(-len(self.rows) // self.size)
+
+    def __iter__(self) -> Iterator[tuple[int, Rows]]:
+        for offset in range(0, len(self.rows), self.size):
+            yield self.start + offset, self.rows[offset : offset + self.size]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -137,11 +153,8 @@ class View:
         kernel = harmonics.Rebanded(recipe.kernel, COEFFICIENTS[bands], width, planar=planar)
         return Recipe(kernel, recipe.inputs)
 
-    def blocks(self, index: int, size: int | None = None) -> list[tuple[int, Rows]]:
-        """One piece's blocks: where each starts in the scene, and its rows of the part."""
-        rows, size = self.pieces[index].rows, size or self.chunks
-        offsets = range(0, len(rows), size)
-        return [(self.starts[index] + offset, rows[offset : offset + size]) for offset in offsets]
+    def blocks(self, index: int, size: int | None = None) -> Blocks:
+        return Blocks(self.starts[index], self.pieces[index].rows, size or self.chunks)
 
     @cached_property
     def block_sizes(self) -> tuple[int, ...]:

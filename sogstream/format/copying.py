@@ -57,7 +57,7 @@ def take(table: Array, codes: Array, out: Array) -> None:
 
 def as_indices(codes: Array) -> Array:
     """The codes as `take` wants them."""
-    indices = scratch("codes", codes.shape, np.intp)
+    indices = scratch("indices", codes.shape, np.intp)
     if codes.ndim > 1 and not codes.flags.c_contiguous:
         return copy_channels(codes, indices)
     indices[...] = codes

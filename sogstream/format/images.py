@@ -70,26 +70,26 @@ def read_header(data: _Data, name: str) -> Header:
     return _pillow_header(_open_with_pillow(data, name))
 
 
-def channels(role: str) -> int:
+def channels_of(role: str) -> int:
     """How many of `r g b a` are decoded. Labels keep all four, to be read as one word."""
     return 3 if role in ("means_low", "means_high", "scales", "centroids") else 4
 
 
-def decode(data: _Data, name: str, width: int, check: Callable[[Header], None]) -> Array:
-    """The texels, (n, width), in the order of the splats. `check` sees the header first."""
+def decode(data: _Data, name: str, channels: int, check: Callable[[Header], None]) -> Array:
+    """The texels, (n, channels), in the order of the splats. `check` sees the header first."""
     header = read_header(data, name)
     check(header)
     try:
         if header.format == "WebP":
             from imagecodecs import webp_decode
 
-            pixels = webp_decode(data, hasalpha=width == 4)  # type: ignore[arg-type]
+            pixels = webp_decode(data, hasalpha=channels == 4)  # type: ignore[arg-type]
         else:
             # Finds a cut PNG even where a program has set Pillow's LOAD_TRUNCATED_IMAGES.
             _open_with_pillow(data, name).verify()
             image = _open_with_pillow(data, name).convert("RGBA")
-            pixels = np.asarray(image if width == 4 else image.convert("RGB"))
-        return pixels.reshape(header.width * header.height, width)
+            pixels = np.asarray(image if channels == 4 else image.convert("RGB"))
+        return pixels.reshape(header.width * header.height, channels)
     except MemoryError:
         raise LimitError(
             f"{name}: out of memory for an image of {header.width} x {header.height}"

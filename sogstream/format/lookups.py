@@ -26,7 +26,10 @@ class Lookup(Kernel):
 
     @abstractmethod
     def coded(self, arrays: Arrays, rows: Rows) -> tuple[Array, Array]:
-        """A column of codes for each value; and a table for each column, or one for all."""
+        """A column of codes for each value; and a table for each column, or one for all.
+
+        The codes may be in scratch memory, so they are good only until the next call.
+        """
 
     def _fill(self, out: Array, arrays: Arrays, rows: Rows) -> None:
         codes, tables = self.coded(arrays, rows)
@@ -72,7 +75,7 @@ class Means(Lookup):
     shape = (3,)
 
     def coded(self, arrays: Arrays, rows: Rows) -> tuple[Array, Array]:
-        codes = scratch("words", (len(rows), 3), np.uint16)
+        codes = scratch("codes", (len(rows), 3), np.uint16)
         codes[...] = pick(arrays["means_high"], rows)
         codes *= 256
         codes |= pick(arrays["means_low"], rows)

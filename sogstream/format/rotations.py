@@ -28,19 +28,19 @@ def smallest_three_codes(texels: Array) -> Array:
 
     A texel is widened to four lanes of 16 bits, which are then worked on as one 64-bit word.
     """
-    lanes = scratch("words", (4, len(texels), 4), "<u2")
+    lanes = scratch("codes", (4, len(texels), 4), "<u2")
     codes, products = lanes[:2]
-    words, left_out, place, moved = lanes.view("<u8")[..., 0]
+    words, left_out, place, moved = lanes.view("<u8")[..., 0]  # the first two are those, as words
     codes[...] = texels
     # Each byte b takes b (255 - b) / 2 off the largest sum of squares.
     np.subtract(255, codes, out=products)
     products *= codes
     left_out *= 0x0001_0001_0001_0000  # adds up r, g and b in the top lane
-    left_out >>= 49
+    left_out >>= 48 + 1  # that lane, halved
     np.subtract(_LEFT_OUT + _SUMS - 1, left_out, out=left_out)
     # Moving the lanes from the tag's place on up by one opens a gap for the fourth component.
-    np.right_shift(words, 44, out=place)
-    place &= 48
+    np.right_shift(words, 48 - 4, out=place)
+    place &= 3 * 16  # the tag's two low bits times 16: where its lane starts
     np.left_shift(np.uint64(2**64 - 1), place, out=moved)
     moved &= words
     words ^= moved

@@ -7,7 +7,7 @@ the rest as edges, which a small task joins with its neighbour's. So no image le
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -52,15 +52,21 @@ class ChunkWriter:
         keys = [self.columns[name].key(index)] if name in self.columns else []
         return [*keys, box_key(index)] if name == "means" and self.with_boxes else keys
 
-    def write_units(self, units: Sequence[Unit], monitor: Monitor | None = None) -> Edges:
-        blocks = sum(len(unit.blocks) for unit in units)
-        written = bulk.stream(units, self._write_block, uploads=self.folder.remote)
+    def write_units(self, units: Iterable[Unit], monitor: Monitor | None = None) -> Edges:
+        sizes = {name: array.chunk_bytes for name, array in self.columns.items()}
+        total = self.count * sum(sizes.values())
+
+        def write(block: Block) -> tuple[list[Edge], float]:
+            share = len(block.rows) * sum(sizes.get(name, 0) for name in block.sources) / total
+            return self._write_block(block), share
+
+        written = bulk.stream(units, write, uploads=self.folder.remote)
 
         def edges() -> Iterator[Edge]:
-            for found in written:
+            for found, share in written:
                 yield from found
                 if monitor is not None:
-                    monitor.advance(1 / blocks)
+                    monitor.advance(share)
 
         with closing(written):  # if joining fails, no block may go on writing
             return self._join(edges())

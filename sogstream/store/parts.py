@@ -38,14 +38,12 @@ class OpenStore:
 
 
 class _Chunk(Input):
-    shared = True  # a packed chunk can span two parts
-
-    def __init__(self, store: OpenStore, path: str, index: int) -> None:
+    def __init__(self, store: OpenStore, path: str, index: int, *, shared: bool = False) -> None:
         self._array = store.contents.arrays[path]
         self._file: File = store.place.neighbour(store.opened, self._array.key(index))
         self.key = f"load-{path}-{store.token}{index}"
         self.nbytes, self.remote = self._array.chunk_bytes, self._file.remote
-        self.light = not self.remote
+        self.shared, self.light = shared, not (shared or self.remote)
 
     def fetch(self) -> Data:
         try:
@@ -67,16 +65,18 @@ class _Labels(_Chunk):
 
 class _Centroids(_Chunk):
     def __init__(self, store: OpenStore, index: int, tables: Tables) -> None:
-        super().__init__(store, packing.CENTROIDS, index)
+        super().__init__(store, packing.CENTROIDS, index, shared=True)
         self._entries = min(tables.palette_count, self._array.shape[1])
         self._coefficients = COEFFICIENTS[tables.sh_bands]
-        self.nbytes, self.light = 3 * self._entries * self._coefficients, False
+        self.nbytes = 3 * self._entries * self._coefficients
 
     def decode(self, data: Data) -> Array:
         return np.ascontiguousarray(super().decode(data)[0, : self._entries, : self._coefficients])
 
 
 class StorePart(Part):
+    _shares_chunk = False  # with other parts
+
     def __init__(self, store: OpenStore, index: int, number: int = 0) -> None:
         self.store, self._index = store, index
         contents = store.contents
@@ -95,7 +95,9 @@ class StorePart(Part):
         if array is None:
             return None
         kernel = kernels.Copy(name, array.shape[1:], array.dtype)
-        return Recipe(kernel, {name: _Chunk(self.store, name, self._index)})
+        return Recipe(
+            kernel, {name: _Chunk(self.store, name, self._index, shared=self._shares_chunk)}
+        )
 
 
 class FloatPart(StorePart):
@@ -114,12 +116,15 @@ class FloatPart(StorePart):
 class PackedPart(StorePart, CodedPart):
     """The rows of one chunk that came from one part of the source."""
 
-    def __init__(self, store: OpenStore, index: int, number: int, tables: Tables) -> None:
+    def __init__(
+        self, store: OpenStore, index: int, number: int, tables: Tables, rows: range
+    ) -> None:
         super().__init__(store, index, number)
+        self._shares_chunk = len(rows) < self.count
         self._number, self.tables, self.sh_bands = number, tables, tables.sh_bands
 
     def image(self, role: str) -> Input:
         if role == "centroids":
             return _Centroids(self.store, self._number, self.tables)
         kind = _Labels if role == "labels" else _Chunk
-        return kind(self.store, f"{packing.CODES}/{role}", self._index)
+        return kind(self.store, f"{packing.CODES}/{role}", self._index, shared=self._shares_chunk)

@@ -44,5 +44,5 @@ def _packed_pieces(store: OpenStore) -> Iterator[Piece]:
         tables = Tables(version, ranges[number], by_byte[number], bands, palette_count)
         for index in range(start // size, (start + count - 1) // size + 1):
             rows = range(max(0, start - index * size), min(size, start + count - index * size))
-            yield Piece(PackedPart(store, index, number, tables), rows)
+            yield Piece(PackedPart(store, index, number, tables, rows), rows)
         start += count

@@ -16,7 +16,8 @@ def write_chunks(work: Work, monitor: Monitor) -> None:
     get = None if work.writer.folder.in_process else _chosen_scheduler()
     if get is None:  # one task would do it all, and it fills every core by itself
         work.writer.write_units(work.units(range(len(work.layout.view.pieces))), monitor)
-        work.palette_writer.write_units(work.palettes())
+        for writer, units in work.palettes():
+            writer.write_units(units)
         return
     import dask.local
     import dask.threaded

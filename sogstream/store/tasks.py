@@ -10,7 +10,7 @@ from dask.task_spec import Task, TaskRef
 
 from sogstream.chunks.monitor import Monitor
 from sogstream.store.chunk_writer import Edge, Edges
-from sogstream.store.work import Group, Work
+from sogstream.store.work import Work
 
 _CHUNKS_PER_TASK = 4  # at least; small parts share a task
 _TASKS_PER_THREAD = 4  # enough to keep all of them busy to the end
@@ -42,14 +42,14 @@ def plan(work: Work, threads: int, monitor: Monitor | None = None) -> Plan:
     sides: dict[int, list[TaskRef]] = {}
     for run in runs:
         first, end = view.starts[run.start], view.starts[run.stop]
-        groups = [Group(layout.names, work.units(run))] if whole_parts else work.groups(run)
-        for names, units in groups:
-            share = (end - first) / len(view) * len(names) / len(layout.names)
-            written = add("write", writer.write_units, units, monitor and monitor.within(share))
+        groups = [list(work.units(run))] if whole_parts else work.groups(run)
+        for units in groups:
+            written = add("write", writer.write_units, units, monitor)
             for chunk in {first // size, (end - 1) // size}:
                 sides.setdefault(chunk, []).append(add("edge", _edges_of, written, chunk))
     outputs = [add("stitch", writer.stitch, *edges) for edges in sides.values()]
-    outputs += [add("palette", work.palette_writer.write_units, [one]) for one in work.palettes()]
+    for palette_writer, units in work.palettes():
+        outputs += [add("palette", palette_writer.write_units, [unit]) for unit in units]
     return Plan(graph, [output.key for output in outputs])
 
 

@@ -4,21 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterator
 from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
 
 from sogstream.chunks.units import Unit, group_by_image
 from sogstream.format.copying import Rows
 from sogstream.store.chunk_writer import ChunkWriter
 from sogstream.store.layout import Layout
-from sogstream.store.packing import CENTROIDS
-
-
-class Group(NamedTuple):
-    """Fields that share images, and what is left to do for them."""
-
-    names: list[str]
-    units: list[Unit]
 
 
 @dataclass(frozen=True)
@@ -27,43 +17,40 @@ class Work:
     writer: ChunkWriter
     present: Container[str]
 
-    def groups(self, pieces: range) -> Iterator[Group]:
+    def groups(self, pieces: range) -> Iterator[list[Unit]]:
+        """The units of each group of fields that share images."""
         layout = self.layout
-        recipes = {
-            index: {name: layout.recipe(layout.view.pieces[index], name) for name in layout.names}
+        recipes = [
+            {name: layout.recipe(layout.view.pieces[index], name) for name in layout.names}
             for index in pieces
-        }
-        roles = {
-            name: {role for made in recipes.values() for role in made[name].inputs}
-            for name in layout.names
-        }
-        for names in group_by_image(roles):
+        ]
+        for names in group_by_image(recipes):
             units = [
-                Unit({name: recipes[index][name] for name in names}, blocks)
-                for index in pieces
+                Unit({name: made[name] for name in names}, blocks)
+                for index, made in zip(pieces, recipes, strict=True)
                 if (blocks := list(self._blocks(index, names)))
             ]
             if units:
-                yield Group(names, units)
+                yield units
 
-    def units(self, pieces: range) -> list[Unit]:
+    def units(self, pieces: range) -> Iterator[Unit]:
         """Those of all the fields, piece by piece."""
-        groups = (group for index in pieces for group in self.groups(range(index, index + 1)))
-        return [unit for group in groups for unit in group.units]
+        for index in pieces:
+            for units in self.groups(range(index, index + 1)):
+                yield from units
 
-    @cached_property
-    def palette_writer(self) -> ChunkWriter:
-        """Its rows, and its chunks, are the parts."""
-        array = self.layout.centroids
-        columns, count = ({CENTROIDS: array}, array.shape[0]) if array else ({}, 0)
-        return ChunkWriter(self.writer.folder, columns, False, count, 1)
-
-    def palettes(self) -> list[Unit]:
-        return [
-            Unit({CENTROIDS: recipe}, [(index, range(1))])
-            for index, recipe in self.layout.palettes.items()
-            if self.palette_writer.columns[CENTROIDS].key(index) not in self.present
-        ]
+    def palettes(self) -> Iterator[tuple[ChunkWriter, list[Unit]]]:
+        """A packed store's palettes have a writer of their own, whose rows are the parts."""
+        if array := self.layout.centroids:
+            units = [
+                Unit({array.path: recipe}, [(index, range(1))])
+                for index, recipe in self.layout.palettes.items()
+                if array.key(index) not in self.present
+            ]
+            yield (
+                ChunkWriter(self.writer.folder, {array.path: array}, False, array.shape[0], 1),
+                units,
+            )
 
     def _blocks(self, index: int, names: list[str]) -> Iterator[tuple[int, Rows]]:
         """A piece's rows, cut where the chunks end."""

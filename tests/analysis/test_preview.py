@@ -85,9 +85,14 @@ def test_a_haze_of_nearly_invisible_splats_does_not_shrink_the_picture():
     assert np.ptp(rows) > 35 and np.ptp(columns) > 35
 
 
+def test_one_splat_that_fills_a_large_picture_is_as_opaque_as_it_says():
+    picture = sogstream.open(cloud((0, 0, 0), RED, count=1, scale=1)).preview(size=1024)
+    assert np.asarray(picture)[400:624, 400:624, 0].mean() > 180
+
+
 def test_parts_that_are_too_many_to_keep_give_the_same_picture(cases, monkeypatch):
     kept = cases["streamed"].scene.preview(size=48)
-    monkeypatch.setattr(preview, "_KEPT_ROWS", 0)
+    monkeypatch.setattr(preview, "_KEPT_BYTES", 0)
     assert cases["streamed"].scene.preview(size=48) == kept
 
 

@@ -1,5 +1,6 @@
 """The matrix: each job, its peer, its target, and what its floor counts."""
 
+import math
 import os
 import shlex
 import sys
@@ -182,9 +183,17 @@ class Jobs:
         low, high = np.fromstring(BOX, sep=",").reshape(2, 3)
         boxes = zarr.open_array(store / "block-bounds/boxes", mode="r")[:]
         touched = np.flatnonzero(((boxes[:, 0] <= high) & (low <= boxes[:, 1])).all(axis=1))
-        files = [path for index in touched for path in chunk_files(store, index)]
-        kept = sogstream.open(store).crop(low, high)
-        return from_store(call("crop_read", store, BOX), store, kept, files)
+        scene = sogstream.open(store)
+        centres = scene.read("means")["means"]
+        rows = np.flatnonzero(((low <= centres) & (centres <= high)).all(axis=1))
+        kept = set(rows // math.ceil(len(scene) / len(boxes)))
+        files = [
+            path
+            for index in touched
+            for path in chunk_files(store, index)
+            if index in kept or "means" in str(path.relative_to(store))
+        ]
+        return from_store(call("crop_read", store, BOX), store, scene.crop(low, high), files)
 
     def crop_store_over_http(self, source):
         job = self._over_http(self.output.with_name("source.zarr"), self.crop_store(source))
@@ -195,7 +204,7 @@ class Jobs:
 
     def batch_of_1000(self, source):
         ours = command("convert", self._copies(source, 1000), f"{self.output}/")
-        return Job(ours, None, (source,) * 1000)
+        return Job(ours, None, (source,) * 1000, one_process=False)
 
     def open_2000(self, source):
         return Job(call("open_many", self._copies(source, 2000)))

@@ -198,3 +198,13 @@ def test_a_damaged_root(copy, text):
     (store / "zarr.json").write_bytes(text)
     with pytest.raises(sogstream.FormatError, match=r"zarr\.json"):
         sogstream.open(store)
+
+
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_a_deep_validation_names_every_damaged_chunk(copy, name):
+    store = copy(name)
+    chunks = [*store.glob("**/quats/c/0/0"), *store.glob("**/sh0/c/0/0"), store / "label/c/0"]
+    for chunk in chunks:
+        DAMAGE["flipped"](chunk)
+    findings = sogstream.validate(store, deep=True)
+    assert sorted(one.message.partition(":")[0] for one in findings) == sorted(map(str, chunks))

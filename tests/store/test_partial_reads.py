@@ -2,12 +2,15 @@
 
 import numpy as np
 import pytest
+import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
 
 import sogstream
+from sogstream.store.arrays import ArraySpec
 from tests.store.scenes import LAYOUTS, assert_same_values, write_even_parts
 from tests.support.server import Server
+from tests.support.synthetic import make_scene
 
 
 @pytest.fixture(scope="module", params=["float", "packed"])
@@ -65,3 +68,20 @@ def test_crops_whose_faces_pass_through_centres(row_of_chunks, corners):
     inside = ((low <= means) & (means <= high)).all(axis=1)
     found = sogstream.open(path).crop(low, high).read(["means"])
     assert_same_values(found, {"means": means[inside]})
+
+
+@pytest.mark.parametrize("route", ["read", "xarray"])
+def test_a_local_chunk_is_loaded_once_however_many_parts_or_blocks_share_it(
+    route, tmp_path, monkeypatch
+):
+    parts = [make_scene(20, seed=seed).bundle_bytes() for seed in range(5)]
+    store, loads, decode = tmp_path / "a.zarr", [], ArraySpec.decode
+    sogstream.open_many(parts).to_zarr(store, packed=route == "read")
+    monkeypatch.setattr(ArraySpec, "decode", lambda *call: loads.append(call[2]) or decode(*call))
+    if route == "read":
+        sogstream.open(store).read()
+    else:
+        dataset = xr.open_dataset(store, engine="sogstream")
+        for row in range(3):
+            dataset.means[row].load()
+    assert 0 < len(loads) == len(set(loads))
