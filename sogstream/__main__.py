@@ -7,8 +7,11 @@ import sys
 
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # unused, and its idle threads spin
+    # For a batch's workers: never import from the current folder, and be quiet after a kill.
+    os.environ["PYTHONSAFEPATH"] = "1"
+    os.environ.setdefault("PYTHONWARNINGS", "ignore:resource_tracker")
     gc.set_threshold(100_000)  # imports make many objects and no garbage
-    sys.setswitchinterval(0.0005)  # an import in one thread must not starve those that decode
+    sys.setswitchinterval(0.0005)  # a thread that plans must not keep those that decode waiting
 
     from sogstream.cli import run
 

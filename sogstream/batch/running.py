@@ -59,7 +59,7 @@ def convert_many(
     if not isinstance(fields := options.get("fields"), str | None):  # every scene needs them
         options["fields"] = tuple(fields)
     limits = options.get("limits") or Limits()
-    places = locate_many(sources, options.pop("storage_options", None), limits, lenient=True)
+    places = locate_many(sources, options.get("storage_options"), limits, lenient=True)
     places, targets = paired(places, os.fspath(folder), kind)
     jobs = [_Job(*pair, kind, options) for pair in zip(places, targets, strict=True)]
     outcomes: dict[_Job, Outcome] = {}

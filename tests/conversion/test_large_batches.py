@@ -55,6 +55,19 @@ def test_processes_give_what_threads_give(scenes, tmp_path):
     assert_same_scene(sogstream.open(tmp_path / "a/00003.zarr"), sogstream.open(large))
 
 
+def test_options_that_do_not_pickle_are_left_to_threads(scenes, tmp_path):
+    options = {"fields": {"means": 1}.keys(), "storage_options": {"get_client": lambda: None}}
+    outcomes = sogstream.convert_many(scenes / "*.sog", tmp_path, processes=True, **options)
+    assert [one.status for one in outcomes] == ["written"] * COUNT
+
+
+def test_workers_import_nothing_from_the_current_folder(scenes):
+    (scenes / "signal.py").write_text("print('imported')")
+    arguments = [sys.executable, "-P", "-m", "sogstream", "convert", "-q", "*.sog", "out/"]
+    result = subprocess.run(arguments, cwd=scenes, capture_output=True)
+    assert (result.returncode, result.stdout, result.stderr) == (0, b"", b"")
+
+
 @pytest.mark.parametrize("fault", ["Ctrl-C", "killed", "killed worker"])
 def test_a_fault_leaves_no_worker_and_loses_nothing(fault, scenes, tmp_path):
     arguments = ["convert", f"{scenes}/*.sog", f"{tmp_path}/out/"]
@@ -75,10 +88,11 @@ def test_a_fault_leaves_no_worker_and_loses_nothing(fault, scenes, tmp_path):
             (process if fault == "killed" else started[0]).kill()
         errors = process.communicate(timeout=60)[1]  # it ends when no worker holds the pipe
     assert len(started) == CORES
-    if fault == "Ctrl-C":
-        assert errors.strip() == "Interrupted. The same command finishes the work."
+    assert errors.strip() == "Interrupted. The same command finishes the work." * (
+        fault == "Ctrl-C"
+    )
     if fault == "killed worker":
-        assert (process.returncode, errors) == (0, "")
+        assert process.returncode == 0
     else:
         assert command.run(*arguments).returncode == 0
     sogstream.convert_many(scenes / "*.sog", tmp_path / "calm")
