@@ -1,4 +1,4 @@
-"""Fetching and decoding ahead of need, by no more than one part's images or 24 MB a core."""
+"""Fetching and decoding ahead of need, by no more than one part's images or 16 MB a core."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
-from sogstream.chunks.inputs import Input
+from sogstream.chunks.inputs import Input, Palette
 from sogstream.chunks.units import Unit
 from sogstream.format.tables import Array
 from sogstream.threads import (
@@ -26,7 +26,7 @@ Submit = Callable[..., Future[Any]]
 Load = Callable[[str, Input], Array]  # given the role too
 Loads = dict[str, Future[Array]]  # by the inputs' keys
 
-_LOOKAHEAD_BYTES = 24 * 2**20 * CORES
+_LOOKAHEAD_BYTES = 16 * 2**20 * CORES
 _LOOKAHEAD_UNITS = 64
 _IMAGES_OF_A_PART = 7
 
@@ -62,12 +62,11 @@ class Prefetcher:
         """Take on the units that fit, and list what they need."""
         held = sum(cost for *_, cost in self._loading)
         while (unit := self._waiting) and len(self._loading) < _LOOKAHEAD_UNITS:
-            sizes = [one.nbytes for one in unit.inputs.values()]
-            held += sum(sizes)
-            if self._loading and held > (_budget(max(sizes, default=0)) if self._threads else 0):
+            held += (cost := unit.nbytes)
+            if self._loading and held > (_budget(unit) if self._threads else 0):
                 return
             loads: Loads = {}
-            self._loading.append((unit, loads, sum(sizes)))
+            self._loading.append((unit, loads, cost))
             left_to_job = len(unit.blocks) == 1 and self._other_load is None
             for recipe in unit.recipes.values():
                 for role, one in recipe.inputs.items():
@@ -99,8 +98,10 @@ class Prefetcher:
         )
 
 
-def _budget(image_bytes: int) -> int:
+def _budget(unit: Unit) -> int:
     """A part's images, or of huge ones only enough to keep the cores busy."""
+    sizes = (one.nbytes for one in unit.inputs.values() if not isinstance(one, Palette))
+    image_bytes = max(sizes, default=0)  # a palette's size says nothing of its part's
     images = min(_IMAGES_OF_A_PART, CORES + 1) if image_bytes > HUGE_BYTES else _IMAGES_OF_A_PART
     return max(_LOOKAHEAD_BYTES, images * image_bytes)
 
