@@ -51,9 +51,9 @@ class Block(NamedTuple):
 
     def columns(self, name: str) -> Array:
         """The values with a contiguous row for each column."""
-        kernel, arrays = self.sources[name]
+        kernel, _ = self.sources[name]
         out = np.empty((math.prod(kernel.shape), len(self.rows)), kernel.dtype)
-        kernel.fill(out.T.reshape(len(self.rows), *kernel.shape, copy=False), arrays, self.rows)
+        self.fill(name, out.T.reshape(len(self.rows), *kernel.shape, copy=False))
         return out
 
     def slices(self, name: str) -> Iterator[Array]:

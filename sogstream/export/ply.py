@@ -18,7 +18,7 @@ from sogstream.chunks.units import Block, by_row
 from sogstream.chunks.view import View
 from sogstream.destinations.files import OutputFile
 from sogstream.errors import SogError
-from sogstream.format.copying import STEP, as_items, scratch
+from sogstream.format.copying import STEP, scratch
 from sogstream.format.fields import SHN_PLANAR, known_field
 from sogstream.format.tables import Array
 from sogstream.sources.files import Place
@@ -108,20 +108,26 @@ def _slabs(block: Block, layout: list[_Columns], width: int) -> Iterator[tuple[i
     for field, names, dtype, shape in layout:
         out, rest = rest[:, : len(names)].view(dtype), rest[:, len(names) :]
         if field is None:
-            as_items(out)[...] = as_items(np.zeros((1, len(names)), dtype))
+            _as_items(out)[...] = _as_items(np.zeros((1, len(names)), dtype))
         elif field == SHN_PLANAR:
             harmonics = out.reshape(len(out), *shape, copy=False)
         else:
             values = block.values(field).reshape(count, -1)[:, : len(names)]
-            narrow.append((as_items(out), as_items(values)))
+            narrow.append((_as_items(out), _as_items(values)))
     for start in range(0, count, len(slab)):
         length = min(len(slab), count - start)
         if harmonics is not None:
-            kernel, arrays = block.sources[SHN_PLANAR]
-            kernel.fill(harmonics[:length], arrays, block.rows[start : start + length])
+            rows = block.rows[start : start + length]
+            block._replace(rows=rows).fill(SHN_PLANAR, harmonics[:length])
         for out, values in narrow:
             out[:length] = values[start : start + length]
         yield block.start + start, slab[:length]
+
+
+def _as_items(rows: Array) -> Array:
+    """Contiguous rows as one item each. To copy them, NumPy would run a short loop for each."""
+    flat = rows.reshape(len(rows), -1, copy=False)
+    return flat.view(f"V{flat[0].nbytes}")
 
 
 def _layout(view: View, opacity_above_one: bool) -> list[_Columns]:

@@ -37,12 +37,6 @@ def pick(array: Array, rows: Rows) -> Array:
     )
 
 
-def as_items(rows: Array) -> Array:
-    """Contiguous rows as one item each. To copy them, NumPy would run a short loop for each."""
-    flat = rows.reshape(len(rows), -1, copy=False)
-    return flat.view(f"V{flat[0].nbytes}")
-
-
 def take(table: Array, codes: Array, out: Array) -> None:
     """The table's rows at these codes, which must be in range.
 
