@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
+from sogstream.format.copying import as_indices, scratch
 from sogstream.format.tables import Array
 
 COARSEST = 8  # a point of a huge splat covers up to 2**8 sub-pixels a side
@@ -37,6 +38,12 @@ def _normal_offsets() -> Array:
     return np.array([radii * np.cos(angles), radii * np.sin(angles)], np.float32)
 
 
+def _spread(purpose: str, columns: Array, indices: Array) -> Array:
+    """In scratch memory, or page faults would take longer than the drawing."""
+    out = scratch(purpose, (*columns.shape[:-1], len(indices)), columns.dtype)
+    return columns.take(indices, axis=-1, out=out, mode="wrap")  # the quickest mode
+
+
 class Canvas:
     def __init__(self, width: int, height: int) -> None:
         self._width, self._height = width, height
@@ -48,30 +55,35 @@ class Canvas:
         ]
 
     def draw(self, splats: Footprints) -> None:
-        for level in range(int(splats.levels.max()) + 1):
+        for level in range(int(splats.levels.max(initial=0)) + 1):
             chosen = np.flatnonzero((splats.levels == level) & (splats.counts > 0))
             ends = splats.counts.take(chosen).cumsum()
             cuts = ends.searchsorted(np.arange(0, ends[-1:].sum(), _POINTS_AT_ONCE), "right")
             for batch in np.split(chosen, cuts)[1:]:
-                self._scatter(self._levels[level], splats, batch)
+                self._scatter(splats, batch, level)
 
-    def _scatter(self, target: Array, splats: Footprints, chosen: Array) -> None:
-        """Every index here is in range, and `take` is quickest with the mode "wrap"."""
+    def _scatter(self, splats: Footprints, chosen: Array, level: int) -> None:
         counts = splats.counts.take(chosen)
         owners = np.arange(len(chosen)).repeat(counts)
-        steps = (splats.seeds.take(chosen) + counts - counts.cumsum()).take(owners, mode="wrap")
+        steps = _spread("steps", splats.seeds.take(chosen) + counts - counts.cumsum(), owners)
         steps += np.arange(len(owners))
         steps &= OFFSETS - 1
-        owners = chosen.take(owners, mode="wrap")
-        u, v = _normal_offsets().take(steps, axis=1, mode="wrap")
-        x, y, xx, yx, yy = splats.shapes.take(owners, axis=1, mode="wrap")
-        height, width = target.shape
-        columns = (xx * u + x + 1).clip(0, width - 1).astype(np.int32)
-        rows = (yx * u + yy * v + y + 1).clip(0, height - 1).astype(np.int32)
-        places = (rows * width + columns).astype(np.intp)
-        points = splats.values.take(owners, mode="wrap")
+        u, v = _spread("offsets", _normal_offsets(), steps)
+        x, y, xx, yx, yy = _spread("shapes", splats.shapes.take(chosen, axis=1), owners)
+        x += xx * u
+        y += yx * u
+        y += yy * v
+        self.plot(x, y, _spread("points", splats.values.take(chosen), owners), level)
+
+    def plot(self, x: Array, y: Array, values: Array, level: int = 0) -> None:
+        """Add points. Their coordinates are used up."""
+        height, width = self._levels[level].shape
+        for coordinates, length in (x, width), (y, height):
+            coordinates += 1
+            coordinates.clip(0, length - 1, out=coordinates)
+        places = y.astype(np.int32) * width + x.astype(np.int32)
         with self._lock:
-            np.minimum.at(target.reshape(-1), places, points)
+            np.minimum.at(self._levels[level].reshape(-1), as_indices(places), values)
 
     def image(self) -> Image.Image:
         """A pixel for each sub-pixel."""

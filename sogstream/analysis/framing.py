@@ -16,8 +16,8 @@ DIRECTIONS = {
     "top": ((0, 2, 1), (-1, 1, 1)),
 }
 LARGEST_SIZE = 2048
+FIELDS = ("means", "opacities")
 
-_FIELDS = ("means", "opacities")
 _MANY_SPLATS = 2**21  # past this, a little grain is traded for half the points
 _SAMPLE = 32_768
 _OUTLIERS = 0.01  # at each end of each axis
@@ -62,9 +62,9 @@ def _sample(units: Sequence[Unit], step: int) -> list[Array]:
         rows = np.concatenate(
             [np.asarray(rows[-start % step :: step], np.intp) for start, rows in unit.blocks]
         )
-        return Unit({name: unit.recipes[name] for name in _FIELDS}, [(0, rows)])
+        return Unit({name: unit.recipes[name] for name in FIELDS}, [(0, rows)])
 
-    found = bulk.stream(map(thinned, units), lambda block: [*map(block.values, _FIELDS)])
+    found = bulk.stream(map(thinned, units), lambda block: [*map(block.values, FIELDS)])
     return [np.concatenate(field) for field in zip(*found, strict=True)]
 
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, wait
-from itertools import islice
+from itertools import accumulate, islice
 from typing import TypeVar
 
 import numpy as np
@@ -86,17 +87,31 @@ def _run(job: Callable[[Block], T], unit: Unit, ready: Arrays, start: int, rows:
     return job(Block(start, rows, sources))
 
 
-def loaded(units: Sequence[Unit]) -> list[Unit]:
-    """The same units with all of their images in memory, so that they can be streamed twice."""
-    firsts = (unit._replace(blocks=[*islice(unit.blocks, 1)]) for unit in units)
-    kept = []
-    for unit, block in zip(units, stream(firsts, lambda block: block), strict=True):
-        recipes = {
-            name: Recipe(kernel, {role: Loaded(role, array) for role, array in arrays.items()})
-            for name, (kernel, arrays) in block.sources.items()
-        }
-        kept.append(Unit(recipes, unit.blocks))
-    return kept
+def preloaded(units: Sequence[Unit], names: Sequence[str], most_bytes: int) -> list[Unit]:
+    """The same units, with these fields' images in memory to be streamed twice.
+
+    The first unit keeps all of its images, and the others keep these as far as they fit.
+    """
+    recipes = [unit.recipes for unit in units[:1]]
+    recipes += [{name: unit.recipes[name] for name in names} for unit in units[1:]]
+    wanted = [Unit(some, [(0, range(0))]) for some in recipes]
+    fitting = bisect_right([*accumulate(unit.nbytes for unit in wanted)], most_bytes)
+    wanted = wanted[: max(1, fitting)]
+    held = {
+        one.key: Loaded(one.key, block.sources[name][1][role])
+        for unit, block in zip(wanted, stream(wanted, lambda block: block), strict=True)
+        for name, recipe in unit.recipes.items()
+        for role, one in recipe.inputs.items()
+    }
+
+    def served(recipe: Recipe) -> Recipe:
+        inputs = {role: held.get(one.key, one) for role, one in recipe.inputs.items()}
+        return Recipe(recipe.kernel, inputs)
+
+    return [
+        Unit({name: served(recipe) for name, recipe in unit.recipes.items()}, unit.blocks)
+        for unit in units
+    ]
 
 
 def read(view: View, names: Sequence[str], load: Load | None = None) -> dict[str, Array]:

@@ -11,7 +11,7 @@ import numpy as np
 from sogstream.chunks.inputs import Input
 from sogstream.chunks.parts import Recipe
 from sogstream.chunks.view import Blocks, View
-from sogstream.format.copying import Rows
+from sogstream.format.copying import Rows, narrowed
 from sogstream.format.kernels import Arrays, Kernel, Tally
 from sogstream.format.tables import Array
 from sogstream.threads import CORES
@@ -40,6 +40,10 @@ class Block(NamedTuple):
     start: int  # in the scene
     rows: Rows  # of the part
     sources: dict[str, tuple[Kernel, Arrays]]
+
+    def only(self, indices: Array) -> Block:
+        """Some of its rows. `start` stays the whole block's."""
+        return self._replace(rows=narrowed(self.rows, indices))
 
     def fill(self, name: str, out: Array) -> None:
         kernel, arrays = self.sources[name]

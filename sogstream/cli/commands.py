@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import sys
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -209,7 +210,8 @@ def preview(
     output.check(overwrite=overwrite, origins=scene._view.origins)
     with options.progress_bar("drawing") as progress:
         picture = scene.preview(view, size, progress=progress)
-    output.write(lambda file: picture.save(file, "PNG", compress_level=1), overwrite=overwrite)
+    quickly: dict[str, Any] = {"compress_level": 1, "compress_type": zlib.Z_RLE}
+    output.write(lambda file: picture.save(file, "PNG", **quickly), overwrite=overwrite)
 
 
 def _places(sources: tuple[str, ...], opening: dict[str, Any]) -> list[Place]:

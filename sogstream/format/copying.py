@@ -37,6 +37,13 @@ def pick(array: Array, rows: Rows) -> Array:
     )
 
 
+def narrowed(rows: Rows, indices: Array) -> Array:
+    """The rows at these places among them."""
+    if not isinstance(rows, range):
+        return rows.take(indices)
+    return indices if (rows.start, rows.step) == (0, 1) else rows.start + rows.step * indices
+
+
 def take(table: Array, codes: Array, out: Array) -> None:
     """The table's rows at these codes, which must be in range.
 

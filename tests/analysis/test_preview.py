@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import sogstream
-from sogstream.analysis import framing, preview
+from sogstream.analysis import framing, painting, preview
 from tests.support.synthetic import make_scene
 
 RED, GREEN, BLUE = (255, 0, 0), (0, 255, 0), (0, 0, 255)
@@ -73,6 +73,24 @@ def test_larger_splats_cover_more():
     assert 0 < 2 * covered(0.03) < covered(0.09)
 
 
+@pytest.mark.parametrize("alpha", [20, 100])
+def test_specks_veil_what_is_behind_as_scattered_splats_do(alpha, monkeypatch):
+    veil = cloud((0, 0, 2), GREEN, alpha=alpha, count=20_000, scale=0.001)
+    clouds = cloud((0, 0, 0), RED), veil
+    plotted = draw(*clouds)
+    monkeypatch.setattr(painting, "_SPECK", 0)
+    scattered = draw(*clouds)
+    assert (plotted != scattered).any()
+    greens = [pixels[12:52, 12:52, 1].mean() for pixels in (plotted, scattered)]
+    assert greens[0] == pytest.approx(greens[1], rel=0.1)
+    assert greens[0] > alpha / 2
+
+
+def test_specks_before_the_near_plane_are_left_out():
+    far_too_near = cloud((0, 0, 900), GREEN, alpha=120, count=10, scale=1e-4, radius=0.1)
+    assert draw(cloud((0, 0, 0), RED, count=5000), far_too_near)[..., 1].max() < 30
+
+
 def test_a_few_far_outliers_do_not_shrink_the_picture():
     far = [cloud(centre, BLUE, count=3) for centre in ((900, 0, 0), (0, -900, 0), (0, 0, 900))]
     rows, columns = where(draw(cloud((0, 0, 0), RED), *far), RED)
@@ -115,6 +133,11 @@ def test_a_preview_fetches_its_five_images_once(site):
     assert site.images() == {
         f"0_0/{image}": 1 for image in ("means_l", "means_u", "quats", "scales", "sh0")
     }
+
+
+def test_a_preview_of_many_parts_fetches_each_image_once(site):
+    sogstream.open(site.url("lod-meta.json")).preview(size=8)
+    assert list(site.images().values()) == [1] * 20
 
 
 @pytest.mark.parametrize("options", [{"view": "below"}, {"size": 0}, {"size": 10**6}])
