@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, TypedDict, Unpack
 
-from sogstream.chunks import selection
+from sogstream.chunks.cropping import cropped
 from sogstream.chunks.monitor import Monitor, Progress
 from sogstream.chunks.view import View
 from sogstream.destinations.files import OutputFile
@@ -109,7 +109,7 @@ def selected_view(place: Place, options: Options) -> View:
 
 def cropped_view(view: View, options: Options) -> View:
     box = options.get("crop")
-    return view if box is None else selection.cropped(view, *box)
+    return view if box is None else cropped(view, *box)
 
 
 def write_view(

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
 
-from sogstream.chunks import bulk, selection
+from sogstream.chunks import bulk, cropping, selection
 from sogstream.chunks.monitor import Monitor, Progress
 from sogstream.chunks.view import View
 from sogstream.errors import FieldError
@@ -124,7 +124,7 @@ class Scene:
 
         PlayCanvas viewers and splat-transform's `--filter-box` show `(-x, -y, z)`.
         """
-        return Scene(selection.cropped(self._view, lo, hi))
+        return Scene(cropping.cropped(self._view, lo, hi))
 
     def select(self, fields: Fields = None, sh_bands: int | None = None) -> Scene:
         """Choose the fields, derived ones too, and cut the bands or pad them with zeros."""

@@ -11,7 +11,7 @@ import numpy as np
 from sogstream.chunks.inputs import Input
 from sogstream.chunks.parts import Recipe
 from sogstream.chunks.view import Blocks, View
-from sogstream.format.copying import Rows, narrowed
+from sogstream.format.copying import Rows, narrowed, scratch
 from sogstream.format.kernels import Arrays, Kernel, Tally
 from sogstream.format.tables import Array
 from sogstream.threads import CORES
@@ -53,6 +53,10 @@ class Block(NamedTuple):
         kernel, arrays = self.sources[name]
         return kernel.evaluate(arrays, self.rows)
 
+    def column(self, name: str, index: int) -> Array:
+        kernel, arrays = self.sources[name]
+        return kernel.column(arrays, self.rows, index)
+
     def columns(self, name: str) -> Array:
         """The values with a contiguous row for each column."""
         kernel, _ = self.sources[name]
@@ -61,11 +65,14 @@ class Block(NamedTuple):
         return out
 
     def slices(self, name: str) -> Iterator[Array]:
-        """The values in arrays of a few MB, whose memory the allocator can use again."""
+        """The values, a few MB at a time in scratch memory: each is good until the next."""
         kernel, arrays = self.sources[name]
         step = -(-_SLICE_BYTES // (np.dtype(kernel.dtype).itemsize * math.prod(kernel.shape)))
         for start in range(0, len(self.rows), step):
-            yield kernel.evaluate(arrays, self.rows[start : start + step])
+            rows = self.rows[start : start + step]
+            out = scratch("slice", (len(rows), *kernel.shape), kernel.dtype)
+            kernel.fill(out, arrays, rows)
+            yield out
 
     def tally(self, name: str) -> Iterator[Tally]:
         kernel, arrays = self.sources[name]

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from sogstream.destinations.failures import attempt
-from sogstream.destinations.folders import Chunk, Folder, folders_of
+from sogstream.destinations.folders import Chunk, Folder, folders_of, joined
 from sogstream.errors import DestinationError, ExistsError, SourceError
 from sogstream.redaction import without_secrets
 from sogstream.sources.filesystem import FsspecPlace, connect, speaks
@@ -43,7 +43,7 @@ class FsspecFolder(Folder):
         return data
 
     def write(self, key: str, parts: Iterable[Chunk]) -> None:
-        path, data = f"{self._path}/{key}", b"".join(parts)  # type: ignore[arg-type]
+        path, data = f"{self._path}/{key}", joined(parts)
 
         def action() -> None:
             if self._filesystem.async_impl:  # an object store: no folders, and no half keys

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -27,6 +28,13 @@ def holds_any(address: str, origins: Sequence[str]) -> bool:
     return any(f"{origin}/".startswith(f"{address}/") for origin in origins)
 
 
+def joined(parts: Iterable[Chunk]) -> bytes:
+    """Unlike `bytes.join`, it copies each part before it asks for the next."""
+    whole = io.BytesIO()
+    whole.writelines(parts)  # type: ignore[arg-type]
+    return whole.getvalue()
+
+
 def folders_of(keys: Sequence[str]) -> list[str]:
     """Every folder that holds one of these keys, inner ones first."""
     folders = {key[:end] for key in keys for end, char in enumerate(key) if char == "/"}
@@ -48,7 +56,7 @@ class Folder(ABC):
 
     @abstractmethod
     def write(self, key: str, parts: Iterable[Chunk]) -> None:
-        """Afterwards the key holds these bytes, or is as it was."""
+        """Afterwards the key holds these bytes, or is as it was. Parts may share their memory."""
 
     @abstractmethod
     def remove(self, keys: Sequence[str]) -> None: ...

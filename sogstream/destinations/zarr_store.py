@@ -9,7 +9,7 @@ from zarr.core.sync import sync
 from zarr.storage import MemoryStore, WrapperStore, ZipStore
 
 from sogstream.destinations.failures import attempt
-from sogstream.destinations.folders import SCRATCH, Chunk, Folder
+from sogstream.destinations.folders import SCRATCH, Chunk, Folder, joined
 from sogstream.errors import ExistsError
 from sogstream.sources.filesystem import speaks
 from sogstream.sources.zarr_store import ZarrPlace, store_name
@@ -39,7 +39,7 @@ class ZarrFolder(Folder):
         return self._scratch.get(key) or bytes(ZarrPlace(self._store, key).read(2**62).data)
 
     def write(self, key: str, parts: Iterable[Chunk]) -> None:
-        data = b"".join(parts)  # type: ignore[arg-type]
+        data = joined(parts)
         if key.startswith(SCRATCH) and not self._store.supports_deletes:
             self._scratch[key] = data
         else:

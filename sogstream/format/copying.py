@@ -41,7 +41,9 @@ def narrowed(rows: Rows, indices: Array) -> Array:
     """The rows at these places among them."""
     if not isinstance(rows, range):
         return rows.take(indices)
-    return indices if (rows.start, rows.step) == (0, 1) else rows.start + rows.step * indices
+    if rows.step != 1 and len(rows) > 1:  # a single row's step may be too large for NumPy
+        indices = rows.step * indices
+    return (rows.start + indices).astype(np.uint32)
 
 
 def take(table: Array, codes: Array, out: Array) -> None:

@@ -39,6 +39,10 @@ class Kernel(ABC):
         self.fill(out, arrays, rows)
         return out
 
+    def column(self, arrays: Arrays, rows: Rows, index: int) -> Array:
+        """One column's values, for at most `STEP` rows."""
+        return self.evaluate(arrays, rows).reshape(len(rows), -1)[:, index]
+
     def tally(self, arrays: Arrays, rows: Rows) -> Iterator[Tally]:
         """Each column's values, for statistics."""
         for column in self.evaluate(arrays, rows).reshape(len(rows), -1).T:
@@ -82,6 +86,9 @@ class Copy(Kernel):
             out[...] = pick(arrays[self.role], rows)
         else:
             take(arrays[self.role], rows, out)
+
+    def column(self, arrays: Arrays, rows: Rows, index: int) -> Array:
+        return pick(arrays[self.role], rows).reshape(len(rows), -1)[:, index]
 
 
 @dataclass

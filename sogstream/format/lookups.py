@@ -43,6 +43,12 @@ class Lookup(Kernel):
             indices += _table_starts(*tables.shape)[: len(indices)]
         take(tables.reshape(-1), indices, out)
 
+    def column(self, arrays: Arrays, rows: Rows, index: int) -> Array:
+        codes, tables = self.coded(arrays, rows)
+        values = np.empty(len(rows), self.dtype)
+        take(tables[index % len(tables)], as_indices(codes[:, index]), values)
+        return values
+
     def tally(self, arrays: Arrays, rows: Rows) -> Iterator[Tally]:
         totals: list[Array] = []
         for start in range(0, len(rows), STEP):

@@ -8,7 +8,7 @@ import re
 import stat
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from io import BufferedReader
+from io import FileIO
 
 import numpy as np
 
@@ -81,14 +81,14 @@ class LocalPlace(StampedPlace):
         return found
 
     @contextmanager
-    def _open(self) -> Iterator[tuple[BufferedReader, int]]:
+    def _open(self) -> Iterator[tuple[FileIO, int]]:
         try:
             mode = os.stat(self.path).st_mode
             if stat.S_ISDIR(mode):
                 raise IsADirectoryError
             if not stat.S_ISREG(mode):  # opening a pipe would wait for ever
                 raise OSError("not a regular file; save it first, or pass its bytes")
-            with open(self.path, "rb") as file:
+            with FileIO(self.path) as file:  # `open` makes two more calls to the system
                 yield file, os.fstat(file.fileno()).st_size
             return
         except IsADirectoryError:
@@ -105,16 +105,19 @@ class LocalPlace(StampedPlace):
         )
 
 
-def _read(file: BufferedReader, size: int) -> Data:
+def _read(file: FileIO, size: int) -> Data:
     buffer = np.empty(size, np.uint8).data  # NumPy asks for huge pages, which fault far less
-    return buffer[: file.readinto(buffer)]
+    filled = 0
+    while filled < size and (count := file.readinto(buffer[filled:])):
+        filled += count
+    return buffer[:filled]
 
 
 def _stamp(status: os.stat_result) -> str:
     return f"{status.st_size}-{status.st_mtime_ns}-{status.st_ino}"
 
 
-def _version(file: BufferedReader) -> Version:
+def _version(file: FileIO) -> Version:
     status = os.fstat(file.fileno())
     return Version(status.st_size, _stamp(status))
 

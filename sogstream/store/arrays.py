@@ -14,7 +14,7 @@ from typing import Any
 import google_crc32c
 import numpy as np
 
-from sogstream.destinations.folders import Chunk
+from sogstream.destinations.folders import Chunk, joined
 from sogstream.errors import FormatError
 from sogstream.format.tables import Array
 from sogstream.sources.files import Data
@@ -55,7 +55,7 @@ class ArraySpec:
         if self.compress:
             from imagecodecs import zstd_encode
 
-            payload = [zstd_encode(b"".join(payload), _ZSTD_LEVEL)]
+            payload = [zstd_encode(joined(payload), _ZSTD_LEVEL)]
         checksum = 0
         for data in payload:
             checksum = google_crc32c.extend(checksum, data)

@@ -6,7 +6,7 @@ the rest as edges, which a small task joins with its neighbour's. So no image le
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
@@ -18,6 +18,7 @@ from sogstream.chunks import bulk
 from sogstream.chunks.monitor import Monitor
 from sogstream.chunks.units import Block, Unit
 from sogstream.destinations.folders import SCRATCH, Folder
+from sogstream.format.copying import scratch
 from sogstream.format.tables import Array
 from sogstream.store.arrays import ArraySpec
 
@@ -78,7 +79,7 @@ class ChunkWriter:
         index = block.start // self.chunk_rows
         if len(block.rows) < self._length(index):
             return [
-                Edge(name, block.start, len(block.rows), list(block.slices(name)))
+                Edge(name, block.start, len(block.rows), [*map(np.copy, block.slices(name))])
                 for name in block.sources
             ]
         for name in block.sources:
@@ -102,12 +103,22 @@ class ChunkWriter:
 
     def _write_chunk(self, name: str, index: int, slices: Iterable[Array]) -> None:
         if name == "means" and self.with_boxes:
-            slices = list(slices)
-            axes = np.ascontiguousarray(np.concatenate(slices).T)
-            box = np.array([axes.min(axis=1), axes.max(axis=1)], "<f4")
-            self.folder.write(box_key(index), [box.tobytes()])
+            slices = self._saving_box(index, slices)
         if array := self.columns.get(name):
             self.folder.write(array.key(index), array.encode(slices))
+        else:
+            deque(slices, maxlen=0)
+
+    def _saving_box(self, index: int, slices: Iterable[Array]) -> Iterator[Array]:
+        """Pass the centres on, and save their box after the last."""
+        corners = []
+        for centres in slices:
+            axes = scratch("axes", centres.shape[::-1], centres.dtype)
+            axes[...] = centres.T
+            corners += [axes.min(axis=1), axes.max(axis=1)]
+            yield centres
+        box = np.array([np.min(corners, axis=0), np.max(corners, axis=0)], "<f4")
+        self.folder.write(box_key(index), [box.tobytes()])
 
     def _length(self, index: int) -> int:
         return min(self.chunk_rows, self.count - index * self.chunk_rows)

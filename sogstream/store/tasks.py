@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 from dask.task_spec import Task, TaskRef
@@ -22,14 +24,28 @@ class Plan(NamedTuple):
     outputs: list[Any]
 
 
+@dataclass(frozen=True, repr=False)
+class _Step:
+    """A call with a name. To find one, dask would pickle each of its arguments several times."""
+
+    name: str
+    call: Callable[..., object]
+
+    def __call__(self, *results: object) -> object:
+        return self.call(*results)
+
+    def __dask_tokenize__(self) -> str:
+        return self.name
+
+
 def plan(work: Work, threads: int, monitor: Monitor | None = None) -> Plan:
     """The tasks for so many `threads` to share."""
     token = os.urandom(8).hex()  # writing is no pure function, whose result could be reused
     graph: dict[Any, Task] = {}
 
-    def add(kind: str, *call: Any) -> TaskRef:
+    def add(kind: str, call: Callable[..., object], *needed: TaskRef) -> TaskRef:
         key = (f"{kind}-{token}", len(graph))
-        graph[key] = Task(key, *call)
+        graph[key] = Task(key, _Step(str(key), call), *needed)
         return TaskRef(key)
 
     layout, writer = work.layout, work.writer
@@ -44,16 +60,16 @@ def plan(work: Work, threads: int, monitor: Monitor | None = None) -> Plan:
         first, end = view.starts[run.start], view.starts[run.stop]
         groups = [list(work.units(run))] if whole_parts else work.groups(run)
         for units in groups:
-            written = add("write", writer.write_units, units, monitor)
+            written = add("write", partial(writer.write_units, units, monitor))
             for chunk in {first // size, (end - 1) // size}:
-                sides.setdefault(chunk, []).append(add("edge", _edges_of, written, chunk))
+                sides.setdefault(chunk, []).append(add("edge", partial(_edges_of, chunk), written))
     outputs = [add("stitch", writer.stitch, *edges) for edges in sides.values()]
     for palette_writer, units in work.palettes():
-        outputs += [add("palette", palette_writer.write_units, [unit]) for unit in units]
+        outputs += [add("palette", partial(palette_writer.write_units, [unit])) for unit in units]
     return Plan(graph, [output.key for output in outputs])
 
 
-def _edges_of(edges: Edges, chunk: int) -> list[Edge]:
+def _edges_of(chunk: int, edges: Edges) -> list[Edge]:
     return edges.get(chunk, [])
 
 

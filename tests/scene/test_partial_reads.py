@@ -57,6 +57,13 @@ def test_any_chain_of_selections_agrees_with_numpy(case, data):
     assert_same({"shN": scene.shN.compute(scheduler="synchronous")}, {"shN": expected["shN"]})
 
 
+def test_a_step_of_any_size_can_be_narrowed_further(case):
+    first = case.scene[:: 10**30]
+    centre = first.read("means")["means"][0]
+    assert_same(first.crop(centre, centre).read(), case.scene[:1].read())
+    assert len(first[np.array([False])]) == 0
+
+
 def test_a_crop_keeps_the_splats_at_the_very_ends_of_a_parts_range():
     synthetic = make_parts()[3]
     for image in ("means_l.webp", "means_u.webp"):

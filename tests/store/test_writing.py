@@ -13,6 +13,7 @@ from dask.callbacks import Callback
 from zarr.storage import FsspecStore, LocalStore, MemoryStore, ZipStore
 
 import sogstream
+from sogstream.chunks import units
 from tests.store.scenes import LAYOUTS, assert_same_scene, assert_same_values, tree
 from tests.support import oracle
 from tests.support.assets import SINGLE
@@ -173,6 +174,16 @@ def test_destinations_are_written_guarded_and_overwritten(mixed, make, s3, tmp_p
     second.to_zarr(store, overwrite=True, **options)
     assert_same_scene(sogstream.open(store, **options), second)
     assert not [key for key in tree(tmp_path) if "sogstream" in key or "means" in key]
+
+
+@pytest.mark.parametrize("kind", ["odd path", "memory URL", "MemoryStore"])
+def test_chunks_of_many_slices_come_back(mixed, layout, kind, tmp_path, monkeypatch):
+    monkeypatch.setattr(units, "_SLICE_BYTES", 64)
+    store = DESTINATIONS[kind](tmp_path, None)
+    mixed.to_zarr(store, **layout)
+    assert_same_scene(sogstream.open(store), mixed)
+    box = (0, -0.5, -9), (6, 9, 9)
+    assert_same_scene(sogstream.open(store).crop(*box), mixed.crop(*box))
 
 
 def test_a_zip_store(mixed, tmp_path):
