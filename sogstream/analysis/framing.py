@@ -19,7 +19,7 @@ LARGEST_SIZE = 2048
 FIELDS = ("means", "opacities")
 
 _MANY_SPLATS = 2**21  # past this, a little grain is traded for half the points
-_SAMPLE = 32_768
+_SAMPLE = 16_384
 _OUTLIERS = 0.01  # at each end of each axis
 
 

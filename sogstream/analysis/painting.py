@@ -17,7 +17,7 @@ from sogstream.format.tables import Array
 FIELDS = ("quats", "scales", "opacities", "colors", "means")  # the quickest to decode come last
 
 _DILATION = 1 / 30  # a variance in pixels, added so that the tiniest splats still show
-_SPECK = 1 / 4  # the sum of a splat's three variances, in sub-pixels, below which no shape shows
+_SPECK = 1.0  # the sum of a splat's three variances, in sub-pixels, below which no shape shows
 _POINTS = 2**28  # in all; a splat with more than its share of them gets coarser ones
 _GOLDEN_RATIO = 2654435761  # of 2**32
 

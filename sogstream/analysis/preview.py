@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from typing import BinaryIO
+
+import numpy as np
 from PIL import Image
 
 from sogstream.analysis import framing, painting
@@ -35,3 +38,11 @@ def preview(view: View, direction: str, size: int, monitor: Monitor) -> Image.Im
     for painted in bulk.stream(units, paint):
         monitor.advance(painted / len(view))
     return painter.canvas.image().reduce(frame.subpixels).convert("RGB")
+
+
+def write_png(picture: Image.Image, file: BinaryIO) -> None:
+    """A grainy picture gains little from a thorough search, which takes three times as long."""
+    from imagecodecs import PNG, png_encode
+
+    pixels, runs = np.asarray(picture), PNG.STRATEGY.RLE
+    file.write(png_encode(pixels, level=1, strategy=runs, filter=PNG.FILTER.SUB))

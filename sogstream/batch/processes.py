@@ -32,7 +32,7 @@ def map_in_processes(function: Callable[[T], R], jobs: Sequence[T]) -> Generator
     with suppress(BrokenExecutor, OSError):
         context = multiprocessing.get_context("spawn")
         theirs, ours = context.Pipe(duplex=False)
-        pool = ProcessPoolExecutor(CORES, context, _follow_parent, (theirs,))
+        pool = ProcessPoolExecutor(CORES, context, _start_worker, (theirs,))
         try:
             with _ctrl_c_held_back():
                 results = pool.map(partial(_run, function), jobs, chunksize=_JOBS_AT_ONCE)
@@ -61,6 +61,12 @@ def _ctrl_c_held_back() -> Iterator[None]:
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def _start_worker(pipe: Connection) -> None:
+    # Once it has freed a block this large, glibc keeps one job's memory for the next.
+    bytes(2**24)
+    _follow_parent(pipe)
 
 
 def _follow_parent(pipe: Connection) -> None:

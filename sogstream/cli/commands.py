@@ -5,10 +5,10 @@ import json
 import logging
 import os
 import sys
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import click
@@ -204,14 +204,15 @@ def preview(
     source: str, destination: str, view: Any, size: int, overwrite: bool, **opening: Any
 ) -> None:
     """Draw a scene from the front, the side or the top."""
+    from sogstream.analysis.preview import write_png
+
     if not destination.lower().endswith(".png"):
         raise click.UsageError("OUT must end in .png")
     scene, output = sogstream.open(source, **opening), OutputFile(destination, None)
     output.check(overwrite=overwrite, origins=scene._view.origins)
     with options.progress_bar("drawing") as progress:
         picture = scene.preview(view, size, progress=progress)
-    quickly: dict[str, Any] = {"compress_level": 1, "compress_type": zlib.Z_RLE}
-    output.write(lambda file: picture.save(file, "PNG", **quickly), overwrite=overwrite)
+    output.write(partial(write_png, picture), overwrite=overwrite)
 
 
 def _places(sources: tuple[str, ...], opening: dict[str, Any]) -> list[Place]:
