@@ -91,10 +91,12 @@ def preloaded(units: Sequence[Unit], names: Sequence[str], most_bytes: int) -> l
     """The same units, with these fields' images in memory to be streamed twice.
 
     The first unit keeps all of its images, and the others keep these as far as they fit.
+    What is light is not worth keeping.
     """
     recipes = [unit.recipes for unit in units[:1]]
     recipes += [{name: unit.recipes[name] for name in names} for unit in units[1:]]
     wanted = [Unit(some, [(0, range(0))]) for some in recipes]
+    wanted = [unit for unit in wanted if not any(one.light for one in unit.inputs.values())]
     fitting = bisect_right([*accumulate(unit.nbytes for unit in wanted)], most_bytes)
     wanted = wanted[: max(1, fitting)]
     held = {

@@ -34,7 +34,7 @@ def cropped(view: View, lo: Sequence[float], hi: Sequence[float]) -> View:
                 within &= low[axis] <= centres
             if cuts_high[index, axis]:
                 within &= centres <= high[axis]
-        return index, narrowed(block.rows, np.flatnonzero(within))
+        return index, narrowed(block.rows, np.flatnonzero(within)).astype(np.uint32)
 
     pieces = {index: view.pieces[index] for index in np.flatnonzero(touched).tolist()}
     units = (unit for index in cut for unit in piece_units(view, index, ["means"], STEP))

@@ -38,4 +38,4 @@ def masked(view: View, mask: Array) -> View:
 
 
 def _kept(rows: Rows, mask: Array) -> Rows:
-    return rows if mask.all() else narrowed(rows, np.flatnonzero(mask))
+    return rows if mask.all() else narrowed(rows, np.flatnonzero(mask)).astype(np.uint32)

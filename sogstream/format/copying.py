@@ -43,7 +43,7 @@ def narrowed(rows: Rows, indices: Array) -> Array:
         return rows.take(indices)
     if rows.step != 1 and len(rows) > 1:  # a single row's step may be too large for NumPy
         indices = rows.step * indices
-    return (rows.start + indices).astype(np.uint32)
+    return rows.start + indices
 
 
 def take(table: Array, codes: Array, out: Array) -> None:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import google_crc32c
@@ -38,7 +39,7 @@ class ArraySpec:
     def chunk_shape(self) -> tuple[int, ...]:
         return (self.chunk_rows, *self.shape[1:])
 
-    @property
+    @cached_property
     def chunk_bytes(self) -> int:
         return math.prod(self.chunk_shape) * np.dtype(self.dtype).itemsize
 

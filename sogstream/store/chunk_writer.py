@@ -37,7 +37,7 @@ Edges = dict[int, list[Edge]]  # by chunk
 
 def box_key(index: int) -> str:
     """Each chunk's box is saved at once, so that a resumed conversion need not decode it again."""
-    return f"{SCRATCH}/boxes/{index}"
+    return f"{SCRATCH}/box-{index}"
 
 
 @dataclass(frozen=True, repr=False)

@@ -280,8 +280,8 @@ GROUPS = {
         "open_2000": ["60k"],
         "read_store": ["5M"],
         "read_packed": ["5M"],
-        "crop_store": ["12M streamed"],
-        "crop_packed": ["12M streamed"],
+        "crop_store": ["12M streamed", "10M streamed, 3 bands"],
+        "crop_packed": ["12M streamed", "10M streamed, 3 bands"],
         "crop_store_over_http": ["12M streamed"],
     },
     "growth": {
