@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from sogstream.format.copying import as_indices, scratch
+from sogstream.format.copying import Scratch, as_indices
 from sogstream.format.tables import Array
 
 COARSEST = 8  # a point of a huge splat covers up to 2**8 sub-pixels a side
@@ -26,7 +26,7 @@ class Footprints(NamedTuple):
     levels: Array  # each is half as fine as the last
     counts: Array  # of points
     seeds: Array  # where each starts among the offsets
-    values: Array  # a depth above a colour, so the least is the nearest
+    values: Array  # of their points
 
 
 @cache
@@ -38,16 +38,28 @@ def _normal_offsets() -> Array:
     return np.array([radii * np.cos(angles), radii * np.sin(angles)], np.float32)
 
 
-def _spread(purpose: str, columns: Array, indices: Array) -> Array:
-    """In scratch memory, or page faults would take longer than the drawing."""
-    out = scratch(purpose, (*columns.shape[:-1], len(indices)), columns.dtype)
-    return columns.take(indices, axis=-1, out=out, mode="wrap")  # the quickest mode
+def point_values(colors: Array, depths: Array) -> Array:
+    """A depth above a colour in one word, so the least is the nearest. `colors` is (3, n)."""
+    red, green, blue = (colors * 255 + 0.5).astype(np.uint32)
+    values = np.empty((len(depths), 2), "<u4")
+    values[:, 0] = red | green << 8 | blue << 16
+    values.view("<f4")[:, 1] = abs(depths)
+    return values.view("<u8")[:, 0]
+
+
+def _batches(chosen: Array, counts: Array) -> list[Array]:
+    """These splats, in runs of about `_POINTS_AT_ONCE` points. None has as many as a run."""
+    if not len(chosen):
+        return []
+    ends = counts.take(chosen).cumsum()
+    cuts = np.arange(_POINTS_AT_ONCE, ends[-1], _POINTS_AT_ONCE)
+    return np.split(chosen, ends.searchsorted(cuts, "right"))
 
 
 class Canvas:
     def __init__(self, width: int, height: int) -> None:
         self._width, self._height = width, height
-        self._lock = threading.Lock()
+        self._lock, self._scratch = threading.Lock(), Scratch()
         # With a border that catches what misses.
         self._levels = [
             np.full(((height >> level) + 3, (width >> level) + 3), _EMPTY, np.uint64)
@@ -57,23 +69,26 @@ class Canvas:
     def draw(self, splats: Footprints) -> None:
         for level in range(int(splats.levels.max(initial=0)) + 1):
             chosen = np.flatnonzero((splats.levels == level) & (splats.counts > 0))
-            ends = splats.counts.take(chosen).cumsum()
-            cuts = ends.searchsorted(np.arange(0, ends[-1:].sum(), _POINTS_AT_ONCE), "right")
-            for batch in np.split(chosen, cuts)[1:]:
+            for batch in _batches(chosen, splats.counts):
                 self._scatter(splats, batch, level)
 
     def _scatter(self, splats: Footprints, chosen: Array, level: int) -> None:
         counts = splats.counts.take(chosen)
         owners = np.arange(len(chosen)).repeat(counts)
-        steps = _spread("steps", splats.seeds.take(chosen) + counts - counts.cumsum(), owners)
+        steps = self._take("steps", splats.seeds.take(chosen) + counts - counts.cumsum(), owners)
         steps += np.arange(len(owners))
         steps &= OFFSETS - 1
-        u, v = _spread("offsets", _normal_offsets(), steps)
-        x, y, xx, yx, yy = _spread("shapes", splats.shapes.take(chosen, axis=1), owners)
+        u, v = self._take("offsets", _normal_offsets(), steps)
+        x, y, xx, yx, yy = self._take("shapes", splats.shapes.take(chosen, axis=1), owners)
         x += xx * u
         y += yx * u
         y += yy * v
-        self.plot(x, y, _spread("points", splats.values.take(chosen), owners), level)
+        self.plot(x, y, self._take("points", splats.values.take(chosen), owners), level)
+
+    def _take(self, purpose: str, columns: Array, indices: Array) -> Array:
+        """Into scratch memory, or page faults would take longer than the drawing."""
+        out = self._scratch(purpose, (*columns.shape[:-1], len(indices)), columns.dtype)
+        return columns.take(indices, axis=-1, out=out, mode="wrap")  # the quickest mode
 
     def plot(self, x: Array, y: Array, values: Array, level: int = 0) -> None:
         """Add points. Their coordinates are used up."""

@@ -1,14 +1,15 @@
 """Splats as points on a canvas.
 
 Each splat scatters opaque points, as densely as it is opaque, and each sub-pixel keeps its nearest
-point. On average that is alpha blending, without sorting anything.
+point. On average that is alpha blending, without sorting anything. A speck is a splat too small to
+show a shape or to have more than one point, which is put at its centre.
 """
 
 from __future__ import annotations
 
 import numpy as np
 
-from sogstream.analysis.canvas import COARSEST, OFFSETS, Canvas, Footprints
+from sogstream.analysis.canvas import COARSEST, OFFSETS, Canvas, Footprints, point_values
 from sogstream.analysis.framing import Frame
 from sogstream.chunks.units import Block
 from sogstream.format import derived
@@ -29,14 +30,13 @@ class Painter:
         self._most_points = min(max(256, _POINTS // max(1, count)), OFFSETS)
 
     def paint(self, block: Block) -> None:
-        """A speck covers less than a sub-pixel, so it is one point at its centre, or none."""
         with np.errstate(all="ignore"):  # splats of absurd size come out as NaN, and are dropped
             scales, opacities = block.columns("scales"), block.values("opacities")
             variances = _dot(scales, scales) * self._frame.zoom**2
-            cover = (variances / 3 + self._dilation) * opacities * (2 * np.pi)
-            is_speck = (variances < _SPECK) & (cover <= 1)
+            points = _points(variances / 3 + self._dilation, opacities)
+            is_speck = (variances < _SPECK) & (points <= 1)
             lots = _lots(block.start, len(block.rows))
-            self._plot(block.only(np.flatnonzero(is_speck & (_fractions(lots) < cover))))
+            self._plot(block.only(np.flatnonzero(is_speck & (_fractions(lots) < points))))
             rest = np.flatnonzero(~is_speck)
             known = (values.take(rest, axis=-1) for values in (scales, opacities, lots))
             self.canvas.draw(self._footprints(block.only(rest), *known))
@@ -46,13 +46,13 @@ class Painter:
         # Those before the near plane, or nowhere, go to the canvas's border.
         seen = (depth >= 0) & np.isfinite(x + y)
         x[~seen] = y[~seen] = -1
-        self.canvas.plot(x, y, _values(specks, depth))
+        self.canvas.plot(x, y, point_values(specks.columns("colors"), depth))
 
     def _footprints(self, block: Block, scales: Array, opacity: Array, lots: Array) -> Footprints:
         frame, most_points = self._frame, self._most_points
         x, y, depth = frame.project(block.columns("means"))
         xx, yx, yy = self._ellipses(block.columns("quats"), scales)
-        points = 2 * np.pi * xx * yy * opacity * (1 + opacity * opacity)  # more where they overlap
+        points = _points(xx * yy, opacity)
         reach = 3 * np.maximum(xx, yy + abs(yx))
         seen = (depth >= 0) & (points < most_points * 4.0**COARSEST)
         seen &= (-reach < x) & (x < frame.width + reach) & (-reach < y) & (y < frame.height + reach)
@@ -60,12 +60,15 @@ class Painter:
 
         levels, huge = np.zeros(len(x), np.uint8), np.flatnonzero(points > most_points)
         wanted, needed = np.ceil(np.log2(points[huge] / [[most_points], [OFFSETS]]) / 2)
-        levels[huge] = wanted.clip(max=COARSEST - 2).clip(needed, COARSEST)  # the last two: blocky
+        # The two coarsest levels look blocky, so a splat goes there only if it runs out of offsets.
+        levels[huge] = wanted.clip(max=COARSEST - 2).clip(needed, COARSEST)
         shapes[:, huge] /= 2.0 ** levels[huge]
         points[huge] /= 4.0 ** levels[huge]
 
         counts = (points + _fractions(lots)).astype(np.intp)
-        return Footprints(shapes, levels, counts, lots, _values(block, depth))
+        return Footprints(
+            shapes, levels, counts, lots, point_values(block.columns("colors"), depth)
+        )
 
     def _ellipses(self, quats: Array, scales: Array) -> tuple[Array, Array, Array]:
         """The Cholesky factors of the covariances on screen."""
@@ -76,13 +79,11 @@ class Painter:
         return xx, yx, np.sqrt(np.maximum(_dot(down, down) - yx * yx, 0) + self._dilation)
 
 
-def _values(block: Block, depth: Array) -> Array:
-    """A depth above a colour, so the least is the nearest."""
-    red, green, blue = (block.columns("colors") * 255 + 0.5).astype(np.uint32)
-    values = np.empty((len(depth), 2), "<u4")
-    values[:, 0] = red | green << 8 | blue << 16
-    values.view("<f4")[:, 1] = abs(depth)
-    return values.view("<u8")[:, 0]
+def _points(area: Array, opacities: Array) -> Array:
+    """For splats of this product of their deviations on screen, in sub-pixels."""
+    cover = area * opacities * (2 * np.pi)
+    # Opaque splats get more, as their points overlap; a single point cannot.
+    return np.asarray(cover + opacities * opacities * np.maximum(cover - 1, 0))
 
 
 def _lots(start: int, count: int) -> Array:

@@ -10,6 +10,7 @@ from PIL import Image
 from sogstream.analysis import framing, painting
 from sogstream.analysis.framing import DIRECTIONS, LARGEST_SIZE
 from sogstream.chunks import bulk
+from sogstream.chunks.holding import holding
 from sogstream.chunks.monitor import Monitor
 from sogstream.chunks.units import Block, by_row
 from sogstream.chunks.view import View
@@ -22,13 +23,13 @@ _KEPT_BYTES = 2**28  # of the images that both framing and painting need; more a
 def preview(view: View, direction: str, size: int, monitor: Monitor) -> Image.Image:
     if direction not in DIRECTIONS:
         raise OptionError(f"the view is {direction!r}; expected {', '.join(DIRECTIONS)}")
-    if not 1 <= size <= LARGEST_SIZE:
-        raise OptionError(f"the size is {size}; expected 1 to {LARGEST_SIZE} pixels")
+    if size not in range(1, LARGEST_SIZE + 1):
+        raise OptionError(f"the size is {size!r}; expected 1 to {LARGEST_SIZE} pixels")
     # Few splats are large ones, each of many points, so their blocks are smaller.
     rows = min(2**18, 2**12 + len(view) // (4 * CORES))
     units = list(by_row(view, view.names(painting.FIELDS), rows))
-    units = bulk.preloaded(units, framing.FIELDS, _KEPT_BYTES)
-    frame = framing.frame_of(units, len(view), direction, size)
+    units = holding(units, framing.FIELDS, _KEPT_BYTES)
+    frame = framing.frame_of(units, len(view), direction, int(size))
     painter = painting.Painter(frame, len(view))
 
     def paint(block: Block) -> int:

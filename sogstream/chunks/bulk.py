@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-from bisect import bisect_right
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, wait
-from itertools import accumulate, islice
+from functools import partial
+from itertools import islice
 from typing import TypeVar
 
 import numpy as np
 
-from sogstream.chunks.inputs import Loaded
-from sogstream.chunks.parts import Recipe
 from sogstream.chunks.prefetch import Load, Prefetcher, submitter
 from sogstream.chunks.units import Block, Unit, block_size, by_field, by_row
 from sogstream.chunks.view import View
 from sogstream.errors import LimitError
-from sogstream.format.copying import Rows
+from sogstream.format.copying import Rows, scratch
 from sogstream.format.kernels import Arrays, Kernel
 from sogstream.format.tables import Array
 from sogstream.threads import CORES, has_one_core, network_pool, result_of, wait_for_any
@@ -41,7 +39,7 @@ def stream(
     running: deque[Future[T]] = deque()
     submit, depth = submitter(threads), CORES + 1 if threads else 0
     if uploads:
-        submit, depth = network_pool().submit, max(8, CORES)
+        submit, depth, job = network_pool().submit, max(8, CORES), partial(_tidily, job)
 
     def oldest() -> T:
         result = result_of(running[0])
@@ -87,33 +85,12 @@ def _run(job: Callable[[Block], T], unit: Unit, ready: Arrays, start: int, rows:
     return job(Block(start, rows, sources))
 
 
-def preloaded(units: Sequence[Unit], names: Sequence[str], most_bytes: int) -> list[Unit]:
-    """The same units, with these fields' images in memory to be streamed twice.
-
-    The first unit keeps all of its images, and the others keep these as far as they fit.
-    What is light is not worth keeping.
-    """
-    recipes = [unit.recipes for unit in units[:1]]
-    recipes += [{name: unit.recipes[name] for name in names} for unit in units[1:]]
-    wanted = [Unit(some, [(0, range(0))]) for some in recipes]
-    wanted = [unit for unit in wanted if not any(one.light for one in unit.inputs.values())]
-    fitting = bisect_right([*accumulate(unit.nbytes for unit in wanted)], most_bytes)
-    wanted = wanted[: max(1, fitting)]
-    held = {
-        one.key: Loaded(one.key, block.sources[name][1][role])
-        for unit, block in zip(wanted, stream(wanted, lambda block: block), strict=True)
-        for name, recipe in unit.recipes.items()
-        for role, one in recipe.inputs.items()
-    }
-
-    def served(recipe: Recipe) -> Recipe:
-        inputs = {role: held.get(one.key, one) for role, one in recipe.inputs.items()}
-        return Recipe(recipe.kernel, inputs)
-
-    return [
-        Unit({name: served(recipe) for name, recipe in unit.recipes.items()}, unit.blocks)
-        for unit in units
-    ]
+def _tidily(job: Callable[[Block], T], block: Block) -> T:
+    """The network's threads are too many for each to keep its scratch memory."""
+    try:
+        return job(block)
+    finally:
+        scratch.release()
 
 
 def read(view: View, names: Sequence[str], load: Load | None = None) -> dict[str, Array]:

@@ -29,7 +29,7 @@ def cropped(view: View, lo: Sequence[float], hi: Sequence[float]) -> View:
         index = bisect_right(view.starts, block.start) - 1
         within = np.ones(len(block.rows), bool)
         for axis in np.flatnonzero(cuts_low[index] | cuts_high[index]).tolist():
-            centres = block.column("means", axis)
+            centres = block.component("means", axis)
             if cuts_low[index, axis]:
                 within &= low[axis] <= centres
             if cuts_high[index, axis]:
@@ -53,7 +53,7 @@ def cropped(view: View, lo: Sequence[float], hi: Sequence[float]) -> View:
 def _corner(point: Sequence[float]) -> Array:
     try:
         corner = np.array(point, np.float64)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         corner = np.array(np.nan)
     if corner.shape != (3,) or np.isnan(corner).any():
         raise OptionError(f"a corner of the box is {brief(point)}; expected three numbers, x y z")

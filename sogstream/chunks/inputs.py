@@ -26,18 +26,6 @@ class Input(ABC):
         return self.decode(self.fetch())
 
 
-class Loaded(Input):
-    """One that has been loaded already, for a job that goes over its rows twice."""
-
-    nbytes = 0
-
-    def __init__(self, key: str, array: Array) -> None:
-        self.key, self._array = key, array
-
-    def decode(self, data: Data) -> Array:
-        return self._array
-
-
 class Image(Input):
     def __init__(self, key: str, file: File, most_texels: int, channels: int) -> None:
         self.key, self.file, self.remote, self._channels = key, file, file.remote, channels

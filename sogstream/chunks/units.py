@@ -53,9 +53,9 @@ class Block(NamedTuple):
         kernel, arrays = self.sources[name]
         return kernel.evaluate(arrays, self.rows)
 
-    def column(self, name: str, index: int) -> Array:
+    def component(self, name: str, index: int) -> Array:
         kernel, arrays = self.sources[name]
-        return kernel.column(arrays, self.rows, index)
+        return kernel.component(arrays, self.rows, index)
 
     def columns(self, name: str) -> Array:
         """The values with a contiguous row for each column."""

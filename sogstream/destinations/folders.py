@@ -56,7 +56,10 @@ class Folder(ABC):
 
     @abstractmethod
     def write(self, key: str, parts: Iterable[Chunk]) -> None:
-        """Afterwards the key holds these bytes, or is as it was. Parts may share their memory."""
+        """Afterwards the key holds these bytes, or is as it was.
+
+        Each part is good only until the next is asked for.
+        """
 
     @abstractmethod
     def remove(self, keys: Sequence[str]) -> None: ...

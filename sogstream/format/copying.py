@@ -13,19 +13,30 @@ Rows: TypeAlias = range | Array
 
 STEP = 65_536  # rows at a time: more would leave the cache, fewer would fight for the GIL
 
-_held = threading.local()
 
+class Scratch(threading.local):
+    """Memory for temporaries, which each thread uses again and again.
 
-def scratch(purpose: str, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
-    """An array that is good until this thread next asks for one of that purpose.
-
-    A cluster's workers hand freed memory straight back to the system, so allocating temporaries
-    anew for every block would cost more than the arithmetic.
+    The allocator hands freed memory back to the system, at once on a cluster's workers, so making
+    temporaries anew for every block would cost more than the arithmetic.
     """
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    if len(getattr(_held, purpose, ())) < size or not size:
-        setattr(_held, purpose, np.empty(size, np.uint8))
-    return np.ndarray(shape, dtype, getattr(_held, purpose))
+
+    def __init__(self) -> None:
+        self._buffers: dict[str, Array] = {}
+
+    def __call__(self, purpose: str, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+        """An array that is good until this thread next asks for one of that purpose."""
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        if purpose not in self._buffers or len(self._buffers[purpose]) < size:
+            self._buffers[purpose] = np.empty(size, np.uint8)
+        return np.ndarray(shape, dtype, self._buffers[purpose])
+
+    def release(self) -> None:
+        """Free this thread's."""
+        self._buffers.clear()
+
+
+scratch = Scratch()
 
 
 def pick(array: Array, rows: Rows) -> Array:

@@ -39,8 +39,8 @@ class Kernel(ABC):
         self.fill(out, arrays, rows)
         return out
 
-    def column(self, arrays: Arrays, rows: Rows, index: int) -> Array:
-        """One column's values, for at most `STEP` rows."""
+    def component(self, arrays: Arrays, rows: Rows, index: int) -> Array:
+        """One column of the values, without the others where that is quicker."""
         return self.evaluate(arrays, rows).reshape(len(rows), -1)[:, index]
 
     def tally(self, arrays: Arrays, rows: Rows) -> Iterator[Tally]:
@@ -87,7 +87,7 @@ class Copy(Kernel):
         else:
             take(arrays[self.role], rows, out)
 
-    def column(self, arrays: Arrays, rows: Rows, index: int) -> Array:
+    def component(self, arrays: Arrays, rows: Rows, index: int) -> Array:
         return pick(arrays[self.role], rows).reshape(len(rows), -1)[:, index]
 
 

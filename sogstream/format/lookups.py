@@ -43,7 +43,7 @@ class Lookup(Kernel):
             indices += _table_starts(*tables.shape)[: len(indices)]
         take(tables.reshape(-1), indices, out)
 
-    def column(self, arrays: Arrays, rows: Rows, index: int) -> Array:
+    def component(self, arrays: Arrays, rows: Rows, index: int) -> Array:
         codes, tables = self.coded(arrays, rows)
         values = np.empty(len(rows), self.dtype)
         take(tables[index % len(tables)], as_indices(codes[:, index]), values)

@@ -6,7 +6,7 @@ the rest as edges, which a small task joins with its neighbour's. So no image le
 
 from __future__ import annotations
 
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
@@ -79,7 +79,7 @@ class ChunkWriter:
         index = block.start // self.chunk_rows
         if len(block.rows) < self._length(index):
             return [
-                Edge(name, block.start, len(block.rows), [*map(np.copy, block.slices(name))])
+                Edge(name, block.start, len(block.rows), _lasting(block.slices(name)))
                 for name in block.sources
             ]
         for name in block.sources:
@@ -103,25 +103,24 @@ class ChunkWriter:
 
     def _write_chunk(self, name: str, index: int, slices: Iterable[Array]) -> None:
         if name == "means" and self.with_boxes:
-            slices = self._saving_box(index, slices)
+            slices = _lasting(slices)
+            self.folder.write(box_key(index), [_box(slices).tobytes()])
         if array := self.columns.get(name):
             self.folder.write(array.key(index), array.encode(slices))
-        else:
-            deque(slices, maxlen=0)
-
-    def _saving_box(self, index: int, slices: Iterable[Array]) -> Iterator[Array]:
-        """Pass the centres on, and save their box after the last."""
-        corners = []
-        for centres in slices:
-            axes = scratch("axes", centres.shape[::-1], centres.dtype)
-            axes[...] = centres.T
-            corners += [axes.min(axis=1), axes.max(axis=1)]
-            yield centres
-        box = np.array([np.min(corners, axis=0), np.max(corners, axis=0)], "<f4")
-        self.folder.write(box_key(index), [box.tobytes()])
 
     def _length(self, index: int) -> int:
         return min(self.chunk_rows, self.count - index * self.chunk_rows)
+
+
+def _lasting(slices: Iterable[Array]) -> list[Array]:
+    """A block's slices share their memory, so those that are kept are copied."""
+    return [values.copy() for values in slices]
+
+
+def _box(centres: list[Array]) -> Array:
+    axes = scratch("axes", (3, sum(map(len, centres))), np.float32)
+    np.concatenate([values.T for values in centres], axis=1, out=axes)
+    return np.array([axes.min(axis=1), axes.max(axis=1)], "<f4")
 
 
 def _in_order(edges: list[Edge]) -> list[Array]:

@@ -24,11 +24,12 @@ class Work:
             {name: layout.recipe(layout.view.pieces[index], name) for name in layout.names}
             for index in pieces
         ]
+        cuts = [list(self._blocks(index)) for index in pieces]  # shared, so a graph holds them once
         for names in group_by_image(recipes):
             units = [
                 Unit({name: made[name] for name in names}, blocks)
-                for index, made in zip(pieces, recipes, strict=True)
-                if (blocks := list(self._blocks(index, names)))
+                for made, cut in zip(recipes, cuts, strict=True)
+                if (blocks := [block for block in cut if self._lacks(block[0], names)])
             ]
             if units:
                 yield units
@@ -52,12 +53,16 @@ class Work:
                 units,
             )
 
-    def _blocks(self, index: int, names: list[str]) -> Iterator[tuple[int, Rows]]:
+    def _blocks(self, index: int) -> Iterator[tuple[int, Rows]]:
         """A piece's rows, cut where the chunks end."""
         view, size = self.layout.view, self.layout.chunk_rows
         first, rows = view.starts[index], view.pieces[index].rows
         for boundary in range(first - first % size, first + len(rows), size):
-            keys = (key for name in names for key in self.writer.keys(name, boundary // size))
-            if any(key not in self.present for key in keys):
-                start = max(first, boundary)
-                yield start, rows[start - first : boundary + size - first]
+            start = max(first, boundary)
+            yield start, rows[start - first : boundary + size - first]
+
+    def _lacks(self, start: int, names: list[str]) -> bool:
+        """Whether any of these fields is missing from the chunk that holds this row."""
+        chunk = start // self.layout.chunk_rows
+        keys = (key for name in names for key in self.writer.keys(name, chunk))
+        return any(key not in self.present for key in keys)

@@ -2,10 +2,14 @@ import numpy as np
 import pytest
 
 import sogstream
-from sogstream.analysis import framing, painting, preview
+from sogstream.analysis import framing, preview
+from sogstream.chunks.holding import holding
+from sogstream.chunks.units import by_row
 from tests.support.synthetic import make_scene
 
 RED, GREEN, BLUE = (255, 0, 0), (0, 255, 0), (0, 0, 255)
+BACKGROUND = 26  # its green
+SPECKS = {"count": 40_000, "scale": 1e-4, "alpha": 130}
 
 
 def cloud(centre, colour, *, count=1500, radius=0.5, scale=0.05, alpha=255):
@@ -42,8 +46,10 @@ def test_every_kind_of_scene_gives_the_picture_of_its_values(case, tmp_path):
         ("top", (0, 0, -2), (-2, 0, 0)),
     ],
 )
-def test_the_picture_is_upright_and_not_mirrored(view, up, right):
-    pixels = draw(cloud((0, 0, 0), RED), cloud(up, GREEN), cloud(right, BLUE), view=view)
+@pytest.mark.parametrize("kind", [{}, SPECKS], ids=["splats", "specks"])
+def test_the_picture_is_upright_and_not_mirrored(view, up, right, kind):
+    places = ((0, 0, 0), RED), (up, GREEN), (right, BLUE)
+    pixels = draw(*(cloud(*place, **kind) for place in places), view=view)
     red, green, blue = (np.mean(where(pixels, colour), axis=1) for colour in (RED, GREEN, BLUE))
     assert green - red == pytest.approx((-40, 0), abs=5)
     assert blue - red == pytest.approx((0, 40), abs=5)
@@ -53,8 +59,10 @@ def test_the_picture_is_upright_and_not_mirrored(view, up, right):
 @pytest.mark.parametrize(
     ("view", "nearer"), [("front", (0, 0, 2)), ("side", (-2, 0, 0)), ("top", (0, -2, 0))]
 )
-def test_near_splats_hide_far_ones_in_any_order(view, nearer, order):
-    pixels = draw(*[cloud((0, 0, 0), RED), cloud(nearer, GREEN)][::order], view=view)
+@pytest.mark.parametrize("kind", [{}, {**SPECKS, "count": 150_000}], ids=["splats", "specks"])
+def test_near_splats_hide_far_ones_in_any_order(view, nearer, order, kind):
+    clouds = cloud((0, 0, 0), RED, **kind), cloud(nearer, GREEN, **kind)
+    pixels = draw(*clouds[::order], view=view)
     assert pixels[20:44, 20:44].mean(axis=(0, 1)) == pytest.approx(GREEN, abs=8)
 
 
@@ -73,22 +81,36 @@ def test_larger_splats_cover_more():
     assert 0 < 2 * covered(0.03) < covered(0.09)
 
 
-@pytest.mark.parametrize("alpha", [20, 100])
-def test_specks_veil_what_is_behind_as_scattered_splats_do(alpha, monkeypatch):
-    veil = cloud((0, 0, 2), GREEN, alpha=alpha, count=20_000, scale=0.001)
-    clouds = cloud((0, 0, 0), RED), veil
-    plotted = draw(*clouds)
-    monkeypatch.setattr(painting, "_SPECK", 0)
-    scattered = draw(*clouds)
-    assert (plotted != scattered).any()
-    greens = [pixels[12:52, 12:52, 1].mean() for pixels in (plotted, scattered)]
-    assert greens[0] == pytest.approx(greens[1], rel=0.1)
-    assert greens[0] > alpha / 2
+@pytest.mark.parametrize("many_splats", [0, 10**6], ids=["4 samples", "9 samples"])
+@pytest.mark.parametrize("alpha", [20, 130, 255])
+@pytest.mark.parametrize("scale", [0.0001, 0.004, 0.01])
+def test_small_splats_veil_as_alpha_blending_would(scale, alpha, many_splats, monkeypatch):
+    monkeypatch.setattr(framing, "_MANY_SPLATS", many_splats)
+    veil = cloud((0, 0, 0), GREEN, alpha=alpha, count=4000, scale=scale)
+    x, y, _ = sogstream.open(veil).read("means")["means"].T
+    zoom = 64 / 1.08 / max(np.ptp(x), np.ptp(y))  # pixels in a unit
+    density = np.sum((abs(x) < 20 / zoom) & (abs(y) < 20 / zoom)) / 40**2
+    cover = 2 * np.pi * ((scale * zoom) ** 2 + 1 / 30) * alpha / 255
+    veiled = (draw(veil)[12:52, 12:52, 1].mean() - BACKGROUND) / (255 - BACKGROUND)
+    # The densest cover a little more, so that large ones are opaque in the middle.
+    assert 0.85 < veiled / (1 - np.exp(-density * cover)) < (1.3 if alpha == 255 else 1.15)
+
+
+def test_a_large_faint_splat_is_no_speck():
+    ends = [cloud((x, 0, 0), RED) for x in (-4, 4)]
+    faint = cloud((0, 0, 0), GREEN, alpha=1, count=2000, radius=0.01, scale=0.5)
+    _, columns = np.nonzero(draw(*ends, faint)[..., 1] > 2 * BACKGROUND)
+    assert np.ptp(columns) > 8
 
 
 def test_specks_before_the_near_plane_are_left_out():
-    far_too_near = cloud((0, 0, 900), GREEN, alpha=120, count=10, scale=1e-4, radius=0.1)
-    assert draw(cloud((0, 0, 0), RED, count=5000), far_too_near)[..., 1].max() < 30
+    ends = [cloud((x, 0, 0), RED, count=3000) for x in (-2, 2)]
+
+    def green(z):
+        specks = cloud((0, 0, z), GREEN, count=30, radius=0.1, scale=1e-4, alpha=120)
+        return draw(*ends, specks)[..., 1].max()
+
+    assert green(900) == BACKGROUND < green(0)
 
 
 def test_a_few_far_outliers_do_not_shrink_the_picture():
@@ -108,10 +130,29 @@ def test_one_splat_that_fills_a_large_picture_is_as_opaque_as_it_says():
     assert np.asarray(picture)[400:624, 400:624, 0].mean() > 180
 
 
-def test_parts_that_are_too_many_to_keep_give_the_same_picture(cases, monkeypatch):
+def test_parts_that_are_too_many_to_keep_are_decoded_twice_alike(cases, decodes, monkeypatch):
     kept = cases["streamed"].scene.preview(size=48)
+    decodes.clear()
     monkeypatch.setattr(preview, "_KEPT_BYTES", 0)
     assert cases["streamed"].scene.preview(size=48) == kept
+    assert (decodes.count("quats"), decodes.count("sh0")) == (4, 4 + 3)
+
+
+def test_only_the_images_of_small_parts_count_as_kept(decodes, monkeypatch):
+    monkeypatch.setattr(preview, "_KEPT_BYTES", 10 * 100 * 5)
+    draw(*(cloud((x, 0, 0), RED, count=100) for x in range(6)))
+    assert decodes.count("sh0") == 6
+
+
+def test_the_chunks_of_a_local_store_are_not_kept(tmp_path):
+    sogstream.open(cloud((0, 0, 0), RED), chunks=500).to_zarr(tmp_path / "a.zarr")
+    units = list(by_row(sogstream.open(tmp_path / "a.zarr")._view, framing.FIELDS, 500))
+    assert holding(units, framing.FIELDS, 2**30) == units
+
+
+def test_a_size_may_be_any_kind_of_integer(cases):
+    scene = cases["bundle"].scene
+    assert scene.preview(size=np.uint8(200)) == scene.preview(size=200)
 
 
 def test_the_coarser_grain_of_large_scenes_keeps_the_colours(monkeypatch):
@@ -140,7 +181,9 @@ def test_a_preview_of_many_parts_fetches_each_image_once(site):
     assert list(site.images().values()) == [1] * 20
 
 
-@pytest.mark.parametrize("options", [{"view": "below"}, {"size": 0}, {"size": 10**6}])
+@pytest.mark.parametrize(
+    "options", [{"view": "below"}, {"size": 0}, {"size": 10**6}, {"size": 1.5}]
+)
 def test_a_view_or_a_size_that_cannot_be_drawn_is_refused(cases, options):
     with pytest.raises(sogstream.OptionError, match="expected"):
         cases["bundle"].scene.preview(**options)

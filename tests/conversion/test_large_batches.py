@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import psutil
 import pytest
@@ -63,7 +64,7 @@ def test_options_that_do_not_pickle_are_left_to_threads(scenes, tmp_path):
 
 def test_workers_import_nothing_from_the_current_folder(scenes):
     (scenes / "signal.py").write_text("print('imported')")
-    arguments = [sys.executable, "-P", "-m", "sogstream", "convert", "-q", "*.sog", "out/"]
+    arguments = [Path(sys.executable).with_name("sogstream"), "convert", "-q", "*.sog", "out/"]
     result = subprocess.run(arguments, cwd=scenes, capture_output=True)
     assert (result.returncode, result.stdout, result.stderr) == (0, b"", b"")
 
@@ -88,9 +89,8 @@ def test_a_fault_leaves_no_worker_and_loses_nothing(fault, scenes, tmp_path):
             (process if fault == "killed" else started[0]).kill()
         errors = process.communicate(timeout=60)[1]  # it ends when no worker holds the pipe
     assert len(started) == CORES
-    assert errors.strip() == "Interrupted. The same command finishes the work." * (
-        fault == "Ctrl-C"
-    )
+    interrupted = "Interrupted. The same command finishes the work."
+    assert errors.strip() == (interrupted if fault == "Ctrl-C" else "")
     if fault == "killed worker":
         assert process.returncode == 0
     else:

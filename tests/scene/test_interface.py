@@ -98,6 +98,7 @@ def test_a_field_that_a_scene_lacks_is_no_attribute(cases):
         (lambda scene: scene[[True]], sogstream.OptionError, r"shape \(230,\)"),
         (lambda scene: scene.crop((0, 0), (1, 1)), sogstream.OptionError, "three numbers"),
         (lambda scene: scene.crop([float("nan")] * 3, [1] * 3), sogstream.OptionError, "nan"),
+        (lambda scene: scene.crop([-(10**400)] * 3, [1] * 3), sogstream.OptionError, "corner"),
         (lambda scene: scene.select([]), sogstream.OptionError, "no field"),
         (lambda scene: scene.select(sh_bands=5), sogstream.OptionError, "0 to 4"),
     ],

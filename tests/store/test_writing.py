@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import threading
 
 import dask
 import fsspec
@@ -14,6 +15,8 @@ from zarr.storage import FsspecStore, LocalStore, MemoryStore, ZipStore
 
 import sogstream
 from sogstream.chunks import units
+from sogstream.format.copying import scratch
+from sogstream.threads import REQUESTS, network_pool
 from tests.store.scenes import LAYOUTS, assert_same_scene, assert_same_values, tree
 from tests.support import oracle
 from tests.support.assets import SINGLE
@@ -184,6 +187,31 @@ def test_chunks_of_many_slices_come_back(mixed, layout, kind, tmp_path, monkeypa
     assert_same_scene(sogstream.open(store), mixed)
     box = (0, -0.5, -9), (6, 9, 9)
     assert_same_scene(sogstream.open(store).crop(*box), mixed.crop(*box))
+
+
+def test_uploading_threads_keep_no_scratch_memory(mixed, tmp_path):
+    mixed.to_zarr(f"memory://{tmp_path.name}/a.zarr")
+    everyone = threading.Barrier(REQUESTS, timeout=30)
+
+    def kept(_):
+        everyone.wait()
+        return len(scratch._buffers)
+
+    assert not any(list(network_pool().map(kept, range(REQUESTS))))
+
+
+def test_a_graph_holds_a_selections_rows_once(tmp_path):
+    scene = sogstream.open(make_scene(200_000, bands=0).bundle_bytes())
+    sizes = []
+
+    def get(graph, keys):
+        sizes.append(len(pickle.dumps(graph)))
+        return dask.get(graph, keys)
+
+    with dask.config.set(scheduler=get):
+        scene.to_zarr(tmp_path / "all.zarr")
+        scene[np.arange(len(scene)) > 0].to_zarr(tmp_path / "most.zarr")
+    assert sizes[1] - sizes[0] == pytest.approx(4 * len(scene), rel=0.1)
 
 
 def test_a_zip_store(mixed, tmp_path):
