@@ -98,9 +98,9 @@ def test_small_splats_veil_as_alpha_blending_would(scale, alpha, many_splats, mo
 
 def test_a_large_faint_splat_is_no_speck():
     ends = [cloud((x, 0, 0), RED) for x in (-4, 4)]
-    faint = cloud((0, 0, 0), GREEN, alpha=1, count=2000, radius=0.01, scale=0.5)
+    faint = cloud((0, 0, 0), GREEN, alpha=1, count=2000, radius=0.01, scale=0.25)
     _, columns = np.nonzero(draw(*ends, faint)[..., 1] > 2 * BACKGROUND)
-    assert np.ptp(columns) > 8
+    assert np.ptp(columns) > 4
 
 
 def test_specks_before_the_near_plane_are_left_out():
