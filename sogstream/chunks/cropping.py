@@ -54,7 +54,7 @@ def _corner(point: Sequence[float]) -> Array:
     try:
         corner = np.array(point, np.float64)
     except (TypeError, ValueError, OverflowError):
-        corner = np.array(np.nan)
+        corner = np.full(3, np.nan)
     if corner.shape != (3,) or np.isnan(corner).any():
         raise OptionError(f"a corner of the box is {brief(point)}; expected three numbers, x y z")
     return corner

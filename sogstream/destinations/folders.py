@@ -31,7 +31,7 @@ def holds_any(address: str, origins: Sequence[str]) -> bool:
 def joined(parts: Iterable[Chunk]) -> bytes:
     """Unlike `bytes.join`, it copies each part before it asks for the next."""
     whole = io.BytesIO()
-    whole.writelines(parts)  # type: ignore[arg-type]
+    whole.writelines(parts)  # type: ignore[arg-type, unused-ignore]
     return whole.getvalue()
 
 

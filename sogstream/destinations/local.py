@@ -78,7 +78,7 @@ class LocalFolder(Folder):
                 os.makedirs(self._staging, exist_ok=True)
             try:
                 with open(partial, "wb") as file:
-                    file.writelines(parts)  # type: ignore[arg-type]
+                    file.writelines(parts)  # type: ignore[arg-type, unused-ignore]
                 try:
                     os.replace(partial, path)
                 except FileNotFoundError:

@@ -83,7 +83,7 @@ def decode(data: _Data, name: str, channels: int, check: Callable[[Header], None
         if header.format == "WebP":
             from imagecodecs import webp_decode
 
-            pixels = webp_decode(data, hasalpha=channels == 4)  # type: ignore[arg-type]
+            pixels = webp_decode(data, hasalpha=channels == 4)  # type: ignore[arg-type, unused-ignore]
         else:
             # Finds a cut PNG even where a program has set Pillow's LOAD_TRUNCATED_IMAGES.
             _open_with_pillow(data, name).verify()

@@ -76,7 +76,8 @@ def _exponentials(high: Array, low: Array) -> Array:
 
 
 def _of_either_sign(high: Array, low: Array) -> Array:
-    return np.maximum(_exponentials(high, low), 1) - np.maximum(_exponentials(-high, -low), 1)
+    above, below = _exponentials(high, low), _exponentials(-high, -low)
+    return np.asarray(np.maximum(above, 1) - np.maximum(below, 1))
 
 
 def ramps(mins: Any, maxs: Any) -> Array:
@@ -89,4 +90,4 @@ def opacities(version: int, logits: Array) -> Array:
     """The opacity of each byte. Only version 1 goes by the scene's own `logits`."""
     if version == 1:
         return np.asarray(1 / (1 + np.exp(-logits)))
-    return _BYTES / 255 if version == 2 else (_BYTES / 204) ** 2
+    return np.asarray(_BYTES / 255 if version == 2 else (_BYTES / 204) ** 2)

@@ -67,7 +67,7 @@ class Member(File):
         )
         if len(data) != self._size:
             raise self._damaged(f"is truncated: it has {len(data):,} of {self._size:,} bytes")
-        if deflate_crc32(data) != self._crc:  # type: ignore[arg-type]
+        if deflate_crc32(data) != self._crc:  # type: ignore[arg-type, unused-ignore]
             raise self._damaged("fails its CRC check")
         return Fetched(data, self._version)
 
