@@ -117,10 +117,14 @@ def _lasting(slices: Iterable[Array]) -> list[Array]:
     return [values.copy() for values in slices]
 
 
-def _box(centres: list[Array]) -> Array:
-    axes = scratch("axes", (3, sum(map(len, centres))), np.float32)
-    np.concatenate([values.T for values in centres], axis=1, out=axes)
-    return np.array([axes.min(axis=1), axes.max(axis=1)], "<f4")
+def _box(slices: list[Array]) -> Array:
+    """Slice by slice, because scratch memory is kept and a chunk can have any size."""
+    corners = []
+    for centres in slices:
+        axes = scratch("axes", centres.shape[::-1], centres.dtype)
+        axes[...] = centres.T
+        corners += [axes.min(axis=1), axes.max(axis=1)]
+    return np.array([np.min(corners, axis=0), np.max(corners, axis=0)], "<f4")
 
 
 def _in_order(edges: list[Edge]) -> list[Array]:

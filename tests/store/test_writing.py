@@ -16,7 +16,7 @@ from zarr.storage import FsspecStore, LocalStore, MemoryStore, ZipStore
 import sogstream
 from sogstream.chunks import units
 from sogstream.format.copying import scratch
-from sogstream.threads import REQUESTS, network_pool
+from sogstream.threads import REQUESTS, network_pool, on_one_core
 from tests.store.scenes import LAYOUTS, assert_same_scene, assert_same_values, tree
 from tests.support import oracle
 from tests.support.assets import SINGLE
@@ -198,6 +198,14 @@ def test_uploading_threads_keep_no_scratch_memory(mixed, tmp_path):
         return len(scratch._buffers)
 
     assert not any(list(network_pool().map(kept, range(REQUESTS))))
+
+
+def test_scratch_memory_does_not_grow_with_the_chunks(tmp_path):
+    scene = sogstream.open(make_scene(500_000, bands=0).bundle_bytes(), chunks=500_000)
+    scratch.release()
+    with on_one_core():
+        scene.select("means").to_zarr(tmp_path / "a.zarr")
+    assert max(map(len, scratch._buffers.values())) < scene.means.nbytes / 2
 
 
 def test_a_graph_holds_a_selections_rows_once(tmp_path):
