@@ -17,11 +17,11 @@ from sogstream.errors import (
     SogError,
     SourceError,
 )
-from sogstream.format.findings import Finding
-from sogstream.format.info import Info
 from sogstream.limits import Limits
 from sogstream.opening import open, open_many, validate
 from sogstream.scene import Scene
+from sogstream.sog.findings import Finding
+from sogstream.sog.info import Info
 
 __all__ = [
     "AccessError",

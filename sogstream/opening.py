@@ -13,10 +13,10 @@ from sogstream.chunks.finding import Document, find_document
 from sogstream.chunks.view import View
 from sogstream.destinations.folders import MARKER
 from sogstream.errors import FormatError, NotFoundError, OptionError, SogError
-from sogstream.format.findings import Finding, Findings
-from sogstream.format.streamed import ENVIRONMENT, is_index
 from sogstream.limits import Limits
 from sogstream.scene import Scene
+from sogstream.sog.findings import Finding, Findings
+from sogstream.sog.streamed import ENVIRONMENT, is_index
 from sogstream.sources.files import Place
 from sogstream.sources.locate import Source, StorageOptions, locate, locate_many
 from sogstream.text import brief

@@ -13,8 +13,8 @@ from sogstream.chunks.monitor import Monitor, Progress
 from sogstream.chunks.view import View
 from sogstream.errors import FieldError
 from sogstream.extras import require
-from sogstream.format.info import Info
-from sogstream.format.tables import Array
+from sogstream.sog.info import Info
+from sogstream.sog.tables import Array
 from sogstream.text import printable
 
 if TYPE_CHECKING:

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from sogstream.format.copying import Scratch, as_indices
-from sogstream.format.tables import Array
+from sogstream.sog.copying import Scratch, as_indices
+from sogstream.sog.tables import Array
 
 COARSEST = 8  # a point of a huge splat covers up to 2**8 sub-pixels a side
 OFFSETS = 2**15

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sogstream.format.kernels import Tally
-from sogstream.format.tables import Array
+from sogstream.sog.kernels import Tally
+from sogstream.sog.tables import Array
 
 BINS = 16
 MOST_DISTINCT = 2**18  # past this, values are rounded, and the median and histogram approximate

@@ -7,7 +7,7 @@ import numpy as np
 
 from sogstream.chunks import bulk
 from sogstream.chunks.units import Unit
-from sogstream.format.tables import Array
+from sogstream.sog.tables import Array
 
 # For right, down and away: the axis and its sign. Viewers show (-x, -y, z), so up is -y.
 DIRECTIONS = {

@@ -12,8 +12,8 @@ import numpy as np
 from sogstream.analysis.canvas import COARSEST, OFFSETS, Canvas, Footprints, point_values
 from sogstream.analysis.framing import Frame
 from sogstream.chunks.units import Block
-from sogstream.format import derived
-from sogstream.format.tables import Array
+from sogstream.sog import derived
+from sogstream.sog.tables import Array
 
 FIELDS = ("quats", "scales", "opacities", "colors", "means")  # the quickest to decode come last
 

@@ -7,7 +7,7 @@ from sogstream.chunks import bulk
 from sogstream.chunks.monitor import Monitor
 from sogstream.chunks.units import Block, by_field
 from sogstream.chunks.view import View
-from sogstream.format.fields import SHN_COUNTED
+from sogstream.sog.fields import SHN_COUNTED
 
 _BLOCK_ROWS = 2**19  # well above a table's length, which each block pays for
 

@@ -14,12 +14,12 @@ from sogstream.chunks.parts import SogPart
 from sogstream.chunks.units import by_row
 from sogstream.chunks.view import View
 from sogstream.errors import FormatError
-from sogstream.format import palette
-from sogstream.format.findings import Findings
-from sogstream.format.rotations import FIRST_TAG
-from sogstream.format.streamed import parse_index
-from sogstream.format.tables import Array
 from sogstream.limits import Limits
+from sogstream.sog import palette
+from sogstream.sog.findings import Findings
+from sogstream.sog.rotations import FIRST_TAG
+from sogstream.sog.streamed import parse_index
+from sogstream.sog.tables import Array
 from sogstream.threads import compute_pool, gather, with_room
 
 

@@ -15,9 +15,9 @@ from sogstream.chunks.prefetch import Load, Prefetcher, submitter
 from sogstream.chunks.units import Block, Unit, block_size, by_field, by_row
 from sogstream.chunks.view import View
 from sogstream.errors import LimitError
-from sogstream.format.copying import Rows, scratch
-from sogstream.format.kernels import Arrays, Kernel
-from sogstream.format.tables import Array
+from sogstream.sog.copying import Rows, scratch
+from sogstream.sog.kernels import Arrays, Kernel
+from sogstream.sog.tables import Array
 from sogstream.threads import CORES, has_one_core, network_pool, result_of, wait_for_any
 
 T = TypeVar("T")

@@ -13,7 +13,7 @@ from cachetools import LRUCache
 from dask.utils import parse_bytes
 
 from sogstream.chunks.inputs import Input
-from sogstream.format.tables import Array
+from sogstream.sog.tables import Array
 from sogstream.threads import on_worker
 
 dask.config.update_defaults({"sogstream": {"cache-size": "512 MB"}})

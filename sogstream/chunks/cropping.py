@@ -11,8 +11,8 @@ from sogstream.chunks import bulk
 from sogstream.chunks.units import Block, piece_units
 from sogstream.chunks.view import View
 from sogstream.errors import OptionError
-from sogstream.format.copying import STEP, narrowed
-from sogstream.format.tables import Array, as_box
+from sogstream.sog.copying import STEP, narrowed
+from sogstream.sog.tables import Array, as_box
 from sogstream.text import brief
 
 

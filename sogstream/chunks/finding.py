@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from sogstream.digests import digest
 from sogstream.errors import AccessError, FormatError, LimitError, NotFoundError, SogError
-from sogstream.format.documents import is_json, is_web_page, look_alike, parse_json
 from sogstream.limits import Limits, remedy
+from sogstream.sog.documents import is_json, is_web_page, look_alike, parse_json
 from sogstream.sources.archive import END_RECORD, TAIL_BYTES, Archive, ZipPlace
 from sogstream.sources.files import Fetched, FolderError, Opened, Place, TooLargeError, base_name
 from sogstream.text import brief

@@ -9,9 +9,9 @@ from dask.task_spec import Task, TaskRef
 from sogstream.chunks import cache
 from sogstream.chunks.view import View
 from sogstream.digests import digest
-from sogstream.format.copying import Rows
-from sogstream.format.kernels import Kernel
-from sogstream.format.tables import Array
+from sogstream.sog.copying import Rows
+from sogstream.sog.kernels import Kernel
+from sogstream.sog.tables import Array
 
 
 def field_array(view: View, name: str) -> da.Array:

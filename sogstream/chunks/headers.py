@@ -1,7 +1,7 @@
 """Looking at an image without decoding it."""
 
-from sogstream.format import images
 from sogstream.limits import Limits
+from sogstream.sog import images
 from sogstream.sources.files import File
 
 _LARGEST_INSPECTED = images.most_bytes(Limits().splats)

@@ -9,8 +9,8 @@ from sogstream.chunks import bulk
 from sogstream.chunks.inputs import Input, Positions
 from sogstream.chunks.parts import Recipe
 from sogstream.chunks.units import Unit
-from sogstream.format.kernels import Constant
-from sogstream.format.tables import Array
+from sogstream.sog.kernels import Constant
+from sogstream.sog.tables import Array
 from sogstream.sources.files import Data
 
 

@@ -3,9 +3,9 @@
 from abc import ABC, abstractmethod
 
 from sogstream.digests import digest
-from sogstream.format import images, palette, tables
-from sogstream.format.tables import COEFFICIENTS, Array, Tables
 from sogstream.limits import Limits
+from sogstream.sog import images, palette, tables
+from sogstream.sog.tables import COEFFICIENTS, Array, Tables
 from sogstream.sources.files import Data, File
 
 

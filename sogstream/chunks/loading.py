@@ -8,12 +8,12 @@ from sogstream.chunks.merging import concatenate
 from sogstream.chunks.parts import SogPart
 from sogstream.chunks.view import Piece, View
 from sogstream.errors import FormatError
-from sogstream.format.fields import STORED
-from sogstream.format.findings import Findings
-from sogstream.format.info import Info
-from sogstream.format.meta import parse_meta
-from sogstream.format.streamed import Index, parse_index
 from sogstream.limits import Limits
+from sogstream.sog.fields import STORED
+from sogstream.sog.findings import Findings
+from sogstream.sog.info import Info
+from sogstream.sog.meta import parse_meta
+from sogstream.sog.streamed import Index, parse_index
 from sogstream.sources.files import File
 from sogstream.threads import gather
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from sogstream.chunks.view import View
 from sogstream.errors import FormatError
-from sogstream.format.fields import SCENE_ID
-from sogstream.format.info import Info
-from sogstream.format.tables import as_box
+from sogstream.sog.fields import SCENE_ID
+from sogstream.sog.info import Info
+from sogstream.sog.tables import as_box
 
 
 def concatenate(views: Sequence[View], name: str) -> View:

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from sogstream.chunks.inputs import Centroids, Image, Input, Palette, Positions, Texels
 from sogstream.digests import digest
-from sogstream.format import harmonics, images, kernels, lookups, tables
-from sogstream.format.derived import FORMULAS
-from sogstream.format.fields import SHN_COUNTED, SHN_FORMS, SHN_PLANAR, known_field
-from sogstream.format.meta import Meta
-from sogstream.format.tables import Box, Tables
 from sogstream.limits import Limits
+from sogstream.sog import harmonics, images, kernels, lookups, tables
+from sogstream.sog.derived import FORMULAS
+from sogstream.sog.fields import SHN_COUNTED, SHN_FORMS, SHN_PLANAR, known_field
+from sogstream.sog.meta import Meta
+from sogstream.sog.tables import Box, Tables
 from sogstream.sources.files import File, Opened
 
 

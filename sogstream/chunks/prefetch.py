@@ -11,7 +11,7 @@ from typing import Any
 
 from sogstream.chunks.inputs import Input, Palette
 from sogstream.chunks.units import Unit
-from sogstream.format.tables import Array
+from sogstream.sog.tables import Array
 from sogstream.threads import (
     CORES,
     HUGE_BYTES,

@@ -6,8 +6,8 @@ import numpy as np
 
 from sogstream.chunks.view import View
 from sogstream.errors import OptionError
-from sogstream.format.copying import Rows, narrowed
-from sogstream.format.tables import Array
+from sogstream.sog.copying import Rows, narrowed
+from sogstream.sog.tables import Array
 
 
 def sliced(view: View, rows: slice) -> View:

@@ -11,9 +11,9 @@ import numpy as np
 from sogstream.chunks.inputs import Input
 from sogstream.chunks.parts import Recipe
 from sogstream.chunks.view import Blocks, View
-from sogstream.format.copying import Rows, narrowed, scratch
-from sogstream.format.kernels import Arrays, Kernel, Tally
-from sogstream.format.tables import Array
+from sogstream.sog.copying import Rows, narrowed, scratch
+from sogstream.sog.kernels import Arrays, Kernel, Tally
+from sogstream.sog.tables import Array
 from sogstream.threads import CORES
 
 _SLICE_BYTES = 2**21

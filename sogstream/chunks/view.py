@@ -12,10 +12,10 @@ from typing import NamedTuple
 from sogstream.chunks.parts import Part, Recipe
 from sogstream.digests import digest
 from sogstream.errors import FieldError, OptionError
-from sogstream.format import harmonics, kernels
-from sogstream.format.copying import Rows
-from sogstream.format.derived import FORMULAS
-from sogstream.format.fields import (
+from sogstream.sog import harmonics, kernels
+from sogstream.sog.copying import Rows
+from sogstream.sog.derived import FORMULAS
+from sogstream.sog.fields import (
     SCENE_ID,
     SHN_FORMS,
     SHN_PLANAR,
@@ -23,8 +23,8 @@ from sogstream.format.fields import (
     known_field,
     scalar_field,
 )
-from sogstream.format.info import Info
-from sogstream.format.tables import COEFFICIENTS, MOST_BANDS
+from sogstream.sog.info import Info
+from sogstream.sog.tables import COEFFICIENTS, MOST_BANDS
 from sogstream.text import brief
 
 

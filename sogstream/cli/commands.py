@@ -19,10 +19,10 @@ from sogstream.cli import options, reports
 from sogstream.conversion import FORMATS, format_of
 from sogstream.destinations.files import OutputFile
 from sogstream.extras import require
-from sogstream.format import info as metadata
-from sogstream.format.tables import MOST_BANDS
 from sogstream.opening import CHUNKS
 from sogstream.redaction import describe, without_secrets
+from sogstream.sog import info as metadata
+from sogstream.sog.tables import MOST_BANDS
 from sogstream.sources.files import Place
 from sogstream.sources.locate import local_path, locate_many
 from sogstream.threads import gather

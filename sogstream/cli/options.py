@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 import click
 
 from sogstream.chunks.monitor import Progress
-from sogstream.format.streamed import ENVIRONMENT
 from sogstream.limits import Limits
+from sogstream.sog.streamed import ENVIRONMENT
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, TypeAlias
 
-from sogstream.format.tables import Array
+from sogstream.sog.tables import Array
 
 if TYPE_CHECKING:
     import os

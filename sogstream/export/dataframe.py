@@ -19,8 +19,8 @@ from dask.task_spec import Task, TaskRef
 
 from sogstream.chunks.graph import field_array
 from sogstream.chunks.view import View
-from sogstream.format.fields import Field
-from sogstream.format.tables import Array
+from sogstream.sog.fields import Field
+from sogstream.sog.tables import Array
 
 Places = dict[str, tuple[int, int]]  # of each column: which field, and where in its flattened row
 

@@ -12,9 +12,9 @@ from xarray.core import indexing
 from sogstream.chunks import bulk, cache, selection
 from sogstream.chunks.graph import field_array
 from sogstream.chunks.view import View
-from sogstream.format.fields import SPLAT
-from sogstream.format.info import as_json
-from sogstream.format.tables import Array
+from sogstream.sog.fields import SPLAT
+from sogstream.sog.info import as_json
+from sogstream.sog.tables import Array
 from sogstream.threads import on_one_core
 
 

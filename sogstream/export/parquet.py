@@ -15,7 +15,7 @@ from sogstream.chunks.monitor import Monitor
 from sogstream.chunks.units import Block, by_row
 from sogstream.chunks.view import View
 from sogstream.destinations.files import OutputFile
-from sogstream.format.info import as_json
+from sogstream.sog.info import as_json
 from sogstream.sources.files import Place
 
 _JOB = "sogstream job {}"

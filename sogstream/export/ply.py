@@ -18,9 +18,9 @@ from sogstream.chunks.units import Block, by_row
 from sogstream.chunks.view import View
 from sogstream.destinations.files import OutputFile
 from sogstream.errors import SogError
-from sogstream.format.copying import STEP, scratch
-from sogstream.format.fields import SHN_PLANAR, known_field
-from sogstream.format.tables import Array
+from sogstream.sog.copying import STEP, scratch
+from sogstream.sog.fields import SHN_PLANAR, known_field
+from sogstream.sog.tables import Array
 from sogstream.sources.files import Place
 from sogstream.text import printable
 

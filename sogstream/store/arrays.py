@@ -17,7 +17,7 @@ import numpy as np
 
 from sogstream.destinations.folders import Chunk, joined
 from sogstream.errors import FormatError
-from sogstream.format.tables import Array
+from sogstream.sog.tables import Array
 from sogstream.sources.files import Data
 
 _ZSTD_LEVEL = 3

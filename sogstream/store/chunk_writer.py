@@ -18,8 +18,8 @@ from sogstream.chunks import bulk
 from sogstream.chunks.monitor import Monitor
 from sogstream.chunks.units import Block, Unit
 from sogstream.destinations.folders import SCRATCH, Folder
-from sogstream.format.copying import scratch
-from sogstream.format.tables import Array
+from sogstream.sog.copying import scratch
+from sogstream.sog.tables import Array
 from sogstream.store.arrays import ArraySpec
 
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from sogstream.chunks.finding import Document
 from sogstream.errors import FormatError
-from sogstream.format import blind
-from sogstream.format.derived import operands
-from sogstream.format.fields import is_known, known_field
-from sogstream.format.meta import VERSIONS
-from sogstream.format.tables import COEFFICIENTS, MOST_BANDS, Array
 from sogstream.limits import Limits
+from sogstream.sog import blind
+from sogstream.sog.derived import operands
+from sogstream.sog.fields import is_known, known_field
+from sogstream.sog.meta import VERSIONS
+from sogstream.sog.tables import COEFFICIENTS, MOST_BANDS, Array
 from sogstream.store import packing
 from sogstream.store.arrays import ArraySpec
 from sogstream.store.metadata import BOXES, parse_root

@@ -6,8 +6,8 @@ from typing import Literal
 
 from sogstream.chunks.parts import Recipe
 from sogstream.chunks.view import Piece, View
-from sogstream.format.fields import Field
-from sogstream.format.tables import Array
+from sogstream.sog.fields import Field
+from sogstream.sog.tables import Array
 from sogstream.store.arrays import ArraySpec
 from sogstream.store.metadata import BOXES
 

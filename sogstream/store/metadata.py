@@ -11,9 +11,9 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from sogstream.errors import FormatError
-from sogstream.format.documents import as_record, parse_json, parse_remarks
-from sogstream.format.info import Info, as_json
 from sogstream.limits import Limits
+from sogstream.sog.documents import as_record, parse_json, parse_remarks
+from sogstream.sog.info import Info, as_json
 from sogstream.store.arrays import ArraySpec
 from sogstream.text import brief
 

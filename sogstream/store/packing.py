@@ -9,10 +9,10 @@ import numpy as np
 from sogstream.chunks.parts import CodedPart, Recipe
 from sogstream.chunks.view import Piece
 from sogstream.errors import OptionError
-from sogstream.format import harmonics, kernels
-from sogstream.format.derived import operands
-from sogstream.format.fields import SPLAT
-from sogstream.format.tables import COEFFICIENTS, Array
+from sogstream.sog import harmonics, kernels
+from sogstream.sog.derived import operands
+from sogstream.sog.fields import SPLAT
+from sogstream.sog.tables import COEFFICIENTS, Array
 from sogstream.store.arrays import ArraySpec
 from sogstream.store.layout import Layout
 

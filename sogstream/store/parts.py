@@ -11,10 +11,10 @@ from sogstream.chunks.finding import Document
 from sogstream.chunks.inputs import Input
 from sogstream.chunks.parts import CodedPart, Part, Recipe
 from sogstream.errors import NotFoundError
-from sogstream.format import kernels
-from sogstream.format.copying import copy_channels
-from sogstream.format.fields import SHN_COUNTED, SHN_PLANAR
-from sogstream.format.tables import COEFFICIENTS, Array, Box, Tables, as_box
+from sogstream.sog import kernels
+from sogstream.sog.copying import copy_channels
+from sogstream.sog.fields import SHN_COUNTED, SHN_PLANAR
+from sogstream.sog.tables import COEFFICIENTS, Array, Box, Tables, as_box
 from sogstream.sources.files import Data, File
 from sogstream.store import packing
 from sogstream.store.contents import Contents

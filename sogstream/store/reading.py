@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from sogstream.chunks.finding import Document
 from sogstream.chunks.view import Piece, View
-from sogstream.format.tables import Tables
 from sogstream.limits import Limits
+from sogstream.sog.tables import Tables
 from sogstream.store import packing
 from sogstream.store.contents import Contents
 from sogstream.store.parts import FloatPart, OpenStore, PackedPart

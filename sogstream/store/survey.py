@@ -12,7 +12,7 @@ import msgspec
 from sogstream.destinations.folders import MARKER, SCRATCH, Folder
 from sogstream.digests import digest
 from sogstream.errors import ExistsError, SogError
-from sogstream.format.documents import parse_json
+from sogstream.sog.documents import parse_json
 from sogstream.store.metadata import FORMAT, ROOT, Own, own_attributes, stated_format
 from sogstream.text import brief
 

@@ -6,7 +6,7 @@ from collections.abc import Container, Iterator
 from dataclasses import dataclass
 
 from sogstream.chunks.units import Unit, group_by_image
-from sogstream.format.copying import Rows
+from sogstream.sog.copying import Rows
 from sogstream.store.chunk_writer import ChunkWriter
 from sogstream.store.layout import Layout
 

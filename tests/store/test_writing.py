@@ -15,7 +15,7 @@ from zarr.storage import FsspecStore, LocalStore, MemoryStore, ZipStore
 
 import sogstream
 from sogstream.chunks import units
-from sogstream.format.copying import scratch
+from sogstream.sog.copying import scratch
 from sogstream.threads import REQUESTS, network_pool, on_one_core
 from tests.store.scenes import LAYOUTS, assert_same_scene, assert_same_values, tree
 from tests.support import oracle

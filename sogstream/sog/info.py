@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from sogstream.format.tables import Box
+from sogstream.sog.tables import Box
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ from itertools import cycle
 
 import numpy as np
 
-from sogstream.format import rotations
-from sogstream.format.copying import STEP, Rows, as_indices, pick, scratch, take
-from sogstream.format.kernels import Arrays, Kernel, Tally
-from sogstream.format.tables import Array
+from sogstream.sog import rotations
+from sogstream.sog.copying import STEP, Rows, as_indices, pick, scratch, take
+from sogstream.sog.kernels import Arrays, Kernel, Tally
+from sogstream.sog.tables import Array
 
 
 @cache

@@ -7,10 +7,10 @@ from itertools import islice
 
 import numpy as np
 
-from sogstream.format import palette
-from sogstream.format.copying import STEP, Rows, pick, take
-from sogstream.format.kernels import Arrays, Constant, Kernel, Tally
-from sogstream.format.tables import COEFFICIENTS, HARMONICS, Array, Tables
+from sogstream.sog import palette
+from sogstream.sog.copying import STEP, Rows, pick, take
+from sogstream.sog.kernels import Arrays, Constant, Kernel, Tally
+from sogstream.sog.tables import COEFFICIENTS, HARMONICS, Array, Tables
 
 
 class Harmonics(Kernel):

@@ -5,8 +5,8 @@ from functools import cache
 
 import numpy as np
 
-from sogstream.format.copying import scratch
-from sogstream.format.tables import Array
+from sogstream.sog.copying import scratch
+from sogstream.sog.tables import Array
 
 FIRST_TAG = 252  # alpha names the component left out: 252 for w to 255 for z
 

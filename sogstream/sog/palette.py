@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sogstream.format.tables import COEFFICIENTS, HARMONICS, Array, Tables
+from sogstream.sog.tables import COEFFICIENTS, HARMONICS, Array, Tables
 
 
 def centroid_codes(texels: Array, tables: Tables) -> Array:

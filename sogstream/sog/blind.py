@@ -7,8 +7,8 @@ import numpy as np
 from msgspec import Struct
 
 from sogstream.errors import FormatError
-from sogstream.format.fields import is_reserved
-from sogstream.format.tables import Array
+from sogstream.sog.fields import is_reserved
+from sogstream.sog.tables import Array
 from sogstream.text import brief
 
 _BYTES = {"u8": 1, "u16": 2, "u24": 3, "u32": 4, "f16": 2, "f32": 4, "unorm8": 1, "unorm16": 2}

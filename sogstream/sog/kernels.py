@@ -14,9 +14,9 @@ from typing import TypeAlias
 
 import numpy as np
 
-from sogstream.format.blind import BlindField
-from sogstream.format.copying import STEP, Rows, copy_channels, pick, take
-from sogstream.format.tables import Array
+from sogstream.sog.blind import BlindField
+from sogstream.sog.copying import STEP, Rows, copy_channels, pick, take
+from sogstream.sog.tables import Array
 
 Arrays: TypeAlias = Mapping[str, Array]
 Tally: TypeAlias = tuple[Array, Array | None]  # values, and how often each occurs if not once

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from sogstream.format.tables import Array
+from sogstream.sog.tables import Array
 
 SH0_TO_COLOUR = 0.28209479177387814
 _OPACITY_MARGIN = 1e-6

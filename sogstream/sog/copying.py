@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from sogstream.format.tables import Array
+from sogstream.sog.tables import Array
 
 Rows: TypeAlias = range | Array
 

@@ -9,10 +9,10 @@ from typing import Any
 from msgspec import Struct
 
 from sogstream.errors import FormatError, OptionError
-from sogstream.format.documents import Remarks, as_record, parse_remarks, whole_number
-from sogstream.format.findings import Findings
 from sogstream.limits import Limits
 from sogstream.redaction import without_secrets
+from sogstream.sog.documents import Remarks, as_record, parse_remarks, whole_number
+from sogstream.sog.findings import Findings
 from sogstream.text import brief
 
 ENVIRONMENT = "environment"

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from sogstream.errors import FormatError, LimitError
-from sogstream.format.documents import look_alike
-from sogstream.format.tables import COEFFICIENTS, ENTRIES_PER_ROW, Array
 from sogstream.limits import Limits
+from sogstream.sog.documents import look_alike
+from sogstream.sog.tables import COEFFICIENTS, ENTRIES_PER_ROW, Array
 
 if TYPE_CHECKING:
     from PIL.ImageFile import ImageFile

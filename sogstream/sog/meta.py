@@ -11,12 +11,12 @@ from msgspec import Meta as Constraint
 from msgspec import Struct
 
 from sogstream.errors import FormatError
-from sogstream.format import blind, tables
-from sogstream.format.documents import Remarks, as_record, parse_remarks, whole_number
-from sogstream.format.findings import Findings
-from sogstream.format.tables import COEFFICIENTS, ENTRIES_PER_ROW, Array, Tables
 from sogstream.limits import Limits
 from sogstream.redaction import without_secrets
+from sogstream.sog import blind, tables
+from sogstream.sog.documents import Remarks, as_record, parse_remarks, whole_number
+from sogstream.sog.findings import Findings
+from sogstream.sog.tables import COEFFICIENTS, ENTRIES_PER_ROW, Array, Tables
 from sogstream.text import brief
 
 T = TypeVar("T")

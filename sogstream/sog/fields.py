@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from itertools import product
 
-from sogstream.format.tables import COEFFICIENTS, MOST_BANDS
+from sogstream.sog.tables import COEFFICIENTS, MOST_BANDS
 
 SPLAT = "splat"  # the dimension of the rows
 SCENE_ID = "scene_id"
