@@ -1,4 +1,4 @@
-"""`nox` runs the linters and the tests. The other sessions need Node."""
+"""`nox` runs the linters and the tests. `real_scenes` and `benchmarks` need Node."""
 
 import os
 
@@ -10,6 +10,7 @@ nox.options.default_venv_backend = "uv|virtualenv"
 
 PROJECT = nox.project.load_toml("pyproject.toml")
 REFERENCE = "@playcanvas/splat-transform@3.13.1"
+EVERY_TEST = ["-q", "-n", "auto", "--dist", "loadfile"]
 
 
 def install(session, group):
@@ -39,7 +40,18 @@ def lint(session):
 def tests(session):
     """pytest. Arguments after `--` go to it."""
     install(session, "test")
-    session.run("pytest", *(session.posargs or ["-q", "-n", "auto", "--dist", "loadfile"]))
+    session.run("pytest", *(session.posargs or EVERY_TEST))
+
+
+@nox.session(venv_backend="uv")
+def lowest(session):
+    """pytest with the oldest version of each dependency that pyproject.toml allows."""
+    # The test tools state no bounds, so they are added afterwards, around these versions.
+    pins = f"{session.create_tmp()}/lowest.txt"
+    resolve = "uv", "pip", "compile", "-q", "--resolution", "lowest-direct", "--all-extras"
+    session.run(*resolve, "--upgrade", "pyproject.toml", "-o", pins)
+    session.install("-e", ".", "-r", pins, *nox.project.dependency_groups(PROJECT, "test"))
+    session.run("pytest", *(session.posargs or EVERY_TEST))
 
 
 @nox.session
