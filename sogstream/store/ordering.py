@@ -1,0 +1,61 @@
+"""A k-d order of rows, in which each chunk of a store holds one compact cell of space."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+SAMPLE = 1024  # centres that choose a cut
+SHARES = np.linspace(0.25, 0.75, 17)  # where a cut may fall, as a share of the chunks
+
+
+def kd_order(centres: NDArray[np.float32], first: int, cell: int) -> NDArray[np.uint32]:
+    """The order for rows that will stand from row `first` of a store with chunks of `cell` rows.
+
+    `centres` is (3, n), and is overwritten. The rows of a chunk keep their order, and ties go by
+    row, so every machine finds the same order.
+    """
+    order = np.arange(centres.shape[1], dtype=np.uint32)
+    for values in centres:
+        if not np.isfinite(values).all():
+            np.nan_to_num(values, copy=False, nan=np.finfo(np.float32).max)
+    pending = [(0, len(order))]
+    while pending:
+        start, stop = pending.pop()
+        boundaries = range(cell - (first + start) % cell, stop - start, cell)
+        if not boundaries:
+            continue
+        axis, count = _sparsest_cut(centres[:, start:stop], boundaries)
+        lower = _least(centres[axis, start:stop], count)
+        below, above = np.flatnonzero(lower), np.flatnonzero(~lower)
+        for values in (*centres[:, start:stop], order[start:stop]):
+            values[:count], values[count:] = values.take(below), values.take(above)
+        pending += [(start, start + count), (start + count, stop)]
+    return order
+
+
+def _sparsest_cut(centres: NDArray[np.float32], boundaries: range) -> tuple[int, int]:
+    """The axis and the chunk boundary whose plane has the fewest centres near it.
+
+    A query pays for both sides of each plane that it crosses, and queries go where the splats
+    are. Cutting the longest side instead would let a few stray splats choose the axis.
+    """
+    rows, chunks = centres.shape[1], len(boundaries) + 1
+    sample = np.sort(centres[:, :: max(1, rows // SAMPLE)]).astype(np.float64)
+    size = sample.shape[1]
+    choices = np.rint(SHARES * chunks).astype(np.int64).clip(1, chunks - 1)
+    counts = boundaries.start + (choices - 1) * boundaries.step
+    ranks = counts * size // rows
+    reach = max(1, round(0.1 * size / chunks ** (1 / 3)))  # a tenth of a chunk's side
+    gaps = sample[:, np.minimum(ranks + reach, size - 1)] - sample[:, np.maximum(ranks - reach, 0)]
+    # An uneven cut leaves more cutting to do, so it needs a wider gap to win.
+    scores = gaps * (choices * (chunks - choices) + chunks**2 / 10)
+    axis, best = np.unravel_index(scores.argmax(), scores.shape)
+    return int(axis), int(counts[best])
+
+
+def _least(values: NDArray[np.float32], count: int) -> NDArray[np.bool_]:
+    """A mask of the `count` least values. `argpartition` would break ties differently by CPU."""
+    limit = np.partition(values, count)[count]
+    mask: NDArray[np.bool_] = values < limit
+    if missing := count - np.count_nonzero(mask):
+        mask[np.flatnonzero(values == limit)[:missing]] = True
+    return mask
