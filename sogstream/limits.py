@@ -27,6 +27,8 @@ class Limits:
     """Blind fields in one part."""
     inflation: int = 100
     """How many times over a ZIP member may inflate, once it is over 16 MiB (JSON: 1 MiB)."""
+    lossy: bool = False
+    """Whether to read a lossy image of the centres' high bytes or of the labels."""
 
     def check(self, limit: str, found: float, where: str, what: str) -> None:
         """Refuse `found` (so many of `what`) if it is past the limit of that name."""

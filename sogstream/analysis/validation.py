@@ -15,11 +15,12 @@ from sogstream.chunks.units import by_row
 from sogstream.chunks.view import View
 from sogstream.errors import FormatError
 from sogstream.limits import Limits
-from sogstream.sog import palette
+from sogstream.sog import images, palette
 from sogstream.sog.findings import Findings
 from sogstream.sog.rotations import FIRST_TAG
 from sogstream.sog.streamed import parse_index
 from sogstream.sog.tables import Array
+from sogstream.sources.members import Member
 from sogstream.threads import compute_pool, gather, with_room
 
 
@@ -74,14 +75,20 @@ def _check_image(part: SogPart, deep: bool, role: str) -> Findings:
     findings, image = Findings(go_on=True), part.image(role)
     with findings.check():
         header, size = fetch_header(image.file)
-        if header.lossy:
-            findings.note(f"{image.file.name} is a lossy {header.format}; its values are not exact")
         if header.size is not None and header.size > size:
             raise FormatError(
                 f"{image.file.name} is truncated: it has {size} of {header.size} bytes"
             )
         if part.sh_bands if role == "centroids" else part.count:  # else the JSON has its own error
             image.check(header)
+            for note in images.oddities(header, image.file.name, role, part.tables):
+                findings.note(note)
+            if not deep and not isinstance(image.file, Member):
+                images.check_finished(
+                    header,
+                    lambda n: image.file.read_range(max(0, size - n), size).data,
+                    image.file.name,
+                )
             if deep:
                 _count_oddities(part, role, with_room(image.nbytes, image.load), findings)
     return findings
@@ -99,5 +106,3 @@ def _count_oddities(part: SogPart, role: str, decoded: Array, findings: Findings
     if role == "labels" and tables.palette_count:
         past = np.count_nonzero(palette.labels(decoded, tables) >= tables.palette_count)
         note(past, f"labels past the palette of {tables.palette_count}, read as zeros")
-    if role == "centroids":
-        note(tables.palette_count - len(decoded), "palette entries past the image's end")

@@ -7,14 +7,15 @@ from typing import Any, NamedTuple
 from sogstream.digests import digest
 from sogstream.errors import AccessError, FormatError, LimitError, NotFoundError, SogError
 from sogstream.limits import Limits, remedy
-from sogstream.sog.documents import is_json, is_web_page, look_alike, parse_json
+from sogstream.sog import containers
+from sogstream.sog.containers import BUNDLE_SUFFIXES, JSON_SUFFIXES, LCC2_SUFFIX
+from sogstream.sog.documents import PAGE_BYTES, is_json, is_web_page, look_alike, parse_json
 from sogstream.sources.archive import END_RECORD, TAIL_BYTES, Archive, ZipPlace
 from sogstream.sources.files import Fetched, FolderError, Opened, Place, TooLargeError, base_name
 from sogstream.text import brief
 from sogstream.threads import gather
 
 DOCUMENT_NAMES = ("lod-meta.json", "meta.json", "zarr.json")  # the first that is there wins
-_BUNDLES = (".sog", ".ssog", ".zip")
 _MOST_NESTED_ZIPS = 4
 
 
@@ -36,9 +37,11 @@ def find_document(place: Place, limits: Limits, nesting: int = 0) -> Document:
         with suppress(NotFoundError, AccessError, WebPageError):
             return _read(place.child("zarr.json"), limits)
     try:
-        return _read(place, limits) if name.endswith(".json") else _sniff(place, limits, nesting)
+        return (
+            _read(place, limits) if name.endswith(JSON_SUFFIXES) else _sniff(place, limits, nesting)
+        )
     except (NotFoundError, AccessError, WebPageError) as error:
-        if not isinstance(error, FolderError) and name.endswith((".json", *_BUNDLES)):
+        if not isinstance(error, FolderError) and name.endswith(JSON_SUFFIXES + BUNDLE_SUFFIXES):
             raise
         failure = error
     return _in_folder(place, limits, failure)
@@ -56,6 +59,8 @@ def _sniff(place: Place, limits: Limits, nesting: int) -> Document:
         return _in_archive(Archive(file, limits, tail), limits, nesting)
     if is_json(head):
         return _parse(place, tail, limits) if whole else _read(place, limits)
+    if not whole and is_web_page(head):
+        head = bytes(file.read_range(0, PAGE_BYTES).data)
     raise _wrong_kind(place, head)
 
 
@@ -76,6 +81,7 @@ def _parse(place: Place, fetched: Fetched, limits: Limits) -> Document:
     if (
         len(data) > limits.meta_bytes
         and b'"lodLevels"' not in data
+        and b'"totalLevels"' not in data
         and b'"zarr_format"' not in data
     ):
         limits.check("meta_bytes", len(data), place.name, "bytes of JSON")
@@ -112,10 +118,8 @@ def _in_folder(folder: Place, limits: Limits, as_file: SogError) -> Document:
             raise answer
         failures.append(answer)
     if isinstance(as_file, FolderError):
-        pattern = folder.child("*.json")
-        if len(found := pattern.matches()) == 1 and found[0] is not pattern:
-            with suppress(NotFoundError, AccessError, WebPageError):
-                return _read(found[0], limits)
+        if found := _among_files(folder, limits):
+            return found
         failures[0] = NotFoundError(
             f"{folder.name} holds no {' or '.join(DOCUMENT_NAMES)}; "
             "for a folder of many scenes, use a glob such as FOLDER/*.sog"
@@ -124,18 +128,38 @@ def _in_folder(folder: Place, limits: Limits, as_file: SogError) -> Document:
     raise (denied or failures)[0]
 
 
+def _among_files(folder: Place, limits: Limits) -> Document | None:
+    """The folder's only scene JSON, of any name; or if it has none, its only bundle."""
+    pattern = folder.child("*")
+    files = {base_name(file): file for file in pattern.matches() if file is not pattern}
+    candidates, bundles = containers.json_files([*files]), containers.bundles([*files])
+    if len(candidates) == 1 and not bundles:
+        with suppress(NotFoundError, AccessError, WebPageError):
+            return _read(files[candidates[0]], limits)  # so that its own fault is reported
+    documents = []
+    for name in candidates:
+        if name.lower().endswith(LCC2_SUFFIX):  # the bundles beside a broken index are only parts
+            documents.append(_read(files[name], limits))
+            continue
+        with suppress(FormatError, LimitError, NotFoundError):
+            documents.append(_read(files[name], limits))
+    scenes = [document for document in documents if containers.is_scene(document.content)]
+    if len(scenes) == 1:
+        return scenes[0]
+    return find_document(files[bundles[0]], limits) if not scenes and len(bundles) == 1 else None
+
+
 def _in_archive(archive: Archive, limits: Limits, nesting: int) -> Document:
     name, paths = archive.file.name, list(archive)
     if nesting >= _MOST_NESTED_ZIPS:
         raise LimitError(f"{name}: ZIP files nested past the limit of {_MOST_NESTED_ZIPS}")
     roots = [path for path in paths if posixpath.basename(path) == "zarr.json"]
     candidates = (
-        *(
-            [path for path in paths if posixpath.basename(path) == own]
-            for own in DOCUMENT_NAMES[:2]
-        ),
+        [path for path in paths if posixpath.basename(path) == "lod-meta.json"],
+        [path for path in paths if path.lower().endswith(LCC2_SUFFIX)],
+        [path for path in paths if posixpath.basename(path) == "meta.json"],
         sorted(roots, key=lambda path: path.count("/"))[:1],
-        [path for path in paths if path.lower().endswith(_BUNDLES)],
+        [path for path in paths if path.lower().endswith(BUNDLE_SUFFIXES)],
         [path for path in paths if path.lower().endswith(".json")],
     )
     found = next(filter(None, candidates), None)

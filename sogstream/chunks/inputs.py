@@ -7,6 +7,7 @@ from sogstream.limits import Limits
 from sogstream.sog import images, palette, tables
 from sogstream.sog.tables import COEFFICIENTS, Array, Tables
 from sogstream.sources.files import Data, File
+from sogstream.sources.members import Member
 
 
 class Input(ABC):
@@ -35,7 +36,8 @@ class Image(Input):
         return self.file.read(self._most_bytes).data
 
     def decode(self, data: Data) -> Array:
-        return images.decode(data, self.file.name, self._channels, self.check)
+        has_crc = isinstance(self.file, Member)
+        return images.decode(data, self.file.name, self._channels, self.check, has_crc=has_crc)
 
     @abstractmethod
     def check(self, header: images.Header) -> None: ...
@@ -44,12 +46,14 @@ class Image(Input):
 class Texels(Image):
     """An image with a texel for each splat."""
 
-    def __init__(self, key: str, file: File, count: int, channels: int) -> None:
+    def __init__(self, key: str, file: File, role: str, count: int, limits: Limits) -> None:
+        channels = images.channels_of(role)
         super().__init__(key, file, images.most_texels(count), channels)
+        self._role, self._limits = role, limits
         self._count, self.nbytes = count, channels * count
 
     def check(self, header: images.Header) -> None:
-        images.check_splat_image(header, self.file.name, self._count)
+        images.check_splat_image(header, self.file.name, self._role, self._count, self._limits)
 
     def decode(self, data: Data) -> Array:
         return super().decode(data)[: self._count]
@@ -65,7 +69,7 @@ class Centroids(Image):
         self.nbytes = 3 * coefficients * min(part_tables.palette_count, limits.palette)
 
     def check(self, header: images.Header) -> None:
-        images.check_centroid_image(header, self.file.name, self._tables.sh_bands, self._limits)
+        images.check_centroid_image(header, self.file.name, self._tables, self._limits)
 
     def decode(self, data: Data) -> Array:
         return palette.centroid_codes(super().decode(data), self._tables)

@@ -14,13 +14,17 @@ from sogstream.sog.findings import Findings
 from sogstream.sog.info import Info
 from sogstream.sog.meta import parse_meta
 from sogstream.sog.streamed import Index, parse_index
+from sogstream.sources.archive import ZipPlace
 from sogstream.sources.files import File
 from sogstream.threads import gather
 
 
 def load_part(document: Document, limits: Limits, findings: Findings) -> SogPart:
     place, opened, content = document
-    meta = parse_meta(content, place.name, limits, findings)
+    over_http = place.name.lower().startswith(("http:", "https:")) and not isinstance(
+        place, ZipPlace
+    )
+    meta = parse_meta(content, place.name, limits, findings, place.name if over_http else None)
     files: dict[str, File] = {}
     neighbour = place.neighbours(opened, list(meta.files.values()))
     for role, name in meta.files.items():
@@ -29,7 +33,7 @@ def load_part(document: Document, limits: Limits, findings: Findings) -> SogPart
     if meta.needs_centroid_size and "centroids" in files:
         with findings.check():
             header, _ = fetch_header(files["centroids"])
-            meta = meta.with_centroid_size(header.width, header.height, files["centroids"].name)
+            meta = meta.with_centroid_size(header.width, header.height)
     return SogPart(place.name, opened, meta, files, limits)
 
 

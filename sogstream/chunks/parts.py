@@ -9,11 +9,12 @@ from typing import NamedTuple
 from sogstream.chunks.inputs import Centroids, Image, Input, Palette, Positions, Texels
 from sogstream.digests import digest
 from sogstream.limits import Limits
-from sogstream.sog import harmonics, images, kernels, lookups, tables
+from sogstream.sog import harmonics, kernels, lookups, tables
 from sogstream.sog.derived import FORMULAS
 from sogstream.sog.fields import SHN_COUNTED, SHN_FORMS, SHN_PLANAR, known_field
 from sogstream.sog.meta import Meta
 from sogstream.sog.tables import Box, Tables
+from sogstream.sog.unreadable import guarded
 from sogstream.sources.files import File, Opened
 
 
@@ -68,6 +69,12 @@ class CodedPart(Part):
         """The recipe of a blind field."""
 
     def stored(self, name: str) -> Recipe | None:
+        recipe = self._recipe(name)
+        return recipe and recipe._replace(
+            kernel=guarded(recipe.kernel, name, self.tables, self.name)
+        )
+
+    def _recipe(self, name: str) -> Recipe | None:
         by_byte = self.tables.by_byte
         match name:
             case "means":
@@ -123,7 +130,7 @@ class SogPart(CodedPart):
         key = f"decode-{role}-{self.token}"
         if role == "centroids":
             return Centroids(key, self.files[role], self.tables, self._limits)
-        return Texels(key, self.files[role], self.count, images.channels_of(role))
+        return Texels(key, self.files[role], role, self.count, self._limits)
 
     def scalar(self, name: str) -> Recipe | None:
         field = self.meta.blind.get(name)

@@ -33,7 +33,8 @@ def _box(text: str) -> tuple[list[float], list[float]]:
 
 
 def _limits(text: str) -> Limits:
-    return Limits(**{name: int(value) for name, value in {**json.loads(text)}.items()})
+    numbers = {name: int(value) for name, value in {**json.loads(text)}.items()}
+    return Limits(lossy=bool(numbers.pop("lossy", False)), **numbers)
 
 
 box = parsed("six numbers: x,y,z,X,Y,Z", _box)

@@ -1,6 +1,7 @@
 """JSON bytes to checked records, and the names of files that are something else."""
 
 import json
+import re
 from typing import Any, TypeVar
 
 import msgspec
@@ -13,6 +14,10 @@ T = TypeVar("T")
 
 MODELS = ("default", "antialiased", "2dgs")
 
+# A one-file viewer has its scene after the viewer's own code, within so many bytes.
+PAGE_BYTES = 8 * 2**20
+
+_EMBEDDED_ZIP = re.compile(rb"base64,UEsDB")  # a data URL that starts as a ZIP does
 _LOOK_ALIKES = (
     ((b"ply\n", b"ply\r"), "a PLY file; convert it with `splat-transform IN.ply OUT.sog`"),
     ((b"ngsp",), "an SPZ file; convert it with `splat-transform IN.spz OUT.sog`"),
@@ -34,6 +39,11 @@ def look_alike(head: bytes) -> str:
     """What a file that starts so is, for an error that says it is not what was expected."""
     if not head:
         return "empty"
+    if is_web_page(head) and _EMBEDDED_ZIP.search(head):
+        return (
+            "a viewer's HTML page with the scene inside the page, as base64; use the .sog that it "
+            "was made from, or decode the text after `base64,` into a .sog file"
+        )
     start = _text_start(head).lower()
     kinds = (kind for starts, kind in _LOOK_ALIKES if start.startswith(starts))
     return next(kinds, f"something that starts with {brief(head[:16])}")
@@ -103,7 +113,8 @@ def parse_remarks(document: dict[str, Any], name: str, limits: Limits) -> Remark
         _check_depth(remarks.extras, name, limits)
     except MemoryError:
         raise LimitError(f"{name}: out of memory for the extras") from None
-    return msgspec.structs.replace(remarks, asset={"generator": remarks.generator})
+    model = remarks.model or ("antialiased" if document.get("antialias") is True else None)
+    return msgspec.structs.replace(remarks, model=model, asset={"generator": remarks.generator})
 
 
 def _check_depth(extras: object, name: str, limits: Limits) -> None:

@@ -36,5 +36,9 @@ class Findings:
                 raise
             self.found.append(Finding("error", str(error)))
 
+    def error_when_read(self, message: str) -> None:
+        """An error in one field, which does not stop the scene from opening."""
+        self.found.append(Finding("error", printable(message)))
+
     def note(self, message: str) -> None:
         self.found.append(Finding("note", printable(message)))

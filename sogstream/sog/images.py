@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -13,17 +13,20 @@ import numpy as np
 from sogstream.errors import FormatError, LimitError
 from sogstream.limits import Limits
 from sogstream.sog.documents import look_alike
-from sogstream.sog.tables import COEFFICIENTS, ENTRIES_PER_ROW, Array
+from sogstream.sog.tables import COEFFICIENTS, ENTRIES_PER_ROW, Array, Tables
 
 if TYPE_CHECKING:
     from PIL.ImageFile import ImageFile
 
 HEAD_BYTES = 256
+_ZEROS = 4096  # so many zeros at the end mark an unfinished download
 
 _Data = bytes | bytearray | memoryview
 _OTHER_FORMATS = ("PNG", "JPEG", "AVIF", "TIFF", "BMP", "GIF", "QOI")
 _EIGHT_BIT_MODES = ("RGBA", "RGB", "LA", "L", "PA", "P")
 _OTHER_DEPTHS = re.compile(r";1[56]|'L;[24]")  # in Pillow's names of raw modes
+# In these images an error of one in a byte gives an arbitrary value.
+_NEVER_LOSSY = {"means_high": "the centres' high bytes", "labels": "the labels of the harmonics"}
 
 
 class Header(NamedTuple):
@@ -35,7 +38,7 @@ class Header(NamedTuple):
 
 
 def most_texels(count: int) -> int:
-    return 4 * count + 65536
+    return 5 * count + 65536  # gsbox pads its labels to four times their count
 
 
 def most_bytes(texels: int) -> int:
@@ -43,7 +46,13 @@ def most_bytes(texels: int) -> int:
     return 5 * texels + 16 * 2**20
 
 
-def check_splat_image(header: Header, name: str, count: int) -> None:
+def check_splat_image(header: Header, name: str, role: str, count: int, limits: Limits) -> None:
+    if header.lossy and role in _NEVER_LOSSY and not limits.lossy:
+        raise FormatError(
+            f"{name} is a lossy {header.format}, but it holds {_NEVER_LOSSY[role]}, which loss "
+            "scrambles; the usual cause is an image optimiser. Get the original image, or read "
+            "it anyway with limits=Limits(lossy=True), or --limits '{\"lossy\": true}'"
+        )
     texels = header.width * header.height
     if not count <= texels <= most_texels(count):
         raise FormatError(
@@ -53,20 +62,47 @@ def check_splat_image(header: Header, name: str, count: int) -> None:
         )
 
 
-def check_centroid_image(header: Header, name: str, sh_bands: int, limits: Limits) -> None:
-    width = ENTRIES_PER_ROW * COEFFICIENTS[sh_bands]
-    if header.width != width:
+def check_centroid_image(header: Header, name: str, tables: Tables, limits: Limits) -> None:
+    """Entries run along the rows, so any width will do if the stated palette fits in the image."""
+    width, entries = ENTRIES_PER_ROW * COEFFICIENTS[tables.sh_bands], _entries(header, tables)
+    if header.width != width and not 0 < tables.palette_count <= entries:
         raise FormatError(
-            f"{name}: the centroid image is {header.width} wide; "
-            f"expected a width of {width}, which is 64 entries of {sh_bands} bands"
+            f"{name}: the centroid image is {header.width} wide; expected 64 entries a row (a "
+            f"width of {width} for {tables.sh_bands} bands), or shN.bands and a shN.count that "
+            "the image holds. To leave the harmonics out, use sh_bands=0, or --sh-bands 0"
         )
-    limits.check("palette", ENTRIES_PER_ROW * header.height, name, "palette entries")
+    limits.check("palette", entries, name, "palette entries")
+
+
+def oddities(header: Header, name: str, role: str, tables: Tables) -> Iterator[str]:
+    """What `validate` notes of an image whose header has passed its check."""
+    if header.lossy:
+        yield f"{name} is a lossy {header.format}; its values are not exact"
+    if role == "centroids" and (lost := tables.palette_count - _entries(header, tables)) > 0:
+        yield f"{name}: {lost} palette entries past the image's end, read as codebook[0]"
+
+
+def _entries(header: Header, tables: Tables) -> int:
+    return header.width * header.height // COEFFICIENTS[tables.sh_bands]
+
+
+def check_finished(header: Header, tail: Callable[[int], _Data], name: str) -> None:
+    """For an image that no CRC covers. `tail(n)` gives the file's last `n` bytes.
+
+    Downloaders set a file's size first, and libwebp decodes the zeros without complaint.
+    """
+    # A few bytes clear a sound image, so `validate` need not fetch more.
+    if header.format == "WebP" and all(bytes(tail(n)) == bytes(n) for n in (16, _ZEROS)):
+        raise FormatError(
+            f"{name} ends in {_ZEROS:,} or more zeros, as an unfinished download does; "
+            "download it again"
+        )
 
 
 def read_header(data: _Data, name: str) -> Header:
     """From the whole file, or from its start."""
     if _is_webp(data):
-        return _webp_header(bytes(data[:65536]), name)
+        return _webp_header(memoryview(data), name)
     return _pillow_header(_open_with_pillow(data, name))
 
 
@@ -75,10 +111,14 @@ def channels_of(role: str) -> int:
     return 3 if role in ("means_low", "means_high", "scales", "centroids") else 4
 
 
-def decode(data: _Data, name: str, channels: int, check: Callable[[Header], None]) -> Array:
+def decode(
+    data: _Data, name: str, channels: int, check: Callable[[Header], None], *, has_crc: bool
+) -> Array:
     """The texels, (n, channels), in the order of the splats. `check` sees the header first."""
     header = read_header(data, name)
     check(header)
+    if not has_crc:
+        check_finished(header, lambda n: data[-n:], name)
     try:
         if header.format == "WebP":
             from imagecodecs import webp_decode
@@ -104,6 +144,8 @@ def has_short_header(head: _Data) -> bool:
 
 
 def has_header(head: _Data) -> bool:
+    if _is_webp(head):  # only the chunk of pixels tells whether they are lossy
+        return has_short_header(head)
     with suppress(FormatError):
         return read_header(head, "").width > 0
     return False
@@ -113,11 +155,14 @@ def _is_webp(data: _Data) -> bool:
     return bytes(data[:4]) == b"RIFF" and bytes(data[8:12]) == b"WEBP"
 
 
-def _webp_header(head: bytes, name: str) -> Header:
+def _webp_header(head: memoryview, name: str) -> Header:
     def number(start: int, stop: int) -> int:
         return int.from_bytes(head[start:stop], "little")
 
-    kind, size = head[12:16] if len(head) >= 26 else None, number(4, 8) + 8
+    def tag(start: int) -> bytes:
+        return bytes(head[start : start + 4])
+
+    kind, size = tag(12) if len(head) >= 26 else None, number(4, 8) + 8
     if kind == b"VP8L":
         bits = number(21, 25)
         return Header("WebP", (bits & 0x3FFF) + 1, (bits >> 14 & 0x3FFF) + 1, False, size)
@@ -128,9 +173,9 @@ def _webp_header(head: bytes, name: str) -> Header:
     if head[20] & 0x02:
         raise FormatError(f"{name} is an animated WebP; expected a still image")
     offset = 30
-    while head[offset : offset + 4] not in (b"VP8L", b"VP8 ", b"ALPH", b""):
+    while tag(offset) not in (b"VP8L", b"VP8 ", b"ALPH", b""):
         offset += 8 + (number(offset + 4, offset + 8) + 1 & ~1)
-    lossy = head[offset : offset + 4] in (b"VP8 ", b"ALPH")
+    lossy = tag(offset) in (b"VP8 ", b"ALPH")
     return Header("WebP", number(24, 27) + 1, number(27, 30) + 1, lossy, size)
 
 
@@ -153,4 +198,5 @@ def _open_with_pillow(data: _Data, name: str) -> ImageFile:
 
 
 def _pillow_header(image: ImageFile) -> Header:
-    return Header(str(image.format), *image.size, lossy=image.format in ("JPEG", "AVIF"))
+    lossy = image.format in ("JPEG", "AVIF") or "jpeg" in str(image.info.get("compression"))
+    return Header(str(image.format), *image.size, lossy=lossy)

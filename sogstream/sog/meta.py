@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, TypeVar
 
@@ -12,8 +11,7 @@ from msgspec import Struct
 
 from sogstream.errors import FormatError
 from sogstream.limits import Limits
-from sogstream.redaction import without_secrets
-from sogstream.sog import blind, tables
+from sogstream.sog import blind, paths, tables
 from sogstream.sog.documents import Remarks, as_record, parse_remarks, whole_number
 from sogstream.sog.findings import Findings
 from sogstream.sog.tables import COEFFICIENTS, ENTRIES_PER_ROW, Array, Tables
@@ -42,8 +40,8 @@ class _Shape(Struct):
 
 
 class _Range(Struct):
-    mins: float
-    maxs: float
+    mins: float | tuple[float]
+    maxs: float | tuple[float]
 
 
 class _Range3(Struct):
@@ -73,7 +71,7 @@ class _BlindImage(_Files):
 class Meta:
     count: int
     tables: Tables
-    files: dict[str, str]  # by role
+    files: dict[str, str]  # paths relative to the JSON, by role
     blind: dict[str, blind.BlindField]  # by safe name
     remarks: Remarks
     opacity_above_one: bool  # the writer says that some opacity exceeds 1
@@ -83,32 +81,42 @@ class Meta:
         stated = self.tables.sh_bands and self.tables.palette_count
         return "centroids" in self.files and not stated
 
-    def with_centroid_size(self, width: int, height: int, name: str) -> Meta:
+    def with_centroid_size(self, width: int, height: int) -> Meta:
         """Fill in the bands and the palette's size, where the JSON leaves them to the image."""
-        most = _MOST_BANDS[self.tables.version]
-        widths = [ENTRIES_PER_ROW * count for count in COEFFICIENTS[1 : most + 1]]
-        if width not in widths:
-            raise FormatError(
-                f"{name}: the centroid image is {width} wide; expected 64 entries a row, "
-                f"a width of {', '.join(map(str, widths))}"
-            )
-        completed = replace(
-            self.tables,
-            sh_bands=self.tables.sh_bands or widths.index(width) + 1,
-            palette_count=self.tables.palette_count or ENTRIES_PER_ROW * height,
-        )
-        return replace(self, tables=completed)
+        stated, most = self.tables.sh_bands, _MOST_BANDS[self.tables.version]
+        possible = [stated] if stated else range(1, most + 1)
+        fitting = [bands for bands in possible if ENTRIES_PER_ROW * COEFFICIENTS[bands] == width]
+        if fitting:
+            bands, count = fitting[0], self.tables.palette_count or ENTRIES_PER_ROW * height
+        else:
+            # An image without a count is refused when it is read, so the other fields still read.
+            bands, count = stated or most, 0
+        return replace(self, tables=replace(self.tables, sh_bands=bands, palette_count=count))
 
 
-def parse_meta(document: dict[str, Any], name: str, limits: Limits, findings: Findings) -> Meta:
-    """If `findings` goes on after an error, what the error spoiled is zero or left out."""
+def parse_meta(
+    document: dict[str, Any],
+    name: str,
+    limits: Limits,
+    findings: Findings,
+    own_url: str | None = None,
+) -> Meta:
+    """If `findings` goes on after an error, what the error spoiled is zero or left out.
+
+    `own_url` is where the JSON came from, if it came over HTTP and not inside a bundle.
+    """
     with np.errstate(all="ignore"):  # what overflows is refused by name
-        return _Parser(document, name, limits, findings).parse()
+        return _Parser(document, name, limits, findings, own_url).parse()
 
 
 class _Parser:
     def __init__(
-        self, document: dict[str, Any], name: str, limits: Limits, findings: Findings
+        self,
+        document: dict[str, Any],
+        name: str,
+        limits: Limits,
+        findings: Findings,
+        own_url: str | None,
     ) -> None:
         version = document.get("version", 1)
         if isinstance(version, bool) or version not in VERSIONS:
@@ -116,8 +124,9 @@ class _Parser:
         if not {"version", *ROLES} & set(document):
             raise FormatError(f"{name} is JSON but no SOG scene: it has no version and no means")
         self.document, self.name, self.limits, self.findings = document, name, limits, findings
-        self.version = int(version)
+        self.version, self.own_url = int(version), own_url
         self.files: dict[str, str] = {}
+        self.entries: dict[str, str] = {}  # of `files`, by the path that each stands for
         self.position_range = np.zeros((2, 3))
         self.by_byte = np.zeros((8, 256), np.float32)
         self.bands = self.palette_count = 0
@@ -172,13 +181,14 @@ class _Parser:
             raise FormatError(
                 f"{self.name}: {section}.files has {len(files)} entries; expected {len(roles)}"
             )
-        for file in files:
-            if file in ("", ".", "..") or re.search(r"[/\\:\0]", file):
+        found = [paths.image_path(entry, self.name, self.own_url) for entry in files]
+        for entry, path in zip(files, found, strict=True):
+            if self.entries.setdefault(path, entry) != entry:
                 raise FormatError(
-                    f"{self.name}: the entry {brief(without_secrets(file))} of {section}.files "
-                    "holds a folder or a URL; expected the plain name of a file beside the JSON"
+                    f"{self.name}: two different entries of `files` both stand for {brief(path)}; "
+                    "give each image a name of its own"
                 )
-        self.files.update(zip(roles, files, strict=False))
+        self.files.update(zip(roles, found, strict=False))
 
     def means(self) -> None:
         stated = self.get("means", _Range3)
@@ -223,14 +233,27 @@ class _Parser:
             stated = self.get(section, ranges)
             ramps = tables.ramps(stated.mins, stated.maxs)
             return self.finite(ramps, f"the range of {section} (mins, maxs)")
-        values, what = self.get(section, _Codebook).codebook, f"{section}.codebook"
-        if len(values) != 256:
-            raise FormatError(f"{self.name}: {what} has {len(values)} entries; expected 256")
-        codebook = np.array(values, np.float64)  # None becomes NaN
-        if values[0] is None:  # an old writer's minus infinity, mended as PlayCanvas's engine does
-            codebook[0] = codebook[1] + (codebook[1] - codebook[255]) / 255
-            self.findings.note(f"{self.name}: {what}[0] is null; patched to {codebook[0]:.6g}")
-        return self.finite(codebook[None], what)
+        return self.codebook(section)[None]
+
+    def codebook(self, section: str) -> Array:
+        entries, what = self.get(section, _Codebook).codebook, f"{section}.codebook"
+        if len(entries) > 256:
+            raise FormatError(f"{self.name}: {what} has {len(entries)} entries; expected 256")
+        values = tables.codebook(entries)
+        unknown = np.isnan(values)
+        self.finite(values[~unknown], what)
+        if unknown.all():
+            self.findings.error_when_read(tables.empty_codebook(self.name, section))
+            return values
+        if entries[0] is None and not unknown[0]:
+            self.findings.note(f"{self.name}: {what}[0] is null; patched to {values[0]:.6g}")
+        if len(entries) < 256:
+            self.findings.note(
+                f"{self.name}: {what} has {len(entries)} entries, not 256; higher codes read as NaN"
+            )
+        if nulls := np.flatnonzero(unknown[: len(entries)]).tolist():
+            self.findings.note(f"{self.name}: {what} is null at {brief(nulls)}, read as NaN")
+        return values
 
     def finite(self, values: Array, what: str) -> Array:
         if not np.isfinite(values.astype(np.float32)).all():

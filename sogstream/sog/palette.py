@@ -7,7 +7,9 @@ from sogstream.sog.tables import COEFFICIENTS, HARMONICS, Array, Tables
 
 def centroid_codes(texels: Array, tables: Tables) -> Array:
     """The centroid image as (entries, K, 3) bytes."""
-    return texels.reshape(-1, COEFFICIENTS[tables.sh_bands], 3)[: tables.palette_count]
+    coefficients = COEFFICIENTS[tables.sh_bands]
+    entries = min(tables.palette_count, len(texels) // coefficients)
+    return texels[: entries * coefficients].reshape(entries, coefficients, 3)
 
 
 def palette_values(codes: Array, tables: Tables) -> Array:

@@ -1,9 +1,7 @@
-"""A `lod-meta.json`: which files make up each level of a streamed scene."""
+"""A `lod-meta.json` or an LCC2 index: which files make up each level of a streamed scene."""
 
-import posixpath
-import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from msgspec import Struct
@@ -11,8 +9,10 @@ from msgspec import Struct
 from sogstream.errors import FormatError, OptionError
 from sogstream.limits import Limits
 from sogstream.redaction import without_secrets
+from sogstream.sog import lcc2
 from sogstream.sog.documents import Remarks, as_record, parse_remarks, whole_number
 from sogstream.sog.findings import Findings
+from sogstream.sog.paths import inside
 from sogstream.text import brief
 
 ENVIRONMENT = "environment"
@@ -45,6 +45,7 @@ class Index:
     environment: str | None
     remarks: Remarks
     refused: frozenset[str]  # paths that `validate` has reported and must not read
+    counts_key: str = "counts"  # what the JSON calls `stated_counts`
 
     @property
     def counts(self) -> tuple[int, ...]:
@@ -80,15 +81,19 @@ class Index:
             said = f"{stated[level]:.0f}" if level < len(stated) else "nothing"
             raise FormatError(
                 f"{self.name}: the tree counts {counted} splats at level {level}, "
-                f"but counts says {said}"
+                f"but {self.counts_key} says {said}"
             )
 
 
 def is_index(document: dict[str, Any]) -> bool:
-    return "means" not in document and bool({"lodLevels", "filenames", "tree"} & set(document))
+    streamed = "means" not in document and bool({"lodLevels", "filenames", "tree"} & set(document))
+    return streamed or lcc2.is_lcc2(document)
 
 
 def parse_index(document: dict[str, Any], name: str, limits: Limits, findings: Findings) -> Index:
+    if lcc2.is_lcc2(document):
+        index = parse_index(lcc2.as_lod_meta(document, name, limits), name, limits, findings)
+        return replace(index, counts_key="lodSplats")
     version = document.get("version", 1)
     if isinstance(version, bool) or version != 1:
         raise FormatError(f"{name}: the streamed SOG version is {brief(version)}; expected 1")
@@ -99,7 +104,7 @@ def parse_index(document: dict[str, Any], name: str, limits: Limits, findings: F
 
     def vetted(path: str) -> str:
         with findings.check():
-            return _inside(path, name)
+            return inside(path, name)
         refused.add(path)
         return path
 
@@ -144,14 +149,3 @@ def _count_leaves(raw: _Document, name: str, limits: Limits) -> list[Counter[int
             levels[level][file] += whole_number(run.count, name, "a leaf's count")
         nodes = [child for node in checked for child in node.children or ()]
     return list(levels.values())
-
-
-def _inside(path: str, name: str) -> str:
-    """A downloaded text must not choose where sogstream reads."""
-    normal = posixpath.normpath(path.replace("\\", "/"))
-    if re.search(r"^/|^\.\.?(/|$)|[:\0]", normal):
-        raise FormatError(
-            f"{name}: the path {brief(without_secrets(path))} is absolute or leaves the scene's "
-            "folder; expected a relative path inside it"
-        )
-    return normal

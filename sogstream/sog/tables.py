@@ -86,6 +86,26 @@ def ramps(mins: Any, maxs: Any) -> Array:
     return np.asarray(low + (high - low) * (_BYTES / 255))
 
 
+def codebook(entries: list[float | None]) -> Array:
+    """The value of each byte. A null or missing entry is NaN, which its writer was given."""
+    values = np.full(256, np.nan)
+    values[: len(entries)] = np.array(entries, np.float64)
+    numbers = values[~np.isnan(values)]
+    if entries and entries[0] is None and len(numbers):
+        # An old writer's minus infinity, mended as PlayCanvas's engine does.
+        values[0] = values[1] + (values[1] - numbers[-1]) / 255
+    return values
+
+
+def empty_codebook(name: str, section: str) -> str:
+    """The error for a codebook without any number."""
+    return (
+        f"{name}: {section}.codebook is all null, so its values are lost; the usual cause is flat "
+        "(2DGS) splats and an old writer, such as splat-transform before 3.1.3. "
+        "Write the scene again from its PLY, or read only the other fields"
+    )
+
+
 def opacities(version: int, logits: Array) -> Array:
     """The opacity of each byte. Only version 1 goes by the scene's own `logits`."""
     if version == 1:

@@ -63,9 +63,9 @@ def blank(width, height):
         (1, "scales.mins.0", -INF, "range of scales.*not finite"),
         (1, "sh0.maxs.3", NAN, "range of sh0.*not finite"),
         (1, "shN.mins", NAN, "range of shN.*not finite"),
-        (3, "scales.codebook.0", REMOVE, "scales.codebook has 255 entries; expected 256"),
+        (3, "scales.codebook", [0] * 257, "scales.codebook has 257 entries; expected 256"),
         (3, "sh0.codebook", REMOVE, r"`codebook` at \$\.sh0"),
-        *[(3, "shN.codebook.7", value, "shN.codebook.*not finite") for value in (None, NAN, 1e39)],
+        *[(3, "shN.codebook.7", value, "shN.codebook.*not finite") for value in (INF, 1e39)],
         (3, "sh0.codebook.7", "1", r"got `str` at \$\.sh0\.codebook\[7\]"),
         (2, "shN.bands", 4, "shN.bands is 4; version 2 has 1 to 3"),
         (3, "shN.bands", 5, "shN.bands is 5; version 3 has 1 to 4"),
@@ -76,12 +76,14 @@ def blank(width, height):
         (3, "blind.0.fields.1.range", [0, INF], "'weight' has a range that is not finite"),
         (3, "comments", "text", r"got `str` at \$\.comments"),
         *[
-            (3, "quats.files.0", name, "of quats.files holds a folder or a URL")
+            (3, "quats.files.0", name, "is absolute or leaves the scene's folder")
             for name in (
                 "../q.webp",
                 "/q.webp",
-                "a/q.webp",
-                "a\\q.webp",
+                "a/../../q.webp",
+                "..\\q.webp",
+                "//127.0.0.1/q.webp",
+                "http://127.0.0.1/a/..%2Fq.webp",
                 "C:q",
                 "file:///q",
                 "..",
@@ -101,8 +103,8 @@ def test_meta_json(version, path, value, said):
     ("name", "data", "said"),
     [
         ("quats.webp", blank(199, 1), "199 texels: too few for a count of 200"),
-        ("quats.webp", blank(256, 260), r"66560 texels: too many .*200 to 66336"),
-        ("shN_centroids.webp", blank(189, 2), "189 wide; expected a width of 192.*64 entries"),
+        ("quats.webp", blank(256, 260), r"66560 texels: too many .*200 to 66536"),
+        ("shN_centroids.webp", blank(189, 2), "189 wide; expected 64 entries a row.*192"),
         ("quats.webp", png(20, 10, depth=16, rows=bytes(1610)), "8 bits a channel"),
         ("quats.webp", saved(np.zeros((20, 10), np.uint16), "PNG"), "8 bits a channel"),
         ("quats.webp", FILES["quats.webp"][:300], "truncated"),

@@ -5,14 +5,14 @@ import json
 import pytest
 
 import sogstream
-from tests.format.editing import REMOVE, put, saved, small_scene
+from tests.format.editing import put, saved, small_scene
 from tests.support import command
 from tests.support.assets import DEMO, SINGLE, STREAMED
 from tests.support.synthetic import label_texels, make_scene, write_file, write_streamed
 
 FAULTS = [
     ("error", "model is 'other'"),
-    ("error", "sh0.codebook has 255 entries"),
+    ("error", "sh0.codebook has 257 entries"),
     ("error", "unknown type 'i8'"),
     ("error", "quats.webp: no such file"),
     ("error", "means_l.webp is truncated"),
@@ -25,7 +25,7 @@ FAULTS = [
 @pytest.fixture
 def broken(tmp_path):
     scene = small_scene()
-    edits = {"model": "other", "sh0.codebook.9": REMOVE, "scales.codebook.0": None}
+    edits = {"model": "other", "sh0.codebook": [0] * 257, "scales.codebook.0": None}
     for path, value in (edits | {"blind.0.fields.0.type": "i8"}).items():
         put(scene.meta, path, value)
     del scene.images["quats.webp"]
