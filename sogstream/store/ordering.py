@@ -16,7 +16,7 @@ def kd_order(centres: NDArray[np.float32], first: int, cell: int) -> NDArray[np.
     order = np.arange(centres.shape[1], dtype=np.uint32)
     for values in centres:
         if not np.isfinite(values).all():
-            np.nan_to_num(values, copy=False, nan=np.finfo(np.float32).max)
+            np.nan_to_num(values, copy=False, nan=float(np.finfo(np.float32).max))
     pending = [(0, len(order))]
     while pending:
         start, stop = pending.pop()
