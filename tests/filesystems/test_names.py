@@ -1,0 +1,57 @@
+"""Names that are hard to take apart: URLs with secrets, links, and Windows's paths."""
+
+import os
+import sys
+
+import pytest
+
+import sogstream
+from tests.filesystems.scenes import FIRST, as_scene, holds
+from tests.support import command
+from tests.support.server import Server
+
+
+@pytest.mark.parametrize("before", [[], ["stats", "a.sog"]], ids=["as a command", "surplus"])
+def test_a_usage_error_shows_no_secret(before, tmp_path):
+    with Server(tmp_path) as server:
+        url = server.url("a.sog").replace("//", "//me:hunter2@") + "?sig=c2VjcmV0"
+        result = command.run(*before, url)
+    assert result.returncode == 2
+    assert "hunter2" not in result.stderr and "c2VjcmV0" not in result.stderr
+
+
+def test_a_file_url_is_unquoted(tmp_path):
+    path = FIRST.write_bundle(tmp_path / "my scans/a.sog")
+    assert holds(sogstream.open(path.as_uri()), FIRST)
+
+
+@pytest.mark.timeout(10)
+@pytest.mark.parametrize("pattern", ["Q:/scans/*.sog", "Q:\\scans\\*.sog", "absent/*/*.sog"])
+def test_a_glob_below_nothing_ends(pattern, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(sogstream.NotFoundError):
+        sogstream.open_many(pattern)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs symbolic links")
+@pytest.mark.parametrize(
+    "spelling", ["a.zarr/", "./a.zarr", "other/../a.zarr", "link", "a.zarr/in"]
+)
+def test_the_source_is_known_under_any_spelling(spelling, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    as_scene(FIRST).to_zarr("a.zarr")
+    os.mkdir("other")
+    os.symlink("a.zarr", "link")
+    with pytest.raises(sogstream.ExistsError, match="source"):
+        sogstream.open((tmp_path / "a.zarr").as_uri())[:5].to_zarr(spelling, overwrite=True)
+    assert holds(sogstream.open("a.zarr"), FIRST)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs symbolic links")
+def test_links_on_an_sftp_server_are_followed(site_of):
+    site = site_of("sftp")
+    originals = FIRST.write_folder(site.folder / "links/originals")
+    (site.folder / "links/scan").mkdir()
+    for path in originals.iterdir():
+        (site.folder / "links/scan" / path.name).symlink_to(path)
+    assert holds(sogstream.open(site.url("links/scan"), storage_options=site.options), FIRST)
