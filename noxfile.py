@@ -62,6 +62,17 @@ def real_scenes(session):
 
 
 @nox.session
+def viewer(session):
+    """Render what sogstream writes in the PlayCanvas engine. It needs Chromium on PATH too."""
+    install(session, "test")
+    prefix = session.cache_dir.absolute() / "viewer"
+    packages = "playcanvas@2.24.3", "playwright-core@1.66.1"
+    session.run("npm", "install", "--silent", "--prefix", prefix, *packages, external=True)
+    command = "python", "-m", "tests.viewer", prefix / "node_modules", *session.posargs
+    session.run(*command, env=with_reference(session))
+
+
+@nox.session
 def benchmarks(session):
     """Time every job beside its peer: `nox -s benchmarks -- --help`."""
     install(session, "test")

@@ -1,0 +1,164 @@
+"""One field of some rows, as codes with their table or as floats, and how it is written.
+
+Writing a field takes three steps. Each run of rows gives a small summary. The summaries together
+give the output's table. Then each run becomes texels of that table.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from sogstream.errors import OptionError
+from sogstream.sog import rotations, tables
+from sogstream.sog.tables import Array
+from sogstream.sog.writing import quantizing
+from sogstream.sog.writing.fitting import fit_codebook, nearest_codes
+from sogstream.sog.writing.histograms import Histogram
+
+
+@dataclass(frozen=True, eq=False)
+class Summary:
+    histograms: list[Histogram]  # of the values; for centres, of each axis's two ends
+    table: Array | None  # the codes' own table, if the output could use it as it is
+
+
+def require_finite(values: Array, field: str) -> Array:
+    if not np.isfinite(values).all():
+        raise OptionError(
+            f"{field} has values that are not finite, which SOG cannot hold; "
+            "filter those splats out, or write a PLY file"
+        )
+    return values
+
+
+def shared_table(summaries: Sequence[Summary]) -> Array | None:
+    first = summaries[0].table
+    if first is None:
+        return None
+    same = all(
+        one.table is not None and one.table.tobytes() == first.tobytes() for one in summaries
+    )
+    return first if same else None
+
+
+def choose_codebook(summaries: Sequence[Summary], *, with_zero: bool = False) -> Array:
+    """The codebook that all have, or else one fitted to their values."""
+    shared = shared_table(summaries)
+    if shared is not None and (not with_zero or (shared.view(np.uint32) == 0).any()):
+        return shared
+    merged = Histogram.merged([part for one in summaries for part in one.histograms])
+    return fit_codebook(merged, with_zero=with_zero)
+
+
+@dataclass(frozen=True, eq=False)
+class ByteCodes:
+    """Scales, colours, opacities or palette entries: a byte for each value."""
+
+    field: str
+    codes: Array  # (n, channels)
+    table: Array  # (channels, 256)
+
+    def summary(self, weights: Array | None = None) -> Summary:
+        counts = np.array([np.bincount(codes, weights, 256) for codes in self.codes.T])
+        require_finite(self.table[counts > 0], self.field)
+        first = self.table[0]
+        is_codebook = (
+            self.table.tobytes() == first.tobytes() * len(self.table)
+            and np.isfinite(first).all()
+            and (first[:-1] <= first[1:]).all()
+        )
+        return Summary([Histogram.of(self.table, counts)], first if is_codebook else None)
+
+    def encode(self, table: Array) -> Array:
+        if self.table.tobytes() == table.tobytes() * len(self.table):
+            return self.codes
+        recoded = nearest_codes(table, self.table)
+        channels = [row.take(codes) for row, codes in zip(recoded, self.codes.T, strict=True)]
+        return np.stack(channels, axis=1)
+
+
+@dataclass(frozen=True, eq=False)
+class ByteFloats:
+    field: str
+    values: Array  # (n, channels)
+
+    def summary(self) -> Summary:
+        return Summary([Histogram.of(require_finite(self.values, self.field))], None)
+
+    def encode(self, table: Array) -> Array:
+        return nearest_codes(table, require_finite(self.values, self.field))
+
+
+@dataclass(frozen=True, eq=False)
+class CentreCodes:
+    codes: Array  # (n, 3) uint16
+    position_range: Array
+
+    def summary(self) -> Summary:
+        table = tables.positions(self.position_range)
+        ends = [row[[one.min(), one.max()]] for row, one in zip(table, self.codes.T, strict=True)]
+        return Summary([Histogram.of(axis) for axis in ends], self.position_range)
+
+    def encode(self, position_range: Array) -> Array:
+        if np.array_equal(position_range, self.position_range):
+            return self.codes
+        recoded = quantizing.centres(tables.positions(self.position_range).T, position_range)
+        axes = [row.take(codes) for row, codes in zip(recoded.T, self.codes.T, strict=True)]
+        return np.stack(axes, axis=1)
+
+
+@dataclass(frozen=True, eq=False)
+class CentreFloats:
+    values: Array
+
+    def summary(self) -> Summary:
+        axes = require_finite(self.values, "means").T
+        return Summary([Histogram.of(np.array([one.min(), one.max()])) for one in axes], None)
+
+    def encode(self, position_range: Array) -> Array:
+        return quantizing.centres(require_finite(self.values, "means"), position_range)
+
+
+def choose_position_range(summaries: Sequence[Summary]) -> Array:
+    """The range that all have, or else the smallest that holds every centre."""
+    if (shared := shared_table(summaries)) is not None:
+        return shared
+    axes = zip(*(one.histograms for one in summaries), strict=True)
+    ends = [Histogram.merged(axis).values[[0, -1]] for axis in axes]
+    return quantizing.logarithms(np.transpose(ends))
+
+
+@dataclass(frozen=True, eq=False)
+class RotationCodes:
+    texels: Array  # (n, 4)
+    version: int
+
+    def encode(self, version: int) -> Array:
+        if (version >= 3) == (self.version >= 3):
+            return self.texels
+        quats = np.empty((len(self.texels), 4), np.float32)
+        if self.version >= 3:
+            rotations.exponential_map(self.texels, quats)
+        else:
+            rotations.smallest_three_table().take(
+                rotations.smallest_three_codes(self.texels), out=quats
+            )
+        return quantizing.rotations(quats, version)
+
+
+@dataclass(frozen=True, eq=False)
+class RotationFloats:
+    values: Array
+
+    def summary(self) -> None:
+        if not require_finite(self.values, "quats").any(axis=1).all():
+            raise OptionError(
+                "quats has rows of four zeros, which are no rotation; filter those splats out"
+            )
+
+    def encode(self, version: int) -> Array:
+        self.summary()
+        return quantizing.rotations(self.values, version)

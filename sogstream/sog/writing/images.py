@@ -1,0 +1,60 @@
+"""Texels to lossless WebP images."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from sogstream.sog.tables import ENTRIES_PER_ROW, Array
+
+MOST_SPLATS = 16_380**2  # WebP's longest side is 16,383, and ours are multiples of 4
+
+# libwebp's (method, level), quickest first. More effort than the last saves about a hundredth.
+_EFFORTS = ((0, 0), (1, 0), (1, 50))
+_SAMPLE_TEXELS = 16_384
+_TOLERANCE = 1.04
+
+
+def splat_image(runs: Sequence[Sequence[Array]]) -> bytes:
+    """An image with a texel for each splat. Each run of rows is its channels, side by side."""
+    count = sum(len(run[0]) for run in runs)
+    width = 4 * math.ceil(math.sqrt(count) / 4)
+    return _encode(_pixels(runs, width, 4 * math.ceil(count / width / 4), padding=0))
+
+
+def centroid_image(entries: Array, codebook: Array) -> bytes:
+    count, coefficients, _ = entries.shape
+    width, height = ENTRIES_PER_ROW * coefficients, math.ceil(count / ENTRIES_PER_ROW)
+    # Viewers read a label past the count from the padding, and such a label stands for zeros.
+    padding = int(abs(codebook).argmin())
+    return _encode(_pixels([[entries.reshape(-1, 3)]], width, height, padding))
+
+
+def _pixels(runs: Sequence[Sequence[Array]], width: int, height: int, padding: int) -> Array:
+    words = np.full(width * height, 0xFF00_0000 + 0x01_0101 * padding, "<u4")
+    texels, start = words.view(np.uint8).reshape(-1, 4), 0
+    for run in runs:
+        stop = start + len(run[0])
+        for channel, codes in enumerate(codes for array in run for codes in array.T):
+            texels[start:stop, channel] = codes
+        start = stop
+    return texels.reshape(height, width, 4)
+
+
+def _encode(pixels: Array) -> bytes:
+    """Effort is wasted on an image of near noise, so a sample shows how much a large one needs."""
+    height, width, _ = pixels.shape
+    if height * width < 12 * _SAMPLE_TEXELS:
+        return _webp(pixels, *_EFFORTS[-1])
+    rows = max(2, _SAMPLE_TEXELS // width // 4)
+    sample = np.concatenate([pixels[height * n // 8 :][:rows] for n in (1, 3, 5, 7)])
+    sizes = {effort: len(_webp(sample, *effort)) for effort in _EFFORTS}
+    enough = next(one for one in _EFFORTS if sizes[one] <= _TOLERANCE * min(sizes.values()))
+    return _webp(pixels, *enough)
+
+
+def _webp(pixels: Array, method: int, level: int) -> bytes:
+    from imagecodecs import webp_encode
+
+    # In lossless mode, imagecodecs keeps the colour under alpha 0.
+    return bytes(webp_encode(pixels, level=level, lossless=True, method=method))

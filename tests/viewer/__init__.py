@@ -1,0 +1,1 @@
+"""What sogstream writes, rendered by the PlayCanvas engine: `nox -s viewer`."""

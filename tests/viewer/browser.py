@@ -1,0 +1,58 @@
+"""Pictures of scenes from the PlayCanvas engine, in headless Chromium on SwiftShader."""
+
+import functools
+import json
+import os
+import shutil
+import subprocess
+import sys
+import threading
+from dataclasses import dataclass
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+HERE = Path(__file__).parent
+BROWSERS = ("chromium", "chromium-browser", "google-chrome", "chrome")
+
+
+@dataclass(frozen=True)
+class View:
+    path: str  # within the served folder
+    eye: tuple
+    target: tuple
+    level: int = 0
+
+
+class QuietHandler(SimpleHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+
+def render(folder, views, node_modules):
+    """Each view's picture, as floats from 0 to 255. The pictures stay in `folder`."""
+    browser = os.environ.get("CHROMIUM") or next(filter(None, map(shutil.which, BROWSERS)), None)
+    if browser is None:
+        sys.exit("No Chromium is on PATH. Install it, or name it in the variable CHROMIUM.")
+    shutil.copy(HERE / "page.html", folder)
+    shutil.copy(node_modules / "playcanvas/build/playcanvas.mjs", folder)
+    pictures = {view: folder / f"{view.path.replace('/', '-')}-{view.level}.png" for view in views}
+    jobs = [
+        vars(view) | {"url": view.path, "picture": str(picture)}
+        for view, picture in pictures.items()
+    ]
+    handler = functools.partial(QuietHandler, directory=folder)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        page = f"http://127.0.0.1:{server.server_port}/page.html"
+        command = ["node", HERE / "render.mjs", node_modules, browser, page]
+        try:
+            subprocess.run(command, input=json.dumps(jobs), text=True, check=True)
+        finally:
+            server.shutdown()
+    return {
+        view: np.asarray(Image.open(picture).convert("RGB"), float)
+        for view, picture in pictures.items()
+    }
