@@ -9,6 +9,7 @@ _MODULES = {
     "parquet": ("pyarrow",),
     "dataframe": ("pandas", "pyarrow"),
     "distributed": ("distributed",),
+    "neighbours": ("scipy",),
     "s3": ("s3fs",),
 }
 

@@ -11,10 +11,10 @@ from xarray import Dataset
 from xarray.backends import BackendEntrypoint
 
 if TYPE_CHECKING:
+    from sogstream.io.locating import StorageOptions
     from sogstream.limits import Limits
-    from sogstream.sources.locate import StorageOptions
 
-_SCENE_NAME = re.compile(r"(\.s?sog|(^|[/\\])(lod-)?meta\.json)$", re.IGNORECASE)
+_SCENE_NAME = re.compile(r"(\.s?sog|\.lcc2|(^|[/\\])(lod-)?meta\.json)$", re.IGNORECASE)
 
 
 class SogBackend(BackendEntrypoint):
@@ -31,13 +31,13 @@ class SogBackend(BackendEntrypoint):
         storage_options: StorageOptions = None,
         limits: Limits | None = None,
     ) -> Dataset:
+        from sogstream.api.opening import open_view
         from sogstream.export.dataset import backend_dataset
+        from sogstream.io.locating import locate
         from sogstream.limits import Limits
-        from sogstream.opening import CHUNKS, open_view
-        from sogstream.sources.locate import locate
 
         limits = limits or Limits()
-        view = open_view(locate(filename_or_obj, storage_options, limits), lod, CHUNKS, limits)
+        view = open_view(locate(filename_or_obj, storage_options, limits), lod, None, limits)
         dataset = backend_dataset(view).drop_vars(drop_variables or [], errors="ignore")
         used = {name for variable in dataset.data_vars.values() for name in variable.dims}
         return dataset.drop_vars(set(dataset.coords) - used)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from sogstream.sog.copying import Scratch, as_indices
+from sogstream.sog.copying import as_indices, scratch
 from sogstream.sog.tables import Array
 
 COARSEST = 8  # a point of a huge splat covers up to 2**8 sub-pixels a side
@@ -40,7 +40,7 @@ def _normal_offsets() -> Array:
 
 def point_values(colors: Array, depths: Array) -> Array:
     """A depth above a colour in one word, so the least is the nearest. `colors` is (3, n)."""
-    red, green, blue = (colors * 255 + 0.5).astype(np.uint32)
+    red, green, blue = (np.nan_to_num(colors, nan=0.5) * 255 + 0.5).astype(np.uint32)
     values = np.empty((len(depths), 2), "<u4")
     values[:, 0] = red | green << 8 | blue << 16
     values.view("<f4")[:, 1] = abs(depths)
@@ -59,12 +59,22 @@ def _batches(chosen: Array, counts: Array) -> list[Array]:
 class Canvas:
     def __init__(self, width: int, height: int) -> None:
         self._width, self._height = width, height
-        self._lock, self._scratch = threading.Lock(), Scratch()
+        self._lock = threading.Lock()
         # With a border that catches what misses.
         self._levels = [
             np.full(((height >> level) + 3, (width >> level) + 3), _EMPTY, np.uint64)
             for level in range(COARSEST + 1)
         ]
+
+    def __getstate__(self) -> dict[str, object]:
+        return {**self.__dict__, "_lock": None}  # a finished one travels
+
+    def merged(self, *others: Canvas) -> Canvas:
+        whole = Canvas(self._width, self._height)
+        for canvas in (self, *others):
+            for level, points in zip(whole._levels, canvas._levels, strict=True):
+                np.minimum(level, points, out=level)
+        return whole
 
     def draw(self, splats: Footprints) -> None:
         for level in range(int(splats.levels.max(initial=0)) + 1):
@@ -87,7 +97,7 @@ class Canvas:
 
     def _take(self, purpose: str, columns: Array, indices: Array) -> Array:
         """Into scratch memory, or page faults would take longer than the drawing."""
-        out = self._scratch(purpose, (*columns.shape[:-1], len(indices)), columns.dtype)
+        out = scratch(purpose, (*columns.shape[:-1], len(indices)), columns.dtype)
         return columns.take(indices, axis=-1, out=out, mode="wrap")  # the quickest mode
 
     def plot(self, x: Array, y: Array, values: Array, level: int = 0) -> None:

@@ -2,72 +2,72 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from sogstream.sog.kernels import Tally
+from sogstream.sog.decoders import Tally
 from sogstream.sog.tables import Array
 
 BINS = 16
 MOST_DISTINCT = 2**18  # past this, values are rounded, and the median and histogram approximate
 
-_SIGN = np.uint32(2**31)
-
-
-class Summary(NamedTuple):
-    """One block of a column."""
-
-    keys: Array  # distinct and ascending
-    counts: Array
-    not_finite: int
-    total: int
-    mean: float
-    squares: float  # of the distances from the mean
-
-
-def summarise(tally: Tally) -> Summary:
-    values, counts = tally
-    rows = len(values) if counts is None else int(counts.sum())
-    wanted = np.isfinite(values) if counts is None else np.isfinite(values) & (counts > 0)
-    keys = _to_keys(values[wanted])
-    if counts is None:
-        keys.sort()
-        keys, counts = _merge_runs(keys, None)
-    else:
-        keys, counts = _merge(keys, counts[wanted])
-    total = int(counts.sum())
-    distinct = _to_values(keys, values.dtype).astype(np.float64)
-    mean = float((distinct * counts).sum()) / max(1, total)
-    return Summary(
-        keys, counts, rows - total, total, mean, float(((distinct - mean) ** 2 * counts).sum())
-    )
-
 
 class Distribution:
-    def __init__(self, dtype: str) -> None:
-        self._dtype = np.dtype(dtype)
-        self._runs: list[tuple[Array, Array]] = []
-        self._dropped_bits = 0
-        self._least, self._greatest = 2**32, -1
-        self._not_finite = self._total = 0
-        self._mean = self._squares = 0.0
+    """Of any number of rows. Two merge into one, whichever rows each has seen."""
 
-    def add(self, block: Summary) -> None:
-        self._not_finite += block.not_finite
-        if not block.total:
+    def __init__(self, dtype: str) -> None:
+        self.dtype, kind = dtype, np.dtype(dtype)
+        self._dtype = np.dtype(f"{kind.kind.replace('b', 'u')}{max(4, kind.itemsize)}")
+        self._runs: list[tuple[Array, Array]] = []  # distinct ascending keys, and their counts
+        self._dropped_bits = 0
+        self._least, self._greatest = 2**64, -1
+        self._not_finite = self._total = 0
+        self._mean = self._squares = 0.0  # of the distances from the mean
+
+    def add(self, tally: Tally) -> None:
+        values, counts = tally
+        rows = len(values) if counts is None else int(counts.sum())
+        wanted = np.isfinite(values) if counts is None else np.isfinite(values) & (counts > 0)
+        keys = _to_keys(values[wanted].astype(self._dtype, copy=False))
+        if counts is None:
+            keys.sort()
+            keys, counts = _merge_runs(keys, None)
+        else:
+            keys, counts = _merge(keys, counts[wanted])
+        block = Distribution(self._dtype.name)
+        block._total = int(counts.sum())
+        block._not_finite = rows - block._total
+        if block._total:
+            distinct = _to_values(keys, self._dtype).astype(np.float64)
+            block._mean = float((distinct * counts).sum()) / block._total
+            block._squares = float(((distinct - block._mean) ** 2 * counts).sum())
+            block._runs, block._least, block._greatest = (
+                [(keys, counts)],
+                int(keys[0]),
+                int(keys[-1]),
+            )
+        self.merge(block)
+
+    def merge(self, other: Distribution) -> None:
+        """The other is left as it is."""
+        self._not_finite += other._not_finite
+        if not other._total:
             return
-        self._least = min(self._least, int(block.keys[0]))
-        self._greatest = max(self._greatest, int(block.keys[-1]))
-        step, total = block.mean - self._mean, self._total + block.total
-        self._squares += block.squares + step * step * self._total * block.total / total
-        self._mean += step * (block.total / total)
+        self._least = min(self._least, other._least)
+        self._greatest = max(self._greatest, other._greatest)
+        step, total = other._mean - self._mean, self._total + other._total
+        self._squares += other._squares + step * step * self._total * other._total / total
+        self._mean += step * (other._total / total)
         self._total = total
-        self._runs.append((block.keys >> self._dropped_bits, block.counts))
-        if (
-            len(self._runs) > 64
-            or sum(len(keys) for keys, _ in self._runs[1:]) > MOST_DISTINCT // 2
-        ):
+        bits = max(self._dropped_bits, other._dropped_bits)
+        self._runs = [
+            (keys >> bits - one._dropped_bits if bits > one._dropped_bits else keys, counts)
+            for one in (self, other)
+            for keys, counts in one._runs
+        ]
+        self._dropped_bits = bits
+        if len(self._runs) > 64 or sum(len(keys) for keys, _ in self._runs) > 2 * MOST_DISTINCT:
             self._compact()
 
     def result(self) -> dict[str, Any]:
@@ -79,7 +79,7 @@ class Distribution:
         keys, counts = self._compact()
         middles = keys << self._dropped_bits | (1 << self._dropped_bits) >> 1
         values = _to_values(middles.clip(self._least, self._greatest), self._dtype).astype(float)
-        ends = np.array([self._least, self._greatest], np.uint32)
+        ends = np.array([self._least, self._greatest], keys.dtype)
         low, high = _to_values(ends, self._dtype).tolist()
         halfway = [(self._total + 1) // 2, self._total // 2 + 1]
         bins = np.searchsorted(np.linspace(low, high, BINS + 1)[1:-1], values, side="right")
@@ -115,14 +115,22 @@ def _merge_runs(keys: Array, counts: Array | None) -> tuple[Array, Array]:
 
 
 def _to_keys(values: Array) -> Array:
-    """Integers that sort as the values do."""
-    if values.dtype.kind == "u":
-        return values
-    return values.view(np.uint32) ^ ((values.view(np.int32) >> 31).view(np.uint32) | _SIGN)
+    """Unsigned integers that sort as the values do."""
+    bits: Array = values.view(f"u{values.itemsize}")
+    return bits if values.dtype.kind == "u" else bits ^ _flipped_bits(bits, values.dtype)
 
 
 def _to_values(keys: Array, dtype: np.dtype[Any]) -> Array:
-    if dtype.kind == "u":
-        return keys
-    bits: Array = keys ^ ((~keys.view(np.int32) >> 31).view(np.uint32) | _SIGN)
-    return bits.view(np.float32)
+    values: Array = keys if dtype.kind == "u" else keys ^ _flipped_bits(~keys, dtype)
+    return values.view(dtype)
+
+
+def _flipped_bits(bits: Array, dtype: np.dtype[Any]) -> Any:
+    """The sign; and of a negative float, all the others too."""
+    top = 8 * dtype.itemsize - 1
+    sign = bits.dtype.type(1 << top)
+    return (
+        sign
+        if dtype.kind == "i"
+        else (bits.view(f"i{dtype.itemsize}") >> top).view(bits.dtype) | sign
+    )

@@ -1,12 +1,13 @@
 """Where the camera of a preview stands, and how much it sees."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from sogstream.chunks import bulk
-from sogstream.chunks.units import Unit
+from sogstream.scene.blocks import Block
+from sogstream.scene.view import View
 from sogstream.sog.tables import Array
 
 # For right, down and away: the axis and its sign. Viewers show (-x, -y, z), so up is -y.
@@ -38,11 +39,12 @@ class Frame(NamedTuple):
         return np.asarray((means[self.axes] - origin) * scale)
 
 
-def frame_of(units: Sequence[Unit], count: int, direction: str, size: int) -> Frame:
+def frame_of(view: View, direction: str, size: int) -> Frame:
     axes, signs = list(DIRECTIONS[direction][0]), np.array(DIRECTIONS[direction][1])[:, None]
     low, high = np.zeros((2, 3))
-    if count:
-        means, opacities = _sample(units, count // _SAMPLE + 1)
+    count = len(view)
+    means, opacities = _sample(view, count // _SAMPLE + 1)
+    if len(means):
         low, high = _box(means.T[axes] * signs, opacities)
     longest = (high - low)[:2].max() or 1.0
     extent = np.maximum(high - low, longest / 4) + 0.08 * longest
@@ -55,17 +57,28 @@ def frame_of(units: Sequence[Unit], count: int, direction: str, size: int) -> Fr
     return Frame(axes, signs, corner, subpixels, zoom, subpixels * width, subpixels * height)
 
 
-def _sample(units: Sequence[Unit], step: int) -> list[Array]:
-    """The centres and the opacities of every so many splats."""
+def _sample(view: View, step: int) -> tuple[Array, Array]:
+    """The centres and the opacities of every so many splats, as far as they are finite."""
+    from sogstream.scene.job import Job
 
-    def thinned(unit: Unit) -> Unit:
-        rows = np.concatenate(
-            [np.asarray(rows[-start % step :: step], np.intp) for start, rows in unit.blocks]
-        )
-        return Unit({name: unit.recipes[name] for name in FIELDS}, [(0, rows)])
+    job, decoders = Job(view, hold=True), view.decoders(FIELDS)
+    found: dict[str, list[Array]] = {
+        "means": [np.empty((0, 3), np.float32)],
+        "opacities": [np.empty(0)],
+    }
+    runs = view.runs_of_about(2**21)
+    tasks = [job.by_image("sample", partial(_thinned, step), run, decoders) for run in runs]
+    for result in job.run([key for keys in tasks for key in keys.values()]):
+        for name, values in result:
+            found[name].append(values)
+    means, opacities = map(np.concatenate, found.values())
+    is_finite = np.isfinite(means).all(axis=1) & np.isfinite(opacities)
+    return means[is_finite], opacities[is_finite].clip(0)
 
-    found = bulk.stream(map(thinned, units), lambda block: [*map(block.values, FIELDS)])
-    return [np.concatenate(field) for field in zip(*found, strict=True)]
+
+def _thinned(step: int, blocks: Iterator[Block]) -> list[tuple[str, Array]]:
+    thinned = (block._replace(rows=block.rows[-block.start % step :: step]) for block in blocks)
+    return [(name, block.values(name)) for block in thinned for name in block.decoders]
 
 
 def _box(centres: Array, opacities: Array) -> Array:

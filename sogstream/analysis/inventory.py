@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from sogstream.chunks.headers import fetch_header
-from sogstream.chunks.parts import SogPart
-from sogstream.chunks.view import View
-from sogstream.threads import gather
+from sogstream.io.background import gather
+from sogstream.scene.headers import fetch_header
+from sogstream.scene.parts import SogPart
+from sogstream.scene.view import View
 
 
 @dataclass(frozen=True)
@@ -29,8 +29,8 @@ def images(view: View, most_parts: int | None) -> list[ImageInfo]:
 
     def describe(listed: tuple[SogPart, str]) -> ImageInfo:
         part, role = listed
-        header, size = fetch_header(part.files[role])
-        name = part.files[role].name
+        header, size = fetch_header(part.files[role].location)
+        name = part.files[role].location.name
         return ImageInfo(
             name, role, header.format, header.width, header.height, size, size / part.count
         )

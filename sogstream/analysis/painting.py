@@ -11,7 +11,7 @@ import numpy as np
 
 from sogstream.analysis.canvas import COARSEST, OFFSETS, Canvas, Footprints, point_values
 from sogstream.analysis.framing import Frame
-from sogstream.chunks.units import Block
+from sogstream.scene.blocks import Block
 from sogstream.sog import derived
 from sogstream.sog.tables import Array
 

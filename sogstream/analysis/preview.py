@@ -2,48 +2,57 @@
 
 from __future__ import annotations
 
-from typing import BinaryIO
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 
-import numpy as np
 from PIL import Image
 
-from sogstream.analysis import framing, painting
-from sogstream.analysis.framing import DIRECTIONS, LARGEST_SIZE
-from sogstream.chunks import bulk
-from sogstream.chunks.holding import holding
-from sogstream.chunks.monitor import Monitor
-from sogstream.chunks.units import Block, by_row
-from sogstream.chunks.view import View
+from sogstream.analysis import painting
+from sogstream.analysis.canvas import Canvas
+from sogstream.analysis.framing import DIRECTIONS, LARGEST_SIZE, Frame, frame_of
+from sogstream.analysis.painting import Painter
 from sogstream.errors import OptionError
-from sogstream.threads import CORES
+from sogstream.scene.blocks import Block, split
+from sogstream.scene.cache import HeldImages
+from sogstream.scene.job import Job
+from sogstream.scene.progress import Progress
+from sogstream.scene.view import View
 
-_KEPT_BYTES = 2**28  # of the images that both framing and painting need; more are decoded twice
+_BLOCK_ROWS = 2**18
 
 
-def preview(view: View, direction: str, size: int, monitor: Monitor) -> Image.Image:
+def preview(view: View, direction: str, size: int, progress: Progress) -> Image.Image:
     if direction not in DIRECTIONS:
         raise OptionError(f"the view is {direction!r}; expected {', '.join(DIRECTIONS)}")
     if size not in range(1, LARGEST_SIZE + 1):
         raise OptionError(f"the size is {size!r}; expected 1 to {LARGEST_SIZE} pixels")
-    # Few splats are large ones, each of many points, so their blocks are smaller.
-    rows = min(2**18, 2**12 + len(view) // (4 * CORES))
-    units = list(by_row(view, view.names(painting.FIELDS), rows))
-    units = holding(units, framing.FIELDS, _KEPT_BYTES)
-    frame = framing.frame_of(units, len(view), direction, int(size))
-    painter = painting.Painter(frame, len(view))
+    decoders = view.decoders(view.names(painting.FIELDS))
+    view = replace(view, held_images=view.held_images or HeldImages())  # framing needs some too
+    frame, job = frame_of(view, direction, int(size)), Job(view)
+    if job.scheduler is None:  # all threads paint on one canvas
+        painter = Painter(frame, len(view))
+        # Few splats are large ones, each of many points, so their runs are shorter.
+        runs = view.runs_of_about(2**12 + job.run_rows(len(view)))
+        job.run(
+            [job.over("paint", partial(_paint, painter), run, decoders) for run in runs], progress
+        )
+        canvas = painter.canvas
+    else:
+        paint = partial(_paint_alone, frame, len(view))
+        runs = view.runs_of_about(max(2**20, len(view) // (2 * job.threads)))
+        keys = job.merge(
+            "merge", Canvas.merged, [job.over("paint", paint, run, decoders) for run in runs]
+        )
+        canvas = Canvas(frame.width, frame.height).merged(*job.run(keys, progress))
+    return canvas.image().reduce(frame.subpixels).convert("RGB")
 
-    def paint(block: Block) -> int:
+
+def _paint(painter: Painter, blocks: Iterator[Block]) -> None:
+    for block in split(blocks, _BLOCK_ROWS):
         painter.paint(block)
-        return len(block.rows)
-
-    for painted in bulk.stream(units, paint):
-        monitor.advance(painted / len(view))
-    return painter.canvas.image().reduce(frame.subpixels).convert("RGB")
 
 
-def write_png(picture: Image.Image, file: BinaryIO) -> None:
-    """A grainy picture gains little from a thorough search, which takes three times as long."""
-    from imagecodecs import PNG, png_encode
-
-    pixels, runs = np.asarray(picture), PNG.STRATEGY.RLE
-    file.write(png_encode(pixels, level=1, strategy=runs, filter=PNG.FILTER.SUB))
+def _paint_alone(frame: Frame, count: int, blocks: Iterator[Block]) -> Canvas:
+    _paint(painter := Painter(frame, count), blocks)
+    return painter.canvas

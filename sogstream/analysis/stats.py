@@ -1,30 +1,59 @@
 """Statistics of every column. Where a column is codes and a table, the codes are counted."""
 
+from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
-from sogstream.analysis.distribution import Distribution, Summary, summarise
-from sogstream.chunks import bulk
-from sogstream.chunks.monitor import Monitor
-from sogstream.chunks.units import Block, by_field
-from sogstream.chunks.view import View
-from sogstream.sog.fields import SHN_COUNTED
+from sogstream.analysis.distribution import Distribution
+from sogstream.scene.blocks import Block
+from sogstream.scene.images import Key, Use
+from sogstream.scene.job import Job
+from sogstream.scene.pieces import Piece
+from sogstream.scene.progress import Progress
+from sogstream.scene.view import View
+from sogstream.sog.decoders import Decoder
+from sogstream.sog.fields import Field
 
+Columns = dict[str, Distribution]
+
+# Both are fixed, so that the sums are the same on any number of threads.
+_TASK_ROWS = 2**20
 _BLOCK_ROWS = 2**19  # well above a table's length, which each block pays for
 
 
-def stats(view: View, monitor: Monitor) -> dict[str, Any]:
-    fields = {SHN_COUNTED if name == "shN" else name: view.field(name) for name in view.fields}
-    columns = {name: Distribution(one.dtype) for one in fields.values() for name in one.columns}
-
-    def summaries(block: Block) -> dict[str, Summary]:
-        monitor.advance(len(block.rows) * len(block.sources) / (len(view) * len(fields)))
-        return {
-            column: summarise(tally)
-            for name in block.sources
-            for column, tally in zip(fields[name].columns, block.tally(name), strict=True)
-        }
-
-    for found in bulk.stream(by_field(view, list(fields), _BLOCK_ROWS), summaries):
-        for name, summary in found.items():
-            columns[name].add(summary)
+def stats(view: View, progress: Progress) -> dict[str, Any]:
+    fields = {name: view.field(name) for name in view.fields}
+    job, decoders = Job(view), view.decoders(view.fields)
+    if "shN" in fields:
+        decoders["shN"] = partial(_counted, fields["shN"].shape[0])
+    groups: dict[tuple[str, ...], list[Key]] = {}
+    for run in view.runs_of_about(_TASK_ROWS):
+        for names, key in job.by_image("count", partial(_count, fields), run, decoders).items():
+            groups.setdefault(names, []).append(key)
+    keys = [key for group in groups.values() for key in job.merge("merge", _merged, group)]
+    nothing = {column: Distribution(one.dtype) for one in fields.values() for column in one.columns}
+    columns = _merged(nothing, *job.run(keys, progress))
     return {"count": len(view), "columns": {name: one.result() for name, one in columns.items()}}
+
+
+def _counted(coefficients: int, piece: Piece, use: Use) -> Decoder:
+    return piece.harmonics(coefficients, "counts", use)
+
+
+def _count(fields: dict[str, Field], blocks: Iterator[Block]) -> Columns:
+    columns: Columns = {}
+    for block in blocks:
+        size = -(-len(block.rows) // max(1, round(len(block.rows) / _BLOCK_ROWS)))
+        for small, name in (
+            (small, name) for small in block.split(size) for name in block.decoders
+        ):
+            for column, tally in zip(fields[name].columns, small.tally(name), strict=True):
+                columns.setdefault(column, Distribution(fields[name].dtype)).add(tally)
+    return columns
+
+
+def _merged(*results: Columns) -> Columns:
+    columns: Columns = {}
+    for name, one in (item for result in results for item in result.items()):
+        columns.setdefault(name, Distribution(one.dtype)).merge(one)
+    return columns

@@ -1,52 +1,60 @@
 """Where each scene of a batch goes."""
 
-import os
 import posixpath
 from collections.abc import Sequence
+from urllib.parse import unquote
 
-from sogstream.chunks.finding import DOCUMENT_NAMES
 from sogstream.errors import OptionError
-from sogstream.redaction import without_secrets
-from sogstream.sources.files import Place
-from sogstream.sources.locate import FailedPlace, local_path
+from sogstream.io.locating import Unreachable
+from sogstream.io.location import Location, holds
+from sogstream.scene.finding import DOCUMENT_NAMES
+from sogstream.scene.listing import Found
+from sogstream.sog.containers import BUNDLE_SUFFIXES, JSON_SUFFIXES
 
-_SOURCE_SUFFIXES = (".sog", ".ssog", ".zip", ".zarr")
-
-
-def paired(places: Sequence[Place], folder: str, kind: str) -> tuple[list[Place], list[str]]:
-    """The scenes to convert, and where each goes."""
-    local = local_path(folder)
-    if local and any(os.path.isfile(os.path.join(local, name)) for name in DOCUMENT_NAMES):
-        raise OptionError(f"{folder} is a scene or a store; a batch needs a folder of its own")
-    # On a rerun, a glob over the destination also matches the results of its other matches.
-    home = os.path.realpath(local) if local is not None else without_secrets(folder).rstrip("/")
-    results = {
-        result
-        for place in places
-        if (result := f"{home}/{_scene_name(place)}.{kind}") != place.address
-    }
-    scenes = [place for place in places if place.address not in results]
-    return scenes, [posixpath.join(folder, f"{name}.{kind}") for name in _names(scenes)]
+_SOURCE_SUFFIXES = (*BUNDLE_SUFFIXES, ".zarr", ".lcc2")
 
 
-def _names(places: Sequence[Place]) -> list[str]:
-    names = list(map(_scene_name, places))
-    taken: dict[str, Place] = {}
-    for name, place in zip(names, places, strict=True):
-        if isinstance(place, FailedPlace):
+def paired(scenes: Sequence[Found], folder: Location, to: str) -> list[tuple[Found, str]]:
+    """The scenes to convert, each with the path of its result in the folder."""
+    if folder.is_local and any(folder.child(name).exists() for name in DOCUMENT_NAMES):
+        raise OptionError(f"{folder.name} is a scene or a store; a batch needs a folder of its own")
+    home, homes = folder.address, {}
+    pairs = []
+    for scene in scenes:
+        # Many scenes share a folder, and finding an address may ask the disk.
+        parent = scene.location.parent
+        if (key := (id(parent.via), parent.path)) not in homes:
+            homes[key] = parent.address
+        address = f"{homes[key]}/{scene.location.base_name}"
+        root = address.removesuffix(f"/{scene.path}")
+        if scene.path is None or holds(home, root) or not holds(home, address):  # else a result
+            pairs.append((scene, f"{_stem(scene)}.{to}", address))
+    # On a rerun, a batch into its own folder also finds the results of its other scenes.
+    results = {f"{home}/{path}" for _, path, address in pairs if f"{home}/{path}" != address}
+    kept = [(scene, path) for scene, path, address in pairs if address not in results]
+    _check_are_apart(kept)
+    return kept
+
+
+def _check_are_apart(pairs: Sequence[tuple[Found, str]]) -> None:
+    taken: dict[str, Found] = {}
+    for scene, path in pairs:
+        if isinstance(scene.location.via, Unreachable):
             continue
-        if name.lower() in taken:  # some disks ignore case
+        if (other := taken.setdefault(path.lower(), scene)) is not scene:  # some disks ignore case
+            advice = "rename one" if scene.path else "keep their folders with -r (recursive=True)"
             raise OptionError(
-                f"{taken[name.lower()].name} and {place.name} have one name, {name}, and would "
-                "be written to one place; convert them to different folders"
+                f"{other.location.name} and {scene.location.name} have one name, and would both be "
+                f"written to {path}; {advice}, or convert them to different folders"
             )
-        taken[name.lower()] = place
-    return names
 
 
-def _scene_name(place: Place) -> str:
-    path = posixpath.normpath(place.plain_name.replace("\\", "/"))
-    if path.lower().endswith(".json"):
-        path = posixpath.dirname(path)
-    stem, suffix = posixpath.splitext(posixpath.basename(path))
-    return stem if suffix.lower() in _SOURCE_SUFFIXES else stem + suffix
+def _stem(scene: Found) -> str:
+    path = scene.path
+    if path is None:
+        name = scene.location.name.partition("::")[0].replace("\\", "/")
+        path = posixpath.normpath(name if scene.location.listable else unquote(name))
+        path = posixpath.dirname(path) if path.lower().endswith(JSON_SUFFIXES) else path
+        path = posixpath.basename(path)
+    stem, suffix = posixpath.splitext(path)
+    return stem if suffix.lower() in _SOURCE_SUFFIXES else path

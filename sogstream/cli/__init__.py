@@ -1,5 +1,6 @@
 """The `sogstream` command."""
 
+import io
 import os
 import signal
 import sys
@@ -9,18 +10,25 @@ import click
 
 from sogstream.cli.commands import main
 from sogstream.errors import SogError
-from sogstream.redaction import describe
-from sogstream.sources.copies import delete_temporary_files
+from sogstream.io.copies import delete_temporary_files
+from sogstream.redaction import describe, without_secrets
 from sogstream.text import printable
 
 
 def run() -> None:
     """The entry point. A failure is one line and status 1; a mistake in usage has status 2."""
     # click's own handling would wait for stalled downloads before the process could end.
+    received = [signal.SIGINT]
+
+    def interrupt(number: int, _: object) -> None:
+        received.append(signal.Signals(number))
+        raise KeyboardInterrupt
+
+    signal.signal(signal.SIGTERM, interrupt)  # so that it cleans up as Ctrl-C does
     try:
         status = main(prog_name="sogstream", standalone_mode=False)
     except click.ClickException as error:
-        error.show()
+        click.echo(_without_arguments_secrets(error), err=True, nl=False)
         status = error.exit_code
     except SogError as error:
         click.echo(f"Error: {error}", err=True)
@@ -31,9 +39,19 @@ def run() -> None:
     except click.Abort:
         resumes = "convert" in sys.argv[1:2]
         click.echo("Interrupted." + " The same command finishes the work." * resumes, err=True)
-        status = 128 + signal.SIGINT
+        status = 128 + received[-1]
     delete_temporary_files()
     for stream in sys.stdout, sys.stderr:
         with suppress(OSError):
             stream.flush()
     os._exit(status or 0)
+
+
+def _without_arguments_secrets(error: click.ClickException) -> str:
+    """click repeats the arguments that it has no use for, which may be URLs or credentials."""
+    error.show(shown := io.StringIO())
+    text = shown.getvalue()
+    for argument in sorted(sys.argv[1:], key=len, reverse=True):
+        safe = "{...}" if "{" in argument else printable(without_secrets(argument))
+        text = text.replace(repr(argument), repr(safe)).replace(argument, safe)
+    return text

@@ -2,36 +2,32 @@
 
 import io
 import json
-import logging
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict
-from functools import partial
 from typing import Any
 
 import click
 
 import sogstream
 from sogstream.analysis.framing import DIRECTIONS, LARGEST_SIZE
+from sogstream.api.conversion import format_of
+from sogstream.api.outputs import FORMATS
+from sogstream.batch import converting
 from sogstream.cli import options, reports
-from sogstream.conversion import FORMATS, format_of
-from sogstream.destinations.files import OutputFile
-from sogstream.extras import require
-from sogstream.opening import CHUNKS
-from sogstream.redaction import describe, without_secrets
+from sogstream.io.background import gather
+from sogstream.io.locating import local_path, locate_destination
+from sogstream.io.output import check_may_write
+from sogstream.redaction import without_secrets
+from sogstream.scene.listing import Found, expand
 from sogstream.sog import info as metadata
 from sogstream.sog.tables import MOST_BANDS
-from sogstream.sources.files import Place
-from sogstream.sources.locate import local_path, locate_many
-from sogstream.threads import gather
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(sogstream.__version__)
 def main() -> None:
-    """Read SOG Gaussian-splat scenes, local or remote, and convert them to Zarr, PLY or Parquet.
+    """Read SOG Gaussian-splat scenes, local or remote, and convert them to other formats.
 
     A SOURCE is a path or a URL: a .sog bundle, a folder, its meta.json, a streamed scene's
     lod-meta.json, or a store that sogstream wrote.
@@ -44,26 +40,29 @@ def main() -> None:
 @click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
 @options.as_json
 @click.option("--images", is_flag=True, help="List every part's images, in JSON too.")
+@options.recursive
 @options.source_options
-def info(sources: tuple[str, ...], as_json: bool, images: bool, **opening: Any) -> None:
+def info(
+    sources: tuple[str, ...], as_json: bool, images: bool, recursive: bool, **opening: Any
+) -> None:
     """Show a scene's metadata and the size of its images; of many scenes, a row each."""
-    places = _places(sources, opening)
+    scenes = _scenes(sources, recursive, opening)
 
     def record(scene: sogstream.Scene) -> dict[str, Any]:
         listed = {"images": [asdict(image) for image in scene.images()]} if images else {}
         return {**metadata.as_json(scene.info), "fields": scene.fields, **listed}
 
-    def attempt(place: Place) -> dict[str, Any]:
+    def attempt(found: Found) -> dict[str, Any]:
         try:
-            return {"source": place.name, **record(sogstream.open(place, **opening))}
+            return {"source": found.location.name, **record(sogstream.open(found.entry, **opening))}
         except sogstream.SogError as error:
-            return {"source": place.name, "error": str(error)}
+            return {"source": found.location.name, "error": str(error)}
 
-    if len(places) == 1 and "*" not in without_secrets(sources[0]):
-        scene = sogstream.open(places[0], **opening)
+    if len(scenes) == 1 and not recursive and "*" not in without_secrets(sources[0]):
+        scene = sogstream.open(scenes[0].entry, **opening)
         click.echo(_json(record(scene)) if as_json else reports.info(scene, all_images=images))
         return
-    records = gather(attempt, places, remote=any(place.remote for place in places))
+    records = gather(attempt, scenes, remote=any(found.entry.remote for found in scenes))
     click.echo(_json(records) if as_json else reports.summary(records))
     if any("error" in one for one in records):
         raise click.exceptions.Exit(1)
@@ -83,18 +82,25 @@ def info(sources: tuple[str, ...], as_json: bool, images: bool, **opening: Any) 
     callback=options.box,
     help="Keep the centres in this box. Viewers show the file's x and y negated.",
 )
+@click.option(
+    "--where",
+    metavar="TEST",
+    multiple=True,
+    help="Keep the rows where a comparison holds, as in 'opacity>0.1'. It may be repeated.",
+)
+@click.option(
+    "--spatial", is_flag=True, help="Zarr: order the rows, so that small boxes are quick."
+)
 @click.option("--packed", is_flag=True, help="Zarr: keep SOG's codes, about 20 bytes a splat.")
-@click.option("--compress", is_flag=True, help="Zarr: compress with zstd.")
+@click.option("--compress", is_flag=True, help="Zarr and Parquet: compress with zstd.")
 @click.option(
     "--chunks",
     type=click.IntRange(1),
-    default=CHUNKS,
-    show_default=True,
     metavar="N",
-    help="The most splats in a chunk or a row group.",
+    help="The most splats in a chunk or a row group.  [default: 65536]",
 )
 @click.option("--overwrite", is_flag=True, help="Replace an earlier result.")
-@click.option("--scheduler", metavar="ADDRESS", help="Zarr: run on this dask cluster.")
+@options.recursive
 @options.quiet
 @options.source_options
 @click.option(
@@ -103,11 +109,12 @@ def info(sources: tuple[str, ...], as_json: bool, images: bool, **opening: Any) 
     callback=options.json_object,
     help="Credentials and other options for writing.",
 )
+@options.compute_options
 def convert(
     sources: tuple[str, ...],
     destination: str,
     to: str | None,
-    scheduler: str | None,
+    recursive: bool,
     quiet: bool,
     **how: Any,
 ) -> None:
@@ -119,26 +126,26 @@ def convert(
     is_folder = destination.endswith(("/", "\\")) or os.path.isdir(local_path(destination) or "")
     if kind and to not in (None, kind):
         raise click.UsageError(f"--to {to} disagrees with the suffix of DEST")
-    if kind and len(sources) > 1:
+    if kind and (len(sources) > 1 or recursive):
         raise click.UsageError("several sources need a FOLDER/ as DEST")
     if not kind and os.path.isfile(local_path(destination) or ""):
         raise click.UsageError("DEST is missing: the last name is a file, not a FOLDER/")
-    if not kind and not is_folder and not to and len(sources) == 1:
-        raise click.UsageError("DEST must end in .zarr, .ply or .parquet, or in / for a batch")
-    if (kind or to or "zarr") != "zarr" and (scheduler or how["packed"] or how["compress"]):
-        raise click.UsageError("--packed, --compress and --scheduler are for Zarr stores")
-    with _cluster(scheduler), options.progress_bar("converting", quiet=quiet) as progress:
-        if kind:
+    if not kind and not is_folder and not (to or recursive) and len(sources) == 1:
+        suffixes = ", ".join(f".{one}" for one in FORMATS)
+        raise click.UsageError(f"DEST must end in {suffixes}, or in / for a batch")
+    to = kind or to or "zarr"
+    if to != "zarr" and (how["packed"] or how["spatial"] or (how["compress"] and to != "parquet")):
+        raise click.UsageError(
+            "--packed and --spatial are for Zarr, and --compress for Parquet too"
+        )
+    if kind:
+        with options.progress_bar("converting", quiet=quiet) as progress:
             outcomes = [sogstream.convert(sources[0], destination, progress=progress, **how)]
-        else:
-            outcomes = sogstream.convert_many(
-                sources,
-                destination,
-                to=to or "zarr",
-                processes=not scheduler,
-                progress=progress,
-                **how,
-            )
+    else:
+        items = converting.plan(sources, destination, to, recursive, how)  # type: ignore[arg-type]
+        on_cluster = click.get_current_context().params["scheduler"] is not None
+        with options.progress_bar("converting", quiet=quiet, scenes=len(items)) as progress:
+            outcomes = converting.run(items, progress, processes=not on_cluster)
     failures = [outcome for outcome in outcomes if outcome.error]
     for failure in failures:
         click.echo(reports.failure(failure), err=True)
@@ -155,6 +162,7 @@ def convert(
 @click.argument("source")
 @options.as_json
 @options.source_options
+@options.compute_options
 def stats(source: str, as_json: bool, **opening: Any) -> None:
     """Show each column's range, mean, deviation, median and histogram."""
     with options.progress_bar("counting") as progress:
@@ -170,11 +178,15 @@ def stats(source: str, as_json: bool, **opening: Any) -> None:
 @click.option("--deep", is_flag=True, help="Also decode every image, or check every chunk.")
 @options.as_json
 @options.source_options
-def validate(sources: tuple[str, ...], deep: bool, as_json: bool, **opening: Any) -> None:
+@options.recursive
+@options.compute_options
+def validate(
+    sources: tuple[str, ...], deep: bool, as_json: bool, recursive: bool, **opening: Any
+) -> None:
     """Report everything that is wrong with scenes, at all of their levels."""
-    places, limits = _places(sources, opening), opening["limits"]
     results = [
-        (place.name, sogstream.validate(place, deep=deep, limits=limits)) for place in places
+        (found.location.name, sogstream.validate(found.entry, deep=deep, limits=opening["limits"]))
+        for found in _scenes(sources, recursive, opening)
     ]
     if as_json:
         records = [{"source": name, "findings": [*map(asdict, found)]} for name, found in results]
@@ -200,45 +212,27 @@ def validate(sources: tuple[str, ...], deep: bool, as_json: bool, **opening: Any
 )
 @click.option("--overwrite", is_flag=True, help="Replace an earlier picture.")
 @options.source_options
+@options.compute_options
 def preview(
     source: str, destination: str, view: Any, size: int, overwrite: bool, **opening: Any
 ) -> None:
     """Draw a scene from the front, the side or the top."""
-    from sogstream.analysis.preview import write_png
+    from sogstream.export.png import write_png
 
     if not destination.lower().endswith(".png"):
         raise click.UsageError("OUT must end in .png")
-    scene, output = sogstream.open(source, **opening), OutputFile(destination, None)
-    output.check(overwrite=overwrite, origins=scene._view.origins)
+    scene, output = sogstream.open(source, **opening), locate_destination(destination, None)
+    check_may_write(output, overwrite=overwrite, origins=scene._view.origins)
     with options.progress_bar("drawing") as progress:
         picture = scene.preview(view, size, progress=progress)
-    output.write(partial(write_png, picture), overwrite=overwrite)
+    write_png(picture, output, overwrite=overwrite)
 
 
-def _places(sources: tuple[str, ...], opening: dict[str, Any]) -> list[Place]:
+def _scenes(sources: tuple[str, ...], recursive: bool, opening: dict[str, Any]) -> list[Found]:
     """With globs expanded, which a shell cannot do for URLs."""
     limits = opening["limits"] or sogstream.Limits()
-    return locate_many(sources, opening["storage_options"], limits, lenient=True)
+    return expand(sources, opening["storage_options"], limits, recursive=recursive, lenient=True)
 
 
 def _json(value: object) -> str:
     return json.dumps(value, indent=2)
-
-
-@contextmanager
-def _cluster(address: str | None) -> Iterator[None]:
-    if address is None:
-        yield
-        return
-    require("distributed")
-    from distributed import Client
-
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # it logs a traceback for each loss
-    try:
-        client = Client(address, timeout=10)
-    except (OSError, ValueError) as error:
-        raise sogstream.OptionError(
-            f"no dask scheduler answers at {without_secrets(address)}: {describe(error, {})}"
-        ) from None
-    with client:
-        yield

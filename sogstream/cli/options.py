@@ -1,15 +1,20 @@
 """The options that commands share, and the progress bar."""
 
 import json
+import logging
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import wraps
 from typing import Any, TypeVar
 
 import click
 
-from sogstream.chunks.monitor import Progress
+from sogstream.errors import OptionError
+from sogstream.extras import require
 from sogstream.limits import Limits
+from sogstream.redaction import describe, without_secrets
+from sogstream.scene.progress import Progress
 from sogstream.sog.streamed import ENVIRONMENT
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -46,6 +51,9 @@ level = parsed(
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 quiet = click.option("--quiet", "-q", is_flag=True, help="Print nothing but errors.")
+recursive = click.option(
+    "--recursive", "-r", is_flag=True, help="Take every scene under each SOURCE, a folder."
+)
 
 
 def source_options(command: Command) -> Command:
@@ -71,17 +79,53 @@ def source_options(command: Command) -> Command:
     return lod(storage(limits(command)))
 
 
+def compute_options(command: Callable[..., None]) -> Callable[..., None]:
+    """For a command that decodes: it runs with these threads, or on this cluster."""
+
+    @click.option("--threads", type=click.IntRange(1), metavar="N", help="Compute on N threads.")
+    @click.option("--scheduler", metavar="ADDRESS", help="Run on this dask cluster.")
+    @wraps(command)
+    def configured(threads: int | None, scheduler: str | None, **options: Any) -> None:
+        with ExitStack() as stack:
+            if threads is not None:
+                import dask.config
+
+                stack.enter_context(dask.config.set(num_workers=threads))
+            if scheduler is not None:
+                stack.enter_context(_client(scheduler))
+            command(**options)
+
+    return configured
+
+
+def _client(address: str) -> Any:
+    require("distributed")
+    from distributed import Client
+
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # it logs a traceback for each loss
+    try:
+        return Client(address, timeout=10)
+    except (OSError, ValueError) as error:
+        raise OptionError(
+            f"no dask scheduler answers at {without_secrets(address)}: {describe(error, {})}"
+        ) from None
+
+
 @contextmanager
-def progress_bar(label: str, *, quiet: bool = False) -> Iterator[Progress | None]:
+def progress_bar(
+    label: str, *, quiet: bool = False, scenes: int | None = None
+) -> Iterator[Progress]:
+    """It is told the fraction done or, of so many `scenes`, the number."""
     if quiet or not sys.stderr.isatty():
-        yield None
+        yield lambda _: None
         return
     from tqdm import tqdm
 
-    layout = "{desc} {percentage:3.0f}%|{bar}| {elapsed}, {remaining} left"
-    with tqdm(total=1000, desc=label, leave=False, bar_format=layout) as bar:
+    done = "{n:,} of {total:,} scenes" if scenes else "{percentage:3.0f}%"
+    layout = "{desc} " + done + "|{bar}| {elapsed}, {remaining} left"
+    with tqdm(total=scenes or 1000, desc=label, leave=False, bar_format=layout) as bar:
 
-        def show(fraction: float) -> None:
-            bar.update(int(1000 * fraction) - bar.n)
+        def show(done: float) -> None:
+            bar.update(int(done if scenes else 1000 * done) - bar.n)
 
         yield show

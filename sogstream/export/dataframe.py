@@ -17,8 +17,8 @@ from dask.dataframe.dask_expr import new_collection  # type: ignore[attr-defined
 from dask.dataframe.dask_expr._expr import Expr, Index, Projection
 from dask.task_spec import Task, TaskRef
 
-from sogstream.chunks.graph import field_array
-from sogstream.chunks.view import View
+from sogstream.scene.arrays import field_array
+from sogstream.scene.view import View
 from sogstream.sog.fields import Field
 from sogstream.sog.tables import Array
 
@@ -64,7 +64,7 @@ class Splats(Expr):
     def _layer(self) -> dict[Any, Any]:
         fields, places = self._sources
         arrays = [field_array(self.view, field.name) for field in fields]
-        graph = {key: task for array in arrays for key, task in array.dask.items()}
+        graph = {key: task for array in arrays for key, task in array.__dask_graph__().items()}
         for number, rows in enumerate(pairwise(self._starts)):
             blocks = [TaskRef((one.name, number, *[0] * (one.ndim - 1))) for one in arrays]
             key = (self._name, number)

@@ -3,75 +3,66 @@
 from __future__ import annotations
 
 import json
-import re
-from contextlib import closing
+from dataclasses import replace
 from typing import Any, BinaryIO
 
-import pyarrow as pa
+import numpy as np
 import pyarrow.parquet as pq
 
-from sogstream.chunks import bulk
-from sogstream.chunks.monitor import Monitor
-from sogstream.chunks.units import Block, by_row
-from sogstream.chunks.view import View
-from sogstream.destinations.files import OutputFile
+from sogstream.export import arrow
+from sogstream.export.stamps import Stamp
+from sogstream.io.location import Location
+from sogstream.io.output import check_may_write, write_file
+from sogstream.scene.progress import Progress
+from sogstream.scene.view import View
+from sogstream.sog.boxes import as_bounds, finite_box_of, union
+from sogstream.sog.copying import STEP
 from sogstream.sog.info import as_json
-from sogstream.sources.files import Place
+from sogstream.sog.tables import Array
 
-_JOB = "sogstream job {}"
 _PAGE_ROWS = 2**16
-_MOST_FOOTER_BYTES = 2**27
 
 
 def write_parquet(
-    view: View, output: OutputFile, monitor: Monitor, *, overwrite: bool, job: str | None = None
+    view: View,
+    file: Location,
+    progress: Progress,
+    *,
+    compress: bool,
+    overwrite: bool,
+    stamp: Stamp | None = None,
 ) -> None:
-    output.check(overwrite=overwrite, origins=view.origins)
-    fields = [view.field(name) for name in view.fields]
-    metadata = {"sogstream": json.dumps(as_json(view.info))}
-    if job is not None:
-        metadata["sogstream_job"] = _JOB.format(job)
-    columns = [(column, pa.from_numpy_dtype(one.dtype)) for one in fields for column in one.columns]
-    schema = pa.schema([pa.field(*column, nullable=False) for column in columns], metadata)
+    check_may_write(file, overwrite=overwrite, origins=view.origins)
 
-    def row_group(block: Block) -> pa.RecordBatch:
-        arrays = []
-        for field in fields:
-            # From the buffer, because `pa.array` would import pandas.
-            kind = pa.from_numpy_dtype(field.dtype)
-            arrays += [
-                pa.Array.from_buffers(kind, len(one), [None, pa.py_buffer(one)])
-                for one in block.columns(field.name)
-            ]
-        return pa.RecordBatch.from_arrays(arrays, schema=schema)
+    def fill(opened: BinaryIO) -> None:
+        boxes: list[Array] = []
+        done, info = 0, view.info
+        with pq.ParquetWriter(opened, arrow.schema_of(view), **_settings(view, compress)) as writer:
+            for batch in arrow.batches(view):
+                writer.write_batch(batch, row_group_size=len(batch))
+                progress((done := done + len(batch)) / len(view))
+                if "means" in view.assigned and "means" in view.fields:
+                    centres = np.column_stack([batch[axis].to_numpy() for axis in "xyz"])
+                    boxes += map(finite_box_of, np.array_split(centres, -(-len(centres) // STEP)))
+            if "means" in view.assigned:
+                info = replace(info, bounds=as_bounds(union(boxes)))
+            about = json.dumps(as_json(info))
+            writer.add_key_value_metadata({"sogstream": about})
+            writer.add_key_value_metadata({"sogstream_sources": json.dumps(view.sources)})
+            if stamp is not None:  # last, so that it is near the end
+                writer.add_key_value_metadata({"sogstream_job": str(stamp)})
 
-    def write(file: BinaryIO) -> None:
-        with (
-            closing(bulk.stream(by_row(view, view.fields, view.chunks), row_group)) as groups,
-            pq.ParquetWriter(file, schema, **_settings(view)) as writer,
-        ):
-            for group in groups:
-                writer.write_batch(group, row_group_size=len(group))
-                monitor.advance(len(group) / len(view))
-
-    output.write(write, overwrite=overwrite)
+    write_file(file, fill, overwrite=overwrite)
 
 
-def _settings(view: View) -> dict[str, Any]:
+def _settings(view: View, compress: bool) -> dict[str, Any]:
     """The writer works on one core, where dictionaries would take six times as long."""
     searched = [view.field(name) for name in view.fields if name != "shN"]
     return {
         "use_dictionary": False,
-        "compression": "none",
+        "compression": "zstd" if compress else "none",
         "write_statistics": [column for field in searched for column in field.columns],
         "write_batch_size": _PAGE_ROWS,
         "max_rows_per_page": _PAGE_ROWS,
+        "store_schema": False,  # it would hide the metadata that is added at the end
     }
-
-
-def stamped_job(place: Place) -> str | None:
-    """The job that a batch noted in this file, if one did."""
-    length = int.from_bytes(place.read_range(-8, None).data[:4], "little")
-    footer = place.read_range(-8 - min(length, _MOST_FOOTER_BYTES), None).data
-    stamp = re.search(_JOB.format("([0-9a-f]{32})").encode(), footer)
-    return stamp[1].decode() if stamp else None

@@ -2,15 +2,14 @@
 
 import re
 from dataclasses import dataclass
+from functools import cache
 from itertools import product
 
 from sogstream.sog.tables import COEFFICIENTS, MOST_BANDS
 
 SPLAT = "splat"  # the dimension of the rows
 SCENE_ID = "scene_id"
-# Other forms of shN: as (3, K), which PLY wants, and for counting rather than expanding.
-SHN_PLANAR, SHN_COUNTED = "shN:planar", "shN:counted"
-SHN_FORMS = ("shN", SHN_PLANAR, SHN_COUNTED)
+SPLAT_ID = "splat_id"
 STORED = ("means", "quats", "log_scales", "opacities", "sh0", "shN")
 
 # Name: dimensions, the columns' pattern, domain.
@@ -26,6 +25,15 @@ _KNOWN: dict[str, tuple[tuple[str, ...], str, str]] = {
     "colors": (("rgb",), "color_{}", "base colour, 0 .. 1: 0.5 + 0.2821 sh0, clipped"),
     "covariances": (("xyz", "xyz2"), "cov_{}{}", "covariance: R diag(scales)^2 R^T"),
 }
+_ID_DOMAINS = {
+    SCENE_ID: "position of the splat's scene in the list",
+    SPLAT_ID: "the splat's row in the scene as it was opened",
+}
+OWN_DTYPES = (
+    "bool",
+    *(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)),
+    *(f"float{bits}" for bits in (16, 32, 64)),
+)
 _OTHER_NAMES = re.compile(r"n[xyz]|f_dc_\d+|f_rest_\d+|scale_\d|rot_\d|opacity_linear")  # PLY's
 
 
@@ -52,6 +60,7 @@ class Field:
         return [self.column_pattern.format(*index) for index in product(*self.labels.values())]
 
 
+@cache
 def known_field(name: str, sh_bands: int) -> Field:
     dimensions, pattern, domain = _KNOWN[name]
     labels: dict[str, tuple[str | int, ...]] = {
@@ -63,9 +72,12 @@ def known_field(name: str, sh_bands: int) -> Field:
     return Field(name, "float32", labels, pattern, domain)
 
 
-def scalar_field(name: str, dtype: str) -> Field:
-    domain = "position of the splat's scene in the list" if name == SCENE_ID else "blind data"
-    return Field(name, dtype, {}, name, domain)
+def own_field(name: str, dtype: str, shape: tuple[int, ...] = ()) -> Field:
+    """A field that is not SOG's: blind data, an id, or an assigned array."""
+    domain = _ID_DOMAINS.get(name, "data of the user's own")
+    if not shape:
+        return Field(name, dtype, {}, name, domain)
+    return Field(name, dtype, {f"{name}_index": tuple(range(shape[0]))}, name + "_{}", domain)
 
 
 def is_known(name: str) -> bool:

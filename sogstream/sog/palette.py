@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from sogstream.sog.copying import copy_channels
 from sogstream.sog.tables import COEFFICIENTS, HARMONICS, Array, Tables
 
 
@@ -24,6 +25,11 @@ def palette_values(codes: Array, tables: Tables) -> Array:
 
 
 def labels(texels: Array, tables: Tables) -> Array:
+    """Of contiguous texels. A packed store keeps only two or three of their four bytes."""
+    if texels.shape[1] == 2:
+        return texels.view("<u2")[:, 0].astype(np.uint32)
+    if texels.shape[1] == 3:
+        texels = copy_channels(texels, np.zeros((len(texels), 4), np.uint8))
     return np.asarray(texels.view("<u4")[:, 0] & (0xFFFFFF if tables.version >= 3 else 0xFFFF))
 
 

@@ -1,7 +1,7 @@
-"""One array of a store: its metadata, and the bytes of its chunks.
+"""One array of a store, and the bytes of its files.
 
-Zarr runs its codecs on one event loop, some versions read a missing chunk as zeros, and importing
-it takes longer than converting a small scene. So it only reads what is written here, in the tests.
+Zarr runs its codecs on one event loop, and some versions read a missing chunk as zeros. So chunks
+are encoded and decoded here, inside the task that has their rows.
 """
 
 from __future__ import annotations
@@ -15,25 +15,35 @@ from typing import Any
 import google_crc32c
 import numpy as np
 
-from sogstream.destinations.folders import Chunk, joined
 from sogstream.errors import FormatError
+from sogstream.io.adapter import Data
+from sogstream.io.writing import joined
 from sogstream.sog.tables import Array
-from sogstream.sources.files import Data
 
-_ZSTD_LEVEL = 3
+ZSTD_LEVEL = 3
+CHECKSUM_BYTES = 4
+_ABSENT = 2**64 - 1  # in a shard's index
 
 
 @dataclass(frozen=True)
 class ArraySpec:
-    """An array that is cut along its first dimension only."""
+    """An array that is cut along its first dimension only.
+
+    A file is one chunk, or a shard: an index, and then several chunks.
+    """
 
     path: str
     shape: tuple[int, ...]
-    chunk_rows: int
+    file_rows: int
     dtype: str
     compress: bool
     dimensions: tuple[str, ...] = ()
     domain: str = ""
+    sharded_rows: int | None = None  # of a chunk, if files are shards
+
+    @property
+    def chunk_rows(self) -> int:
+        return self.sharded_rows or self.file_rows
 
     @property
     def chunk_shape(self) -> tuple[int, ...]:
@@ -47,21 +57,58 @@ class ArraySpec:
     def chunk_count(self) -> int:
         return -(-self.shape[0] // self.chunk_rows)
 
+    @property
+    def file_count(self) -> int:
+        return -(-self.shape[0] // self.file_rows)
+
+    @property
+    def chunks_per_file(self) -> int:
+        return self.file_rows // self.chunk_rows
+
+    @property
+    def index_bytes(self) -> int:
+        return 16 * self.chunks_per_file + CHECKSUM_BYTES if self.sharded_rows else 0
+
     def key(self, index: int) -> str:
         return f"{self.path}/c/{index}" + "/0" * (len(self.shape) - 1)
 
-    def encode(self, slices: Iterable[Array]) -> Iterator[Chunk]:
-        """A chunk's bytes from its rows, piece by piece, so that it need never be held whole."""
+    def chunks_of(self, index: int) -> range:
+        """The numbers of the chunks in a file."""
+        return range(self.chunk_count)[index * self.chunks_per_file :][: self.chunks_per_file]
+
+    def may_have_size(self, index: int, size: int | None) -> bool:
+        """Whether a whole file can have so many bytes."""
+        if size is None or self.compress:
+            return size is None or size > self.index_bytes + CHECKSUM_BYTES
+        return size == self.index_bytes + len(self.chunks_of(index)) * self._plain_bytes
+
+    def most_bytes(self) -> int:
+        """Of a file."""
+        return self.index_bytes + self.chunks_per_file * (2 * self.chunk_bytes + 1024)
+
+    def encode(self, slices: Iterable[Array], checksums: list[int]) -> Iterator[Any]:
+        """A file's bytes from its rows, piece by piece. Its chunks' checksums are appended."""
+        if not self.sharded_rows:
+            yield from self._encode_chunk(slices, checksums)
+            return
+        rows = np.frombuffer(joined(slices), self.dtype).reshape(-1, *self.shape[1:])
+        starts = range(0, len(rows), self.chunk_rows)
+        chunks = [
+            [*self._encode_chunk([rows[at : at + self.chunk_rows]], checksums)] for at in starts
+        ]
+        sizes = np.array([sum(map(len, pieces)) for pieces in chunks])
+        index = np.full((self.chunks_per_file, 2), _ABSENT, "<u8")
+        index[: len(chunks)] = np.column_stack([self.index_bytes + sizes.cumsum() - sizes, sizes])
+        yield from _with_checksum([index.tobytes()], [])
+        yield from (piece for pieces in chunks for piece in pieces)
+
+    def _encode_chunk(self, slices: Iterable[Array], checksums: list[int]) -> Iterator[Any]:
         payload: Iterable[Any] = self._padded(slices)
         if self.compress:
             from imagecodecs import zstd_encode
 
-            payload = [zstd_encode(joined(payload), _ZSTD_LEVEL)]
-        checksum = 0
-        for data in payload:
-            checksum = google_crc32c.extend(checksum, data)
-            yield data
-        yield checksum.to_bytes(4, "little")
+            payload = [zstd_encode(joined(payload), ZSTD_LEVEL)]
+        return _with_checksum(payload, checksums)
 
     def _padded(self, slices: Iterable[Array]) -> Iterator[Array]:
         """Zarr's chunks have one size, so the last one is filled up with zeros."""
@@ -72,12 +119,26 @@ class ArraySpec:
         if missing:
             yield np.zeros(missing, np.uint8)
 
-    def decode(self, data: Data, name: str) -> Array:
-        payload: Any = np.frombuffer(data, np.uint8)[:-4]
-        if len(data) <= 4 or google_crc32c.value(payload) != int.from_bytes(data[-4:], "little"):
-            raise FormatError(
-                f"{name}: the chunk is damaged (a bad checksum); delete the store and convert again"
-            )
+    def spans(self, index: Data | None, name: str) -> list[range]:
+        """Where each chunk of a shard is. Without compression that needs no index."""
+        if index is None:
+            size, chunks = self._plain_bytes, range(self.chunks_per_file)
+            return [range(at := self.index_bytes + chunk * size, at + size) for chunk in chunks]
+        if len(index) != self.index_bytes:
+            raise _damaged(name)
+        pairs = _checked(index, name).view("<u8").reshape(-1, 2).tolist()
+        return [range(start, min(start + size, self.most_bytes())) for start, size in pairs]
+
+    def split(self, data: Data, index: int, name: str) -> list[Data]:
+        """The chunks of a whole file."""
+        if not self.sharded_rows:
+            return [data]
+        whole = memoryview(data)
+        spans = self.spans(whole[: self.index_bytes], name)[: len(self.chunks_of(index))]
+        return [whole[span.start : span.stop] for span in spans]
+
+    def decode(self, chunk: Data, name: str) -> Array:
+        payload: Any = _checked(chunk, name)
         try:
             if self.compress:
                 from imagecodecs import zstd_decode
@@ -90,24 +151,35 @@ class ArraySpec:
             ) from None
 
     @property
+    def _plain_bytes(self) -> int:
+        return self.chunk_bytes + CHECKSUM_BYTES
+
+    @property
     def _stored_dtype(self) -> np.dtype[Any]:
         return np.dtype(self.dtype).newbyteorder("<")
 
-    def document(self) -> dict[str, Any]:
-        """The array's `zarr.json`."""
-        order = {} if self.dtype == "uint8" else {"configuration": {"endian": "little"}}
-        zstd = {"name": "zstd", "configuration": {"level": _ZSTD_LEVEL, "checksum": False}}
-        return {
-            "zarr_format": 3,
-            "node_type": "array",
-            "shape": self.shape,
-            "data_type": self.dtype,
-            "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": self.chunk_shape}},
-            "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
-            # What other readers see of a lost chunk.
-            "fill_value": "NaN" if self.dtype.startswith("float") else 0,
-            "codecs": [{"name": "bytes", **order}, *[zstd] * self.compress, {"name": "crc32c"}],
-            "storage_transformers": [],
-            "dimension_names": self.dimensions,
-            "attributes": {"domain": self.domain},
-        }
+
+def checksum_of(chunk: Data) -> int:
+    return int.from_bytes(chunk[-CHECKSUM_BYTES:], "little")
+
+
+def _with_checksum(payload: Iterable[Any], checksums: list[int]) -> Iterator[Any]:
+    checksum = 0
+    for data in payload:
+        checksum = google_crc32c.extend(checksum, data)
+        yield data
+    checksums.append(checksum)
+    yield checksum.to_bytes(CHECKSUM_BYTES, "little")
+
+
+def _checked(data: Data, name: str) -> Array:
+    payload = np.frombuffer(data, np.uint8)[:-CHECKSUM_BYTES]
+    if not len(payload) or google_crc32c.value(payload) != checksum_of(data):
+        raise _damaged(name)
+    return payload
+
+
+def _damaged(name: str) -> FormatError:
+    return FormatError(
+        f"{name}: the chunk is damaged (a bad checksum); delete the store and convert again"
+    )

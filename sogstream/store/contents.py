@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-from sogstream.chunks.finding import Document
-from sogstream.errors import FormatError
 from sogstream.limits import Limits
+from sogstream.scene.finding import Document
 from sogstream.sog import blind
 from sogstream.sog.derived import operands
-from sogstream.sog.fields import is_known, known_field
+from sogstream.sog.fields import is_known, known_field, own_field
 from sogstream.sog.meta import VERSIONS
 from sogstream.sog.tables import COEFFICIENTS, MOST_BANDS, Array
 from sogstream.store import packing
 from sogstream.store.arrays import ArraySpec
-from sogstream.store.metadata import BOXES, parse_root
+from sogstream.store.metadata import BOXES, CENTROIDS, changed_by_others, parse_root
 from sogstream.text import brief
 
-_CHUNKS_PER_PART = 10  # a store may have so many more chunks than a scene may have parts
+_FILES_PER_PART = 10  # an array may have so many more files than a scene may have parts
 _WIDEST_ENTRY = 3 * COEFFICIENTS[-1]
+_WIDEST_FIELD = 2**20
 # The arrays of one chunk: the shape and the type of a row.
 _TABLES = {
     BOXES: ((2, 3), "float32"),
@@ -28,25 +28,25 @@ _TABLES = {
 
 class Contents:
     def __init__(self, document: Document, limits: Limits) -> None:
-        self.name = document.place.parent.name.rstrip("/")
-        self.info, self.own, self.arrays = parse_root(document.content, document.place.name, limits)
-        self.packed = self.own.layout == "packed"
+        self.name = document.location.parent.name.rstrip("/")
+        self.root = parse_root(document.content, document.location.name, limits)
+        self.info, self.attributes, self.arrays, *_ = self.root
+        self.packed = self.attributes.layout == "packed"
         self._check_info()
         columns = [array for array in self.arrays.values() if _is_column(array)]
-        sizes = {(array.shape[0], array.chunk_rows) for array in columns}
-        self._expect(
-            len(sizes) == 1 and min(sizes)[0] == self.info.count, "its arrays differ in length"
-        )
-        self.chunk_rows, self.chunk_count = columns[0].chunk_rows, columns[0].chunk_count
-        limits.check("splats", self.chunk_rows, self.name, "splats in a chunk")
-        limits.check("parts", self.chunk_count / _CHUNKS_PER_PART, self.name, "tens of chunks")
+        sizes = {(array.shape[0], array.file_rows, array.chunk_rows) for array in columns}
+        same = len(sizes) == 1 and min(sizes)[0] == self.info.count
+        self._expect(same, "its arrays differ in length")
+        self.rows = columns[0]  # all arrays with a row for each splat are cut as this one is
+        limits.check("splats", self.rows.file_rows, self.name, "splats in a chunk")
+        limits.check("parts", self.rows.file_count / _FILES_PER_PART, self.name, "tens of chunks")
         for path, array in self.arrays.items():
             fits = self._fits(array, limits)
             self._expect(fits, f"the array {brief(path)} has a wrong shape or type")
-        self.held = self._held()
-        self.scalars = {
-            name: self.arrays[name].dtype
-            for name in self.own.fields
+        self.held = frozenset(filter(is_known, self.arrays)) | self._coded_fields()
+        self.own = {
+            name: own_field(name, self.arrays[name].dtype, self.arrays[name].shape[1:])
+            for name in self.attributes.fields
             if name in self.arrays and blind.is_plain(name) and not is_known(name)
         }
         self._check_fields()
@@ -62,7 +62,7 @@ class Contents:
             "a part's version, bands or palette is out of range",
         )
         if max(bands):
-            centroids = self.arrays.get(packing.CENTROIDS)
+            centroids = self.arrays.get(CENTROIDS)
             self._expect(
                 centroids is not None
                 and centroids.shape[0] == len(parts)
@@ -72,7 +72,7 @@ class Contents:
 
     def _expect(self, condition: bool, otherwise: str) -> None:
         if not condition:
-            raise FormatError(f"{self.name} is not as sogstream wrote it: {otherwise}")
+            raise changed_by_others(self.name, otherwise)
 
     def _check_info(self) -> None:
         info = self.info
@@ -85,49 +85,46 @@ class Contents:
         group, _, name = array.path.rpartition("/")
         row = array.shape[1:], array.dtype
         if is_known(array.path):
-            return not self.packed and row == (
-                known_field(name, self.info.sh_bands).shape,
-                "float32",
-            )
+            return row == (known_field(name, self.info.sh_bands).shape, "float32")
         if blind.is_plain(array.path):
-            return row in (((), "uint32"), ((), "float32"))
+            return len(array.shape) <= 2 and sum(array.shape[1:]) <= _WIDEST_FIELD
         if group == packing.CODES:
             return row in [((width,), "uint8") for width in packing.WIDTHS.get(name, ())]
-        if array.path == packing.CENTROIDS:
+        if array.sharded_rows:
+            return False
+        if array.path == CENTROIDS:
             entries = array.chunk_bytes / _WIDEST_ENTRY
             limits.check("palette", entries, self.name, "or more entries in a palette")
-            return (array.chunk_rows, array.shape[3:], array.dtype) == (1, (3,), "uint8")
-        rows = self.chunk_count if array.path == BOXES else array.shape[0]
+            return (array.file_rows, array.shape[3:], array.dtype) == (1, (3,), "uint8")
+        rows = self.rows.chunk_count if array.path == BOXES else array.shape[0]
         if array.path != BOXES:
             limits.check("parts", rows, self.name, "parts")
-        whole = (array.shape[0], array.chunk_rows) == (rows, max(1, rows))
+        whole = (array.shape[0], array.file_rows) == (rows, max(1, rows))
         return whole and row == _TABLES.get(array.path)
 
-    def _held(self) -> frozenset[str]:
+    def _coded_fields(self) -> set[str]:
         if not self.packed:
-            return frozenset(filter(is_known, self.arrays))
+            return set()
         self._expect(set(packing.TABLES) <= set(self.arrays), "its tables are missing")
         lengths = {self.arrays[path].shape[0] for path in packing.TABLES}
         self._expect(
             len(lengths) == 1 and bool(min(lengths)) == bool(self.info.count),
             "its tables have wrong lengths",
         )
-        return frozenset(
+        return {
             name
             for name, roles in packing.IMAGES.items()
             if all(f"{packing.CODES}/{role}" in self.arrays for role in roles)
             and (name != "shN" or self.info.sh_bands)
-        )
+        }
 
     def _check_fields(self) -> None:
-        fields = self.own.fields
+        fields = self.attributes.fields
         self._expect(0 < len(fields) == len(set(fields)), "its fields are none, or listed twice")
         for name in fields:
-            needs = operands(name) if self.packed else (name,)
-            self._expect(
-                name in self.scalars or self.held.issuperset(needs),
-                f"it lacks the field {brief(name)}",
-            )
+            is_there = name in self.own or name in self.held
+            is_derived = self.packed and self.held.issuperset(operands(name))
+            self._expect(is_there or is_derived, f"it lacks the field {brief(name)}")
 
 
 def _is_column(array: ArraySpec) -> bool:

@@ -1,40 +1,66 @@
-"""The root `zarr.json`: the scene's info, sogstream's own attributes, and every array."""
+"""Reading the root `zarr.json`: the scene's info, sogstream's attributes, and every array."""
 
 from __future__ import annotations
 
-import json
-import posixpath
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
+import numpy as np
 
 from sogstream.errors import FormatError
+from sogstream.io.location import Entry
 from sogstream.limits import Limits
 from sogstream.sog.documents import as_record, parse_json, parse_remarks
-from sogstream.sog.info import Info, as_json
+from sogstream.sog.fields import OWN_DTYPES
+from sogstream.sog.info import Info
+from sogstream.sog.tables import Array
 from sogstream.store.arrays import ArraySpec
 from sogstream.text import brief
 
-FORMAT = 1
+FORMAT = 2
+FORMATS = (1, 2)
 ROOT = "zarr.json"
 BOXES = "block-bounds/boxes"  # the hyphen keeps these groups apart from any field
+CENTROIDS = "sog-tables/centroids"
+AS_ARRAYS = "open it with sogstream.from_arrays(xarray.open_zarr(store))"
 
-_GROUP = {"zarr_format": 3, "node_type": "group", "attributes": {}}
 _Size = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
 
 
-class Own(msgspec.Struct, rename=lambda name: f"sogstream_{name}", omit_defaults=True):
-    """The attributes that are not the scene's."""
+class Attributes(msgspec.Struct, rename=lambda name: f"sogstream_{name}", omit_defaults=True):
+    """Those of the root that are not the scene's info."""
 
     format: int
     layout: Literal["float", "packed"]
     fields: tuple[str, ...]
     arrays: tuple[str, ...]  # tells sogstream's files from others
-    job: str  # the source and the options
+    job: str  # a fingerprint of the source and the options
     opacity_above_one: bool
     extras: str | None = None  # as text, if they hold numbers that JSON cannot
+    sources: tuple[str, ...] = ()
+    reordered: bool = False
+    checksums: bytes | None = None  # of every chunk, array by array; they tie it to this root
+
+
+class Root(NamedTuple):
+    info: Info
+    attributes: Attributes
+    arrays: dict[str, ArraySpec]
+    checksums: dict[str, Array]  # by array; format 1 has none
+    others: list[str]  # arrays that another program added
+
+    def missing(self, files: Mapping[str, Entry]) -> Iterator[str]:
+        """The keys of the chunks that a listing lacks, or shows at an impossible size."""
+        for path, array in self.arrays.items():
+            for index in range(array.file_count):
+                if (entry := files.get(key := array.key(index))) is not None:
+                    if not array.may_have_size(index, entry.size):
+                        yield key
+                # A part without bands has no palette, and 0 for its checksum.
+                elif path != CENTROIDS or (self.checksums and self.checksums[path][index]):
+                    yield key
 
 
 class _Named(msgspec.Struct):
@@ -42,32 +68,19 @@ class _Named(msgspec.Struct):
     configuration: dict[str, Any] = {}
 
 
+class _Sharding(msgspec.Struct):
+    chunk_shape: tuple[_Size, ...]
+    codecs: list[_Named]
+    index_codecs: list[_Named]
+    index_location: str = "end"
+
+
 class _ArrayDocument(msgspec.Struct):
     shape: Annotated[tuple[_Size, ...], msgspec.Meta(min_length=1)]
-    data_type: Literal["float32", "float64", "uint8", "uint32", "int64"]
+    data_type: Any
     chunk_grid: _Named
     chunk_key_encoding: _Named
     codecs: list[_Named]
-
-
-def documents(info: Info, own: Own, arrays: Sequence[ArraySpec]) -> dict[str, bytes]:
-    """Every `zarr.json` of a store, with the root's last."""
-    groups = {posixpath.dirname(array.path): _GROUP for array in arrays}
-    nodes = {**groups, **{array.path: array.document() for array in arrays}}
-    nodes.pop("", None)
-    attributes = as_json(info)
-    if json.dumps(attributes["extras"]) != (exact := json.dumps(info.extras)):
-        own = msgspec.structs.replace(own, extras=exact)
-    nodes[""] = {
-        **_GROUP,
-        "attributes": {**msgspec.to_builtins(own), **attributes},
-        "consolidated_metadata": {
-            "kind": "inline",
-            "must_understand": False,
-            "metadata": {**nodes},
-        },
-    }
-    return {posixpath.join(path, ROOT): json.dumps(node).encode() for path, node in nodes.items()}
 
 
 def stated_format(document: dict[str, Any]) -> object:
@@ -76,51 +89,84 @@ def stated_format(document: dict[str, Any]) -> object:
     return attributes.get("sogstream_format") if isinstance(attributes, dict) else None
 
 
-def own_attributes(document: dict[str, Any], name: str) -> Own:
+def parse_attributes(document: dict[str, Any], name: str) -> Attributes:
     if (stated := stated_format(document)) is None:
         raise FormatError(
-            f"{name} is a Zarr node, but not the root of a store that sogstream wrote, "
-            "or its attributes were removed"
+            f"{name} is a Zarr node, but not the root of a store that sogstream wrote, or another "
+            f"program replaced its attributes; if its arrays are a scene's fields, {AS_ARRAYS}"
         )
-    if stated != FORMAT:
+    if stated not in FORMATS:
         raise FormatError(
-            f"{name} has store format version {brief(stated)}, and this "
-            f"sogstream reads version {FORMAT}; upgrade sogstream to open a newer store"
+            f"{name} has store format version {brief(stated)}, and this sogstream reads versions "
+            f"1 to {FORMAT}; upgrade sogstream to open a newer store"
         )
-    return as_record(document["attributes"], Own, name, "$.attributes")
+    return as_record(document["attributes"], Attributes, name, "$.attributes")
 
 
-def parse_root(
-    document: dict[str, Any], name: str, limits: Limits
-) -> tuple[Info, Own, dict[str, ArraySpec]]:
-    own = own_attributes(document, name)
+def parse_root(document: dict[str, Any], name: str, limits: Limits) -> Root:
+    attributes = parse_attributes(document, name)
     info = as_record(document["attributes"], Info, name, "$.attributes")
-    if own.extras is not None:
-        wrapped = parse_json(b'{"extras": %b}' % own.extras.encode(errors="replace"), name)
+    if attributes.extras is not None:
+        wrapped = parse_json(b'{"extras": %b}' % attributes.extras.encode(errors="replace"), name)
         info = replace(info, extras=wrapped["extras"])
     deeper = replace(limits, extras_depth=2 * limits.extras_depth)  # `open_many` lists extras
     parse_remarks({"model": info.model, "extras": info.extras}, name, deeper)
     consolidated = document.get("consolidated_metadata")
     nodes = consolidated.get("metadata") if isinstance(consolidated, dict) else None
-    if not isinstance(nodes, dict) or not set(own.arrays) <= set(nodes):
+    if not isinstance(nodes, dict) or not set(attributes.arrays) <= set(nodes):
         raise FormatError(
-            f"{name}: the consolidated metadata lacks arrays that sogstream wrote; "
-            "if they are still there, zarr.consolidate_metadata restores it"
+            f"{name}: the consolidated metadata lacks arrays that sogstream wrote. If they are "
+            "still there, zarr.consolidate_metadata restores it; if another program copied the "
+            f"store, {AS_ARRAYS}"
         )
-    return info, own, {path: _array_spec(path, nodes[path], name) for path in own.arrays}
+    arrays = {path: _array_spec(path, nodes[path], name) for path in attributes.arrays}
+    groups = {path.partition("/")[0] for path in arrays}
+    others = [path for path in nodes if path not in groups and "/" not in path]
+    return Root(info, attributes, arrays, _checksums(attributes, arrays, name), others)
+
+
+def changed_by_others(name: str, how: str) -> FormatError:
+    return FormatError(
+        f"{name} is not as sogstream wrote it: {how}. If another program copied or changed the "
+        f"store, {AS_ARRAYS}"
+    )
+
+
+def _checksums(attributes: Attributes, arrays: dict[str, ArraySpec], name: str) -> dict[str, Array]:
+    if attributes.format == 1:
+        return {}
+    counts, data = [array.chunk_count for array in arrays.values()], attributes.checksums
+    if data is None or len(data) != 4 * sum(counts):
+        raise changed_by_others(name, "its checksums do not fit its arrays")
+    return dict(zip(arrays, np.split(np.frombuffer(data, "<u4"), np.cumsum(counts)), strict=False))
 
 
 def _array_spec(path: str, document: object, name: str) -> ArraySpec:
     array = as_record(document, _ArrayDocument, name, f"$.{path}")
-    chunk = as_record(array.chunk_grid.configuration.get("chunk_shape"), tuple[_Size, ...], name)
-    codecs = [codec.name for codec in array.codecs]
-    keys = array.chunk_key_encoding
+    file = as_record(array.chunk_grid.configuration.get("chunk_shape"), tuple[_Size, ...], name)
+    chunk, codecs, keys, sharding = file, array.codecs, array.chunk_key_encoding, None
+    if [codec.name for codec in codecs] == ["sharding_indexed"]:
+        sharding = as_record(codecs[0].configuration, _Sharding, name, f"$.{path}.codecs")
+        chunk, codecs = sharding.chunk_shape, sharding.codecs
     as_written = (
-        codecs in (["bytes", "crc32c"], ["bytes", "zstd", "crc32c"])
-        and array.codecs[0].configuration.get("endian", "little") == "little"
+        _are_ours(codecs)
+        and (
+            not sharding
+            or (sharding.index_location == "start" and _are_ours(sharding.index_codecs))
+        )
+        and array.data_type in OWN_DTYPES
         and (array.chunk_grid.name, keys.name) == ("regular", "default")
         and keys.configuration.get("separator", "/") == "/"
+        and all(len(one) > 0 and all(one) and one[1:] == array.shape[1:] for one in (file, chunk))
+        and file[0] % chunk[0] == 0
     )
-    if not as_written or not chunk or not all(chunk) or chunk[1:] != array.shape[1:]:
-        raise FormatError(f"{name}: the array {brief(path)} was rewritten by another program")
-    return ArraySpec(path, array.shape, chunk[0], array.data_type, compress="zstd" in codecs)
+    if not as_written:
+        raise changed_by_others(name, f"the array {brief(path)} was rewritten by another program")
+    compress, rows = len(codecs) == 3, chunk[0] if sharding else None
+    return ArraySpec(path, array.shape, file[0], array.data_type, compress, sharded_rows=rows)
+
+
+def _are_ours(codecs: list[_Named]) -> bool:
+    names = [codec.name for codec in codecs]
+    known = names in (["bytes", "crc32c"], ["bytes", "zstd", "crc32c"])
+    return known and codecs[0].configuration.get("endian", "little") == "little"

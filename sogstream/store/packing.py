@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
-from itertools import groupby
+from collections.abc import Mapping
+from functools import partial
+from itertools import accumulate, groupby, pairwise
 
 import numpy as np
 
-from sogstream.chunks.parts import CodedPart, Recipe
-from sogstream.chunks.view import Piece
 from sogstream.errors import OptionError
-from sogstream.sog import harmonics, kernels
+from sogstream.scene.images import Use
+from sogstream.scene.parts import CodedPart
+from sogstream.scene.pieces import Piece
+from sogstream.scene.view import View
+from sogstream.sog.decoders import Channels, Constant, Decoder
 from sogstream.sog.derived import operands
 from sogstream.sog.fields import SPLAT
+from sogstream.sog.lookups import Means
 from sogstream.sog.tables import COEFFICIENTS, Array
 from sogstream.store.arrays import ArraySpec
 from sogstream.store.layout import Layout
+from sogstream.store.metadata import CENTROIDS
 
 CODES = "sog-codes"
-PARTS, RANGES = "sog-tables/parts", "sog-tables/position_ranges"
-BY_BYTE, CENTROIDS = "sog-tables/by_byte", "sog-tables/centroids"
+PARTS, RANGES, BY_BYTE = "sog-tables/parts", "sog-tables/position_ranges", "sog-tables/by_byte"
 TABLES = (PARTS, RANGES, BY_BYTE)  # with a row for each part
 
 # The images behind each stored field, and how many of their channels mean something.
@@ -36,23 +41,58 @@ WIDTHS = {role: (width,) for roles in IMAGES.values() for role, width in roles.i
 }
 
 
+def packed_layout(view: View, *, compress: bool, spatial: bool) -> Layout:
+    """Fields that were assigned have no codes, and are kept as compressed plain arrays."""
+    if all(isinstance(piece.part, CodedPart) for piece in view.pieces):
+        return PackedLayout(view, compress=compress, spatial=spatial)
+    if view.held <= view.assigned:
+        return Layout(view, compress=True, spatial=spatial)
+    floats = next(piece.part for piece in view.pieces if not isinstance(piece.part, CodedPart))
+    raise OptionError(
+        f"{floats.name} holds floats, and a packed store needs SOG's codes; "
+        "pack the SOG scene itself"
+    )
+
+
 class PackedLayout(Layout):
     kind = "packed"
 
+    @property
+    def centre_arrays(self) -> list[str]:
+        codes = [f"{CODES}/{role}" for role in IMAGES["means"]]
+        return ["means"] if "means" in self.columns else codes
+
+    def centres(self, start: int, rows: Mapping[str, Array]) -> Array:
+        if "means" in rows:
+            return rows["means"]
+        low, high = self.centre_arrays
+        spans = (range(max(0, a - start), min(len(rows[low]), b - start)) for a, b in self._spans)
+        return np.concatenate(
+            [
+                Means(low, high, part.tables.position_range).evaluate(rows, span)
+                for part, span in zip(self._parts, spans, strict=True)
+                if span
+            ]
+        )
+
     def _lay_out(self) -> None:
         view = self.view
-        # Consecutive pieces of one original part (the chunks of a packed store) share tables.
-        runs = [list(run) for _, run in groupby(view.pieces, lambda piece: _coded(piece).tables)]
-        parts = [_coded(run[0]) for run in runs]
-        bands = [view.bands_of(part) if "shN" in view.fields else 0 for part in parts]
-        for name in view.fields:
-            if name in view.scalars:
-                self._add_field(view.field(name), compress=True)
-                continue
-            for stored in operands(name):
-                for role, channels in IMAGES[stored].items():
-                    self._add_codes(role, channels, parts)
+        # Consecutive pieces of one original part (the files of a packed store) share tables.
+        grouped = groupby(view.pieces, lambda piece: (_coded(piece).tables, piece.bands))
+        runs = [list(run) for _, run in grouped]
+        self._parts = parts = [_coded(run[0]) for run in runs]
+        needed = dict.fromkeys(stored for name in view.fields for stored in operands(name))
+        if {"sh0", "opacities"} & set(needed):  # one image has both, so neither may be stale
+            needed |= dict.fromkeys(sorted({"sh0", "opacities"} & view.held))
+        for name in needed:
+            if name in IMAGES and all(piece.has_codes(name) for piece in view.pieces):
+                for role, channels in IMAGES[name].items():
+                    self._add_codes(role, channels)
+            else:
+                self._add_field(name, compress=True)
+        bands = [run[0].bands if f"{CODES}/labels" in self.columns else 0 for run in runs]
         counts = [sum(len(piece.rows) for piece in run) for run in runs]
+        self._spans = list(pairwise([0, *accumulate(counts)]))
         rows = [
             (count, part.tables.version, kept, part.tables.palette_count)
             for count, part, kept in zip(counts, parts, bands, strict=True)
@@ -63,48 +103,38 @@ class PackedLayout(Layout):
         self._add_table(RANGES, np.array(ranges, np.float64).reshape(-1, 2, 3), "corner", "xyz")
         self._add_table(BY_BYTE, np.array(by_byte, np.float32).reshape(-1, 8, 256), "table", "byte")
         if any(bands):
-            self._add_palettes(parts, bands)
+            self._add_palettes(bands)
 
-    def _add_codes(self, role: str, channels: int, parts: list[CodedPart]) -> None:
-        if role == "labels" and all(part.tables.version < 3 for part in parts):
+    def _add_codes(self, role: str, channels: int) -> None:
+        if role == "labels" and all(part.tables.version < 3 for part in self._parts):
             channels = 2
-        path, shape = f"{CODES}/{role}", (len(self.view), channels)
-        dimensions = SPLAT, f"{role}_channel"
-        self.columns[path] = ArraySpec(
-            path, shape, self.chunk_rows, "uint8", self.compress, dimensions, "texels"
-        )
+        path, dimensions = f"{CODES}/{role}", (SPLAT, f"{role}_channel")
+        self._add_column(path, (channels,), "uint8", self.compress, dimensions, "texels")
+        self.decoders[path] = partial(_codes, role, channels)
 
     def _add_table(self, path: str, values: Array, *dimensions: str) -> None:
         rows, dtype = max(1, len(values)), values.dtype.name
         spec = ArraySpec(path, values.shape, rows, dtype, True, ("part", *dimensions), "table")
         self.tables[spec] = values
 
-    def _add_palettes(self, parts: list[CodedPart], bands: list[int]) -> None:
-        codes = {index: part.image("centroids") for index, part in enumerate(parts) if bands[index]}
-        entries = [
-            one.nbytes // (3 * COEFFICIENTS[parts[index].sh_bands]) for index, one in codes.items()
-        ]
-        shape = (len(parts), max(1, *entries), COEFFICIENTS[max(bands)], 3)
-        for index, one in codes.items():
-            kernel = harmonics.Entries(COEFFICIENTS[bands[index]], shape[1:])
-            self.palettes[index] = Recipe(kernel, {"centroids": one})
+    def _add_palettes(self, bands: list[int]) -> None:
+        entries = 1
+        for index, part in enumerate(self._parts):
+            if bands[index]:
+                image = part.image("centroids", range(0))
+                self.palettes[index] = image, COEFFICIENTS[bands[index]]
+                entries = max(entries, image.nbytes // (3 * COEFFICIENTS[part.tables.sh_bands]))
+        shape = (len(self._parts), entries, COEFFICIENTS[max(bands)], 3)
         dimensions = "part", "entry", "sh", "rgb"
         self.centroids = ArraySpec(CENTROIDS, shape, 1, "uint8", True, dimensions, "codes")
 
-    def recipe(self, piece: Piece, name: str) -> Recipe:
-        group, _, role = name.partition("/")
-        if group != CODES:
-            return super().recipe(piece, name)
-        shape = self.columns[name].shape[1:]
-        if role == "labels" and not self.view.bands_of(piece.part):
-            return Recipe(kernels.Constant(0, shape, "uint8"), {})
-        return Recipe(kernels.Channels(role, *shape), {role: _coded(piece).image(role)})
+
+def _codes(role: str, channels: int, piece: Piece, use: Use) -> Decoder:
+    if role == "labels" and not piece.bands:
+        return Constant(0, (channels,), "uint8")
+    return Channels(use(_coded(piece).image(role, piece.rows)), channels)
 
 
 def _coded(piece: Piece) -> CodedPart:
-    if not isinstance(piece.part, CodedPart):
-        raise OptionError(
-            f"{piece.part.name} holds floats, and a packed store needs SOG's codes; "
-            "pack the SOG scene itself"
-        )
+    assert isinstance(piece.part, CodedPart)
     return piece.part

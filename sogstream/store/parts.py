@@ -1,130 +1,129 @@
-"""A store's chunks as inputs, and its chunks of rows as parts."""
+"""A store's files of rows as parts, so that slices and crops skip the others."""
 
 from __future__ import annotations
 
 import os
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 
-from sogstream.chunks.finding import Document
-from sogstream.chunks.inputs import Input
-from sogstream.chunks.parts import CodedPart, Part, Recipe
-from sogstream.errors import NotFoundError
-from sogstream.sog import kernels
-from sogstream.sog.copying import copy_channels
-from sogstream.sog.fields import SHN_COUNTED, SHN_PLANAR
-from sogstream.sog.tables import COEFFICIENTS, Array, Box, Tables, as_box
-from sogstream.sources.files import Data, File
+from sogstream.io.changes import alone
+from sogstream.scene.finding import Document
+from sogstream.scene.images import Image, Use
+from sogstream.scene.loading import fetch
+from sogstream.scene.parts import CodedPart, Part
+from sogstream.scene.rows import Selection, as_array, ends, packed, unpacked
+from sogstream.sog.boxes import reaches
+from sogstream.sog.decoders import Copy, Decoder
+from sogstream.sog.tables import Array, Box, Tables, as_box
 from sogstream.store import packing
+from sogstream.store.chunks import Centroids, Chunk, Shard
 from sogstream.store.contents import Contents
-from sogstream.store.metadata import BOXES
+from sogstream.store.metadata import BOXES, CENTROIDS
+
+C = TypeVar("C", bound=Chunk)
 
 
 class OpenStore:
     """What the parts of one store share."""
 
     def __init__(self, document: Document, contents: Contents) -> None:
-        self.place, self.opened, self.contents = document.place, document.opened, contents
-        self.token = os.urandom(16).hex()  # nothing tells if a chunk changed since another `open`
+        self.folder, self.root, self.contents = (
+            document.location.parent,
+            document.snapshot,
+            contents,
+        )
+        self.token = os.urandom(16).hex()  # each `open` looks at the chunks anew
+
+    def file(self, kind: type[C], path: str, index: int) -> C:
+        array, listed = self.contents.arrays[path], self.contents.root.checksums
+        chunks = array.chunks_of(index)
+        checksums = listed[path][chunks.start : chunks.stop].tolist() if listed else None
+        location = alone(self.folder.child(array.key(index)), self.root)
+        return kind(location, array, self.root, checksums, f"{self.token}-{index}")
+
+    def rows(self, path: str, index: int, rows: Selection) -> Chunk:
+        """As little of a file as holds these of its rows."""
+        array = self.contents.arrays[path]
+        if not array.sharded_rows:
+            return self.file(Chunk, path, index)
+        if isinstance(rows, range) and abs(rows.step) <= array.chunk_rows:
+            first, last = (row // array.chunk_rows for row in ends(rows))
+            wanted = list(range(first, last + 1))
+        else:
+            wanted = np.flatnonzero(
+                np.bincount(as_array(unpacked(rows)) // array.chunk_rows)
+            ).tolist()
+        is_all = len(wanted) == len(array.chunks_of(index))
+        return self.file(Shard, path, index).only(wanted, is_all=is_all)
 
     def table(self, path: str) -> Array:
         """An array of one chunk."""
-        return _Chunk(self, path, 0).load()
+        chunk = self.file(Chunk, path, 0)
+        return chunk.decode(fetch([chunk])[0])
 
     @cached_property
     def boxes(self) -> Array | None:
+        """Of each chunk."""
         return self.table(BOXES) if BOXES in self.contents.arrays else None
 
-
-class _Chunk(Input):
-    def __init__(self, store: OpenStore, path: str, index: int, *, shared: bool = False) -> None:
-        self._array = store.contents.arrays[path]
-        self._file: File = store.place.neighbour(store.opened, self._array.key(index))
-        self.key = f"load-{path}-{store.token}{index}"
-        self.nbytes, self.remote = self._array.chunk_bytes, self._file.remote
-        self.shared, self.light = shared, not (shared or self.remote)
-
-    def fetch(self) -> Data:
-        try:
-            return self._file.read(2 * self._array.chunk_bytes + 1024).data
-        except NotFoundError as error:
-            raise NotFoundError(
-                f"{error}; the store lacks a chunk, so delete it and convert again"
-            ) from None
-
-    def decode(self, data: Data) -> Array:
-        return self._array.decode(data, self._file.name)
-
-
-class _Labels(_Chunk):
-    def decode(self, data: Data) -> Array:
-        channels = super().decode(data)
-        return copy_channels(channels, np.zeros((len(channels), 4), np.uint8))
-
-
-class _Centroids(_Chunk):
-    def __init__(self, store: OpenStore, index: int, tables: Tables) -> None:
-        super().__init__(store, packing.CENTROIDS, index, shared=True)
-        self._entries = min(tables.palette_count, self._array.shape[1])
-        self._coefficients = COEFFICIENTS[tables.sh_bands]
-        self.nbytes = 3 * self._entries * self._coefficients
-
-    def decode(self, data: Data) -> Array:
-        return np.ascontiguousarray(super().decode(data)[0, : self._entries, : self._coefficients])
+    @cached_property
+    def file_boxes(self) -> list[Box]:
+        rows = self.contents.rows
+        if self.boxes is None:
+            return [self.contents.info.bounds] * rows.file_count
+        starts = np.arange(rows.file_count) * rows.chunks_per_file
+        least = np.minimum.reduceat(self.boxes[:, 0], starts)
+        greatest = np.maximum.reduceat(self.boxes[:, 1], starts)
+        return [as_box(corners) for corners in zip(least, greatest, strict=True)]
 
 
 class StorePart(Part):
-    _shares_chunk = False  # with other parts
+    """The rows of one file of each array."""
 
     def __init__(self, store: OpenStore, index: int, number: int = 0) -> None:
-        self.store, self._index = store, index
-        contents = store.contents
-        self.name, self.count, self.remote = contents.name, contents.chunk_rows, store.place.remote
+        self.store, self.index, contents = store, index, store.contents
+        self.name, self.count = contents.name, contents.rows.file_rows
+        self.remote, self.in_process = store.folder.remote, store.folder.in_process
         self.sh_bands = contents.info.sh_bands
-        self.identity = f"{store.opened.digest}-{index}-{number}"
+        self.fingerprint = f"{store.root.fingerprint}-{index}-{number}"
         self.token = f"{store.token}-{index}-{number}"
 
     @property
     def bounds(self) -> Box:
-        boxes = self.store.boxes
-        return self.store.contents.info.bounds if boxes is None else as_box(boxes[self._index])
+        return self.store.file_boxes[self.index]
 
-    def scalar(self, name: str) -> Recipe | None:
-        array = self.store.contents.arrays.get(name)
-        if array is None:
+    def decoder(self, name: str, rows: Selection, use: Use) -> Decoder | None:
+        if (array := self.store.contents.arrays.get(name)) is None:
             return None
-        kernel = kernels.Copy(name, array.shape[1:], array.dtype)
-        return Recipe(
-            kernel, {name: _Chunk(self.store, name, self._index, shared=self._shares_chunk)}
-        )
+        return Copy(use(self.store.rows(name, self.index, rows)), array.shape[1:], array.dtype)
 
-
-class FloatPart(StorePart):
-    """One chunk of rows."""
-
-    def stored(self, name: str) -> Recipe | None:
-        recipe = self.scalar("shN" if name in (SHN_PLANAR, SHN_COUNTED) else name)
-        if recipe is None or name != SHN_PLANAR:
-            return recipe
-        transposed = kernels.Formula(
-            np.matrix_transpose, (recipe.kernel,), recipe.kernel.shape[::-1]
-        )
-        return Recipe(transposed, recipe.inputs)
+    def near(self, rows: Selection, low: Array, high: Array) -> Selection:
+        array, boxes = self.store.contents.rows, self.store.boxes
+        if boxes is None or not array.sharded_rows:
+            return rows
+        chunks, chosen = array.chunks_of(self.index), as_array(unpacked(rows))
+        is_near = reaches(boxes[chunks.start : chunks.stop], low, high)
+        return packed(chosen[is_near[chosen // array.chunk_rows]]) if is_near.any() else range(0)
 
 
 class PackedPart(StorePart, CodedPart):
-    """The rows of one chunk that came from one part of the source."""
+    """Those rows of one file that came from one part of the source."""
 
-    def __init__(
-        self, store: OpenStore, index: int, number: int, tables: Tables, rows: range
-    ) -> None:
+    def __init__(self, store: OpenStore, index: int, number: int, tables: Tables) -> None:
         super().__init__(store, index, number)
-        self._shares_chunk = len(rows) < self.count
-        self._number, self.tables, self.sh_bands = number, tables, tables.sh_bands
+        self.number, self.tables = number, tables
+        if self.has_codes("shN"):
+            self.sh_bands = tables.sh_bands
 
-    def image(self, role: str) -> Input:
+    def has_codes(self, name: str) -> bool:
+        return name not in self.store.contents.arrays
+
+    def decoder(self, name: str, rows: Selection, use: Use) -> Decoder | None:
+        return (CodedPart if self.has_codes(name) else StorePart).decoder(self, name, rows, use)
+
+    def image(self, role: str, rows: Selection) -> Image:
         if role == "centroids":
-            return _Centroids(self.store, self._number, self.tables)
-        kind = _Labels if role == "labels" else _Chunk
-        return kind(self.store, f"{packing.CODES}/{role}", self._index, shared=self._shares_chunk)
+            return self.store.file(Centroids, CENTROIDS, self.number).of(self.tables)
+        return self.store.rows(f"{packing.CODES}/{role}", self.index, rows)

@@ -1,82 +1,184 @@
-"""The dask graph of a conversion: tasks that write, and tasks that stitch their edges."""
+"""The tasks that write a store's files. Each owns whole files, so no two write one."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, wait
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple
 
-from dask.task_spec import Task, TaskRef
+import numpy as np
 
-from sogstream.chunks.monitor import Monitor
-from sogstream.store.chunk_writer import Edge, Edges
-from sogstream.store.work import Work
+from sogstream.io.background import in_background
+from sogstream.io.location import Location
+from sogstream.io.writing import joined, write
+from sogstream.scene.blocks import Block
+from sogstream.scene.images import Key
+from sogstream.scene.job import Job
+from sogstream.scene.progress import Progress
+from sogstream.sog.boxes import box_of, finite_box_of, union
+from sogstream.sog.copying import STEP
+from sogstream.sog.tables import Array
+from sogstream.store.arrays import ArraySpec
+from sogstream.store.layout import Layout
+from sogstream.store.spatial import Reordering, reordered
 
-_CHUNKS_PER_TASK = 4  # at least; small parts share a task
-_TASKS_PER_THREAD = 4  # enough to keep all of them busy to the end
-_SMALL_PART, _LARGE_TASK = 2**20, 2**21  # in rows
+_UPLOADS = 8  # at once
 
 
-class Plan(NamedTuple):
-    graph: dict[Any, Task]
-    outputs: list[Any]
+@dataclass
+class Written:
+    """What the root needs to know of files that are there."""
+
+    checksums: dict[tuple[str, int], list[int]] = field(default_factory=dict)  # by array and file
+    boxes: dict[int, Array] = field(default_factory=dict)  # of each file's chunks
+    extents: dict[int, Array] = field(default_factory=dict)  # around each file's finite centres
+
+    def update(self, other: Written) -> None:
+        self.checksums.update(other.checksums)
+        self.boxes.update(other.boxes)
+        self.extents.update(other.extents)
+
+    def add_boxes(self, index: int, centres: Array, chunk_rows: int) -> None:
+        def steps(rows: Array, size: int = STEP) -> Iterator[Array]:
+            return (rows[start : start + size] for start in range(0, len(rows), size))
+
+        boxes = [union(map(box_of, steps(chunk))) for chunk in steps(centres, chunk_rows)]
+        self.boxes[index] = np.array(boxes)
+        is_finite = np.isfinite(boxes).all()
+        self.extents[index] = union(boxes if is_finite else map(finite_box_of, steps(centres)))
+
+
+class Files:
+    """Writes the files of a folder. Uploads go on while their task encodes the next file."""
+
+    def __init__(self, folder: Location, drafts: Location) -> None:
+        self.folder, self._drafts = folder, drafts
+        self._uploads: deque[Future[None]] = deque()
+
+    def write(self, key: str, pieces: Iterable[object]) -> None:
+        file, draft = self.folder.child(key), self._drafts.child(os.urandom(8).hex())
+        if not self.folder.remote:
+            return write(file, pieces, draft=draft)
+        self._uploads.append(in_background(partial(write, file, [joined(pieces)], draft=draft)))
+        self.finish(_UPLOADS)
+
+    def write_rows(self, array: ArraySpec, index: int, slices: Iterable[Array]) -> list[int]:
+        checksums: list[int] = []
+        self.write(array.key(index), array.encode(slices, checksums))
+        return checksums
+
+    def finish(self, but: int = 0) -> None:
+        while len(self._uploads) > but:
+            try:
+                upload = self._uploads.popleft()
+            except IndexError:  # another thread took it
+                return
+            upload.result()
+
+    def settle(self) -> None:
+        """After a failure, so that no upload lands once the folder has been cleared."""
+        wait(self._uploads)
+
+
+def write_files(
+    layout: Layout, folder: Location, drafts: Location, kept: Written, progress: Progress
+) -> tuple[Written, bool]:
+    """Write what `kept` lacks. Also tells whether other processes did."""
+    job = Job(layout.view, here=folder.in_process)
+    shared = Files(folder, drafts)
+    # On this process's threads, uploads outlive their tasks.
+    files = partial(Files, folder, drafts) if job.scheduler else None
+    writer = _Writer(
+        shared if files is None else files,
+        layout.columns,
+        len(layout.view),
+        layout.file_rows,
+        layout.chunk_rows,
+        bool(layout.boxes),
+    )
+    order = Reordering(job, layout.view, layout.chunk_rows) if layout.spatial else None
+    lacking = [_lacking(layout, kept, index) for index in range(layout.file_count)]
+    size, count = layout.file_rows, len(layout.view)
+    step = -(-job.run_rows(count) // size)
+    firsts = [
+        index
+        for index in range(layout.file_count)
+        if index % step == 0 or lacking[index] != lacking[index - 1]
+    ]
+    keys: list[Key] = []
+    stops = [*(index * size for index in firsts[1:]), count]
+    for first, run in zip(firsts, (order.view if order else layout.view).runs(stops), strict=False):
+        if decoders := {name: layout.decoders[name] for name in lacking[first]}:
+            orders = order.orders(run) if order else []
+            decoders = order.decoders(run, decoders) if order else decoders
+            keys += job.by_image("write", writer.write_rows, run, decoders, *orders).values()
+    for index, (image, coefficients) in layout.palettes.items():
+        assert layout.centroids is not None
+        if (layout.centroids.path, index) not in kept.checksums:
+            task = partial(writer.write_palette, layout.centroids, index, coefficients)
+            keys.append(job.add("write-palette", task, job.use(image)))
+    written = Written()
+    try:
+        for result in (kept, *job.run(keys, progress)):
+            written.update(result)
+        shared.finish()
+    finally:
+        shared.settle()
+    return written, job.scheduler is not None
+
+
+def _lacking(layout: Layout, kept: Written, index: int) -> list[str]:
+    """The decoders that one file of rows still needs, the widest first."""
+    names = [name for name in layout.columns if (name, index) not in kept.checksums]
+    names.sort(key=lambda name: -layout.columns[name].chunk_bytes)
+    needs_boxes = layout.boxes and index not in kept.boxes and "means" not in names
+    return [*names, "means"] if needs_boxes else names
 
 
 @dataclass(frozen=True, repr=False)
-class _Step:
-    """A call with a name. To find one, dask would pickle each of its arguments several times."""
+class _Writer:
+    files: Files | partial[Files]  # a job's own, or a way for each task to make its own
+    columns: dict[str, ArraySpec]
+    count: int
+    file_rows: int
+    chunk_rows: int
+    with_boxes: bool
 
-    name: str
-    call: Callable[..., object]
+    def write_rows(self, blocks: Iterator[Block], *orders: Array) -> Written:
+        files, written = self._files(), Written()
+        pending: list[Block] = []
+        for block in reordered(blocks, orders) if orders else blocks:
+            for part in block.split(self.file_rows, aligned=True):
+                pending.append(part)
+                if part.stop % self.file_rows == 0 or part.stop == self.count:
+                    self._write_file(files, pending, written)
+                    pending.clear()
+        return self._finished(files, written)
 
-    def __call__(self, *results: object) -> object:
-        return self.call(*results)
+    def write_palette(self, array: ArraySpec, index: int, kept: int, codes: Array) -> Written:
+        files, padded = self._files(), np.zeros(array.chunk_shape, np.uint8)
+        padded[0, : len(codes), :kept] = codes[:, :kept]
+        checksums = files.write_rows(array, index, [padded])
+        return self._finished(files, Written({(array.path, index): checksums}))
 
-    def __dask_tokenize__(self) -> str:
-        return self.name
+    def _write_file(self, files: Files, blocks: list[Block], written: Written) -> None:
+        index = blocks[0].start // self.file_rows
+        for name in blocks[0].decoders:
+            slices: Iterable[Array] = (rows for block in blocks for rows in block.slices(name))
+            if name == "means" and self.with_boxes:
+                values = [block.values(name) for block in blocks]
+                slices = [centres := values[0] if len(values) == 1 else np.concatenate(values)]
+                written.add_boxes(index, centres, self.chunk_rows)
+            if array := self.columns.get(name):
+                written.checksums[name, index] = files.write_rows(array, index, slices)
 
+    def _files(self) -> Files:
+        return self.files if isinstance(self.files, Files) else self.files()
 
-def plan(work: Work, threads: int, monitor: Monitor | None = None) -> Plan:
-    """The tasks for so many `threads` to share."""
-    token = os.urandom(8).hex()  # writing is no pure function, whose result could be reused
-    graph: dict[Any, Task] = {}
-
-    def add(kind: str, call: Callable[..., object], *needed: TaskRef) -> TaskRef:
-        key = (f"{kind}-{token}", len(graph))
-        graph[key] = Task(key, _Step(str(key), call), *needed)
-        return TaskRef(key)
-
-    layout, writer = work.layout, work.writer
-    view, size, wanted = layout.view, layout.chunk_rows, _TASKS_PER_THREAD * threads
-    rows = max(_CHUNKS_PER_TASK * size, min(_LARGE_TASK, len(view) // (2 * wanted)))
-    runs = list(_runs(view.starts, rows))
-    # With few runs, or large parts, each group of fields gets a task of its own.
-    small = all(piece.part.count <= _SMALL_PART for piece in view.pieces)
-    whole_parts = threads == 1 or (small and len(runs) >= wanted)
-    sides: dict[int, list[TaskRef]] = {}
-    for run in runs:
-        first, end = view.starts[run.start], view.starts[run.stop]
-        groups = [list(work.units(run))] if whole_parts else work.groups(run)
-        for units in groups:
-            written = add("write", partial(writer.write_units, units, monitor))
-            for chunk in {first // size, (end - 1) // size}:
-                sides.setdefault(chunk, []).append(add("edge", partial(_edges_of, chunk), written))
-    outputs = [add("stitch", writer.stitch, *edges) for edges in sides.values()]
-    for palette_writer, units in work.palettes():
-        outputs += [add("palette", partial(palette_writer.write_units, [unit])) for unit in units]
-    return Plan(graph, [output.key for output in outputs])
-
-
-def _edges_of(chunk: int, edges: Edges) -> list[Edge]:
-    return edges.get(chunk, [])
-
-
-def _runs(starts: list[int], rows: int) -> Iterator[range]:
-    """Consecutive pieces that one task takes: this many rows or more."""
-    first = 0
-    for end in range(1, len(starts)):
-        if starts[end] - starts[first] >= rows or end == len(starts) - 1:
-            yield range(first, end)
-            first = end
+    def _finished(self, files: Files, written: Written) -> Written:
+        if files is not self.files:
+            files.finish()
+        return written

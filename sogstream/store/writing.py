@@ -1,202 +1,182 @@
-"""Writing a store so that nothing is lost: in what order, and what may be replaced or resumed."""
+"""Writing a store so that nothing is lost: what may be replaced or resumed, and in what order.
+
+A new store is written in place, with its root last. One that replaces another is finished in a
+staging folder first, and its files are then moved in.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import json
+import os
+import shutil
+from contextlib import suppress
 
-import numpy as np
+import msgspec
 
-from sogstream.chunks.monitor import Monitor
-from sogstream.chunks.view import View
-from sogstream.destinations.folders import MARKER, SCRATCH, Chunk, Folder, holds_any
-from sogstream.digests import digest
-from sogstream.errors import DestinationError, ExistsError, FormatError
-from sogstream.store.chunk_writer import ChunkWriter, box_key
+from sogstream.errors import ExistsError, FormatError, SogError
+from sogstream.io.background import gather
+from sogstream.io.location import Location, holds
+from sogstream.io.writing import aside, is_fixed, locked, make_folder, move, prune, remove
+from sogstream.scene.progress import Progress
+from sogstream.scene.view import View
+from sogstream.store import destination
+from sogstream.store.destination import SCRATCH, Survey, keeps_scratch, survey
+from sogstream.store.filling import Filling
 from sogstream.store.layout import Layout
-from sogstream.store.metadata import FORMAT, ROOT, Own, documents
-from sogstream.store.packing import PackedLayout
+from sogstream.store.metadata import ROOT
+from sogstream.store.packing import packed_layout
 from sogstream.store.parts import StorePart
-from sogstream.store.scheduling import write_chunks
-from sogstream.store.survey import Marker, Survey, survey
-from sogstream.store.work import Work
 from sogstream.text import brief
-from sogstream.threads import gather
+
+
+def finished_count(folder: Location, job: str) -> int | None:
+    """The splats in this job's finished store, if it is whole and nothing is left over."""
+    found = survey(folder)
+    is_tidy = not any(key.startswith(SCRATCH) for key in found.ours)
+    if found.root is None or not (is_tidy and found.is_whole(job)):
+        return None
+    return int(json.loads(found.root)["attributes"]["count"])
 
 
 def write_store(
     view: View,
-    folder: Folder,
-    monitor: Monitor,
+    folder: Location,
+    progress: Progress,
     *,
+    job: str,
     packed: bool,
     compress: bool,
+    spatial: bool,
     overwrite: bool,
-    skip_finished: bool = False,
-) -> bool:
-    """Whether anything had to be written."""
-    if holds_any(folder.address, view.origins):
+) -> None:
+    """`job` is a fingerprint of the source and the options, which the store keeps."""
+    _check_is_apart(view, folder)
+    if spatial:
+        view.field("means")
+    layout = (packed_layout if packed else Layout)(view, compress=compress, spatial=spatial)
+    filling = Filling(layout, job, folder, progress)
+    with locked(folder):
+        found = survey(folder, filling.paths)
+        if found.marker and found.is_whole(job):  # only the cleaning up was cut short
+            return _tidy(folder, found)
+        _check_may_write(found, filling, overwrite=overwrite)
+        if found.finished and (view.remote or not folder.is_local):
+            _check_is_not_an_alias(view, found)
+        is_replacing = found.finished or (found.marker and found.marker.replaces)
+        if is_replacing and keeps_scratch(folder):
+            _replace(found, filling)
+        else:
+            _fill_in_place(found, filling)
+
+
+def _check_is_apart(view: View, folder: Location) -> None:
+    address = folder.address
+    if any(holds(address, origin) for origin in view.origins):
         raise ExistsError(f"{folder.name} is the source, or holds it; write elsewhere")
-    if any(
-        origin.endswith(ROOT) and holds_any(origin[: -len(ROOT) - 1], [folder.address])
-        for origin in view.origins
-    ):
+    stores = (origin.removesuffix(f"/{ROOT}") for origin in view.origins if origin.endswith(ROOT))
+    if any(holds(store, address) for store in stores):
         raise ExistsError(f"{folder.name} is inside the source; write elsewhere")
-    conversion = _Conversion((PackedLayout if packed else Layout)(view, compress=compress), monitor)
-    with folder.exclusively():
-        found = survey(folder)
-        interrupted = found.marker == conversion.marker
-        if (interrupted or skip_finished) and conversion.made(found):
-            _remove_scratch(folder, found.ours)
-            return False
-        _check_may_write(found, conversion.marker, overwrite=overwrite)
-        if found.finished is None:
-            try:
-                conversion.fill(folder, found)
-            except FormatError:
-                if len(view.pieces) == 1:  # nothing of a damaged part will serve a later run
-                    folder.discard(survey(folder).ours)
-                raise
-            return True
-        with folder.replacement() as new:
-            if new is folder or view.remote:
-                _check_is_not_source(view, found)
-            conversion.fill(new, survey(new))
-            survey(folder).refuse_foreign()
-        return True
 
 
-def _check_may_write(found: Survey, marker: Marker, *, overwrite: bool) -> None:
-    if found.finished and not overwrite:
-        raise ExistsError(f"{found.name} exists; pass overwrite to replace it")
-    if not found.finished and found.marker and found.marker.request == marker.request:
+def _check_is_not_an_alias(view: View, found: Survey) -> None:
+    """One store can have many addresses, such as a bucket's and its CDN's, but has one root."""
+    stores = {piece.part.store for piece in view.pieces if isinstance(piece.part, StorePart)}
+    if any(found.has_root(store.root.fingerprint) for store in stores):
+        raise ExistsError(
+            f"{found.folder.name} is the source, or a copy that cannot be told from it; "
+            "write elsewhere"
+        )
+
+
+def _check_may_write(found: Survey, filling: Filling, *, overwrite: bool) -> None:
+    name, marker = found.folder.name, found.marker
+    # This job's own store is written again if it has lost chunks.
+    is_broken = (
+        found.finished and found.finished.job == filling.job and not found.is_whole(filling.job)
+    )
+    if found.finished and not (overwrite or is_broken):
+        raise ExistsError(f"{name} exists; pass overwrite to replace it")
+    if not found.finished and marker and marker.request in (filling.marker.request, ""):
         return
     found.refuse_foreign()
-    if found.marker and found.chunks and not overwrite:
+    # Without a lock, a marker alone may be that of a writer that has just started.
+    is_taken = found.has_chunks or not found.folder.is_local
+    if marker and not found.finished and is_taken and not overwrite:
         raise ExistsError(
-            f"{found.name} is an unfinished store of another source or other options "
-            f"({brief(found.marker.sources)}); finish that conversion, or pass overwrite"
+            f"{name} is an unfinished store of another source or other options "
+            f"({brief(marker.sources)}); let that conversion finish, or pass overwrite"
         )
 
 
-def _check_is_not_source(view: View, found: Survey) -> None:
-    """One store can have many addresses, such as a bucket's and its CDN's, but has one root."""
-    parts = (piece.part for piece in view.pieces if isinstance(piece.part, StorePart))
-    if any(part.store.opened.digest == found.root_digest for part in parts):
-        raise ExistsError(
-            f"{found.name} is the source, or a copy that cannot be told from it; write elsewhere"
-        )
+def _fill_in_place(found: Survey, filling: Filling) -> None:
+    folder = found.folder
+    try:
+        filling.fill(found)
+    except BaseException as error:
+        with suppress(SogError):
+            left = survey(folder)
+            # Nothing of a damaged part will serve a later run, and a marker alone is in the way.
+            is_damaged = isinstance(error, FormatError) and len(filling.layout.view.pieces) == 1
+            is_useless = is_damaged or not (left.has_chunks or folder.is_local)
+            if is_useless and left.marker == filling.marker:
+                destination.discard(folder, list(left.ours))
+        raise
+    _tidy(folder, found)
 
 
-def _remove_scratch(folder: Folder, keys: list[str]) -> None:
-    folder.discard([key for key in keys if key.startswith(f"{SCRATCH}/")])
+def _replace(old: Survey, filling: Filling) -> None:
+    folder = old.folder
+    # Without a lock, each request needs a folder of its own.
+    staging = _beside(folder) or folder.child(f"{SCRATCH}/new-{filling.marker.request}")
+    if folder.is_local:
+        make_folder(staging)
+        staging.writing(lambda _: shutil.copymode(folder.path, staging.path))  # private stays so
+    try:
+        found = survey(staging, filling.paths)
+        # If moving in was cut short, some of a finished store's files are there already.
+        is_moving = old.marker and old.marker.replaces and found.finished
+        if not (found.finished and found.finished.job == filling.job and is_moving):
+            filling.fill(found)
+        now = survey(folder)
+        now.refuse_foreign()
+        arrays = {*filling.paths, *(now.finished.arrays if now.finished else ())}
+        arrays.update(now.marker.arrays if now.marker else ())
+        marker = msgspec.structs.replace(filling.marker, arrays=sorted(arrays), replaces=True)
+        now.marker = now.marker if old.marker else None  # one that has appeared is a rival's
+        destination.claim(now, marker)
+    except SogError:
+        with suppress(SogError):
+            if not (old.marker and old.marker.replaces) and not _is_a_rivals(staging, filling):
+                destination.discard(staging, list(staging.files()))
+                prune(folder, [f"{SCRATCH}/"])
+        raise
+    wanted = filling.keys()
+    remove(folder, [ROOT])
+    remove(folder, [key for key in now.ours if key not in wanted and not key.startswith(SCRATCH)])
+    staged = [key for key in staging.files() if key in wanted and key != ROOT]
+    gather(lambda key: move(staging.child(key), folder.child(key)), staged, remote=folder.remote)
+    destination.check_is_claimed(folder, marker)
+    move(staging.child(ROOT), folder.child(ROOT))
+    prune(staging, staged)
+    _tidy(folder, None)
 
 
-class _Conversion:
-    def __init__(self, layout: Layout, monitor: Monitor) -> None:
-        self.layout, self.monitor, view = layout, monitor, layout.view
-        options = layout.kind, layout.compress
-        paths = [array.path for array in layout.arrays]
-        self.own = Own(
-            FORMAT,
-            layout.kind,
-            view.fields,
-            tuple(paths),
-            view.job(*options),
-            view.opacity_above_one,
-        )
-        selections = [piece.selection for piece in view.pieces] if view.narrowed else None
-        self.marker = Marker(
-            sources=list(view.origins[:10]),
-            request=digest(
-                FORMAT,
-                view.origins,
-                view.level,
-                selections,
-                view.fields,
-                view.chunks,
-                options,
-                view.info.sh_bands,
-                view.kept_bands,
-            ),
-            shapes=digest(layout.arrays, view.starts),
-            pieces=[piece.contents for piece in view.pieces],
-            arrays=paths,
-        )
+def _is_a_rivals(staging: Location, filling: Filling) -> bool:
+    marker = survey(staging).marker
+    return not staging.is_local and marker is not None and marker.run != filling.marker.run
 
-    def made(self, found: Survey) -> bool:
-        """Whether what was found is this conversion's result, with all of its chunks."""
-        if found.finished is None or found.finished.job != self.own.job:
-            return False
-        layout = self.layout
-        needed = {
-            array.key(index)
-            for array in layout.arrays
-            for index in (
-                layout.palettes if array is layout.centroids else range(array.chunk_count)
-            )
-        }
-        return needed.issubset(found.ours)
 
-    def fill(self, folder: Folder, found: Survey) -> None:
-        layout, view = self.layout, self.layout.view
-        writer = ChunkWriter(
-            folder, layout.columns, bool(layout.boxes), len(view), layout.chunk_rows
-        )
-        present = self._keep_what_fits(folder, found, writer)
-        write_chunks(Work(layout, writer, present), self.monitor)
+def _beside(folder: Location) -> Location | None:
+    """On a disk, the staging folder is beside the store, so that copies of that stay clean."""
+    return aside(folder, "new") if folder.is_local and not is_fixed(folder) else None
 
-        keys = folder.keys()
-        if MARKER not in keys or folder.read(MARKER) != self.marker.text():  # only disks lock
-            raise DestinationError(f"{folder.name} was taken over by another conversion")
-        if missing := self._keys(writer, range(layout.chunk_count)).difference(keys):
-            raise DestinationError(
-                f"{folder.name} lacks {len(missing)} chunks that were written, such as "
-                f"{min(missing)}; on a cluster, every worker must reach the same destination"
-            )
-        tables = dict(layout.tables)
-        if layout.boxes is not None:
-            saved = [box_key(index) for index in range(layout.chunk_count)]
-            boxes = b"".join(gather(folder.read, saved, remote=folder.remote))
-            tables[layout.boxes] = np.frombuffer(boxes, "<f4").reshape(-1, 2, 3)
-        *nodes, (_, root) = documents(view.info, self.own, layout.arrays).items()
-        files: list[tuple[str, Iterable[Chunk]]] = [
-            *((array.key(0), array.encode([rows])) for array, rows in tables.items() if len(rows)),
-            *((key, [text]) for key, text in nodes),
-        ]
-        gather(lambda file: folder.write(*file), files, remote=folder.remote)
-        folder.write(ROOT, [root])
-        _remove_scratch(folder, keys)
 
-    def _keep_what_fits(self, folder: Folder, found: Survey, writer: ChunkWriter) -> set[str]:
-        """Remove what this conversion would not have written, then mark the folder as its own."""
-        old, new, starts = found.marker, self.marker, self.layout.view.starts
-        kept: set[str] = set()
-        if old and not found.finished and old.is_resumed_by(new):
-            size = self.layout.chunk_rows
-            changed = {
-                chunk
-                for index, (before, now) in enumerate(zip(old.pieces, new.pieces, strict=True))
-                if before != now
-                for chunk in range(starts[index] // size, (starts[index + 1] - 1) // size + 1)
-            }
-            unchanged = set(range(self.layout.chunk_count)) - changed
-            kept = self._keys(writer, unchanged, palettes=not changed).intersection(found.ours)
-        if found.finished:  # once the root is gone, only a marker tells whose files these are
-            arrays = list(found.finished.arrays)
-            Marker(sources=[], request="", shapes="", pieces=[], arrays=arrays).save(folder)
-            folder.remove([ROOT])
-        gone = {MARKER, ROOT} if found.finished else {MARKER}
-        stale = [key for key in found.ours if key not in kept and key not in gone]
-        # Metadata first: an array that has lost chunks would read as fill values.
-        folder.remove([key for key in stale if key.endswith(ROOT)])
-        folder.remove([key for key in stale if not key.endswith(ROOT)])
-        new.save(folder)
-        return kept
-
-    def _keys(self, writer: ChunkWriter, chunks: Iterable[int], palettes: bool = True) -> set[str]:
-        """What the tasks write for these chunks of rows."""
-        layout, names = self.layout, self.layout.names
-        keys = {key for chunk in chunks for name in names for key in writer.keys(name, chunk)}
-        if palettes and layout.centroids is not None:
-            keys.update(map(layout.centroids.key, layout.palettes))
-        return keys
+def _tidy(folder: Location, found: Survey | None) -> None:
+    """Remove all that is no part of the finished store, an abandoned overwrite included."""
+    if (beside := _beside(folder)) and os.path.isdir(beside.path):
+        shutil.rmtree(beside.path, ignore_errors=True)
+    if found is None or any(key.startswith(SCRATCH) for key in found.ours):
+        left = [f"{SCRATCH}/{key}" for key in folder.child(SCRATCH).files()]
+        destination.discard(folder, left)
+    else:
+        destination.discard(folder, [])

@@ -2,9 +2,8 @@ import numpy as np
 import pytest
 
 import sogstream
-from sogstream.analysis import framing, preview
-from sogstream.chunks.holding import holding
-from sogstream.chunks.units import by_row
+from sogstream.analysis import framing
+from sogstream.scene import cache
 from tests.support.synthetic import make_scene
 
 RED, GREEN, BLUE = (255, 0, 0), (0, 255, 0), (0, 0, 255)
@@ -133,21 +132,15 @@ def test_one_splat_that_fills_a_large_picture_is_as_opaque_as_it_says():
 def test_parts_that_are_too_many_to_keep_are_decoded_twice_alike(cases, decodes, monkeypatch):
     kept = cases["streamed"].scene.preview(size=48)
     decodes.clear()
-    monkeypatch.setattr(preview, "_KEPT_BYTES", 0)
+    monkeypatch.setattr(cache, "MOST_HELD_BYTES", 0)
     assert cases["streamed"].scene.preview(size=48) == kept
     assert (decodes.count("quats"), decodes.count("sh0")) == (4, 4 + 3)
 
 
 def test_only_the_images_of_small_parts_count_as_kept(decodes, monkeypatch):
-    monkeypatch.setattr(preview, "_KEPT_BYTES", 10 * 100 * 5)
+    monkeypatch.setattr(cache, "MOST_HELD_BYTES", 10 * 100 * 5)
     draw(*(cloud((x, 0, 0), RED, count=100) for x in range(6)))
     assert decodes.count("sh0") == 6
-
-
-def test_the_chunks_of_a_local_store_are_not_kept(tmp_path):
-    sogstream.open(cloud((0, 0, 0), RED), chunks=500).to_zarr(tmp_path / "a.zarr")
-    units = list(by_row(sogstream.open(tmp_path / "a.zarr")._view, framing.FIELDS, 500))
-    assert holding(units, framing.FIELDS, 2**30) == units
 
 
 def test_a_size_may_be_any_kind_of_integer(cases):

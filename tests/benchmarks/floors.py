@@ -14,9 +14,9 @@ import google_crc32c
 import imagecodecs
 import numpy as np
 import pyarrow.parquet as pq
+from dask.system import CPU_COUNT as CORES
 
 import sogstream
-from sogstream.threads import CORES
 from tests.benchmarks.measure import touch_free_memory
 
 BLOCK_BYTES = 2**20

@@ -40,7 +40,7 @@ class Destination:
         return {path.removeprefix(f"{self._root}/") for path in self.fs.find(self._root)}
 
     def has_first_part(self):
-        folders = ["means/c/{}/0", "quats/c/{}/0", "sogstream-unfinished/box-{}"]
+        folders = ["means/c/{}/0", "quats/c/{}/0"]
         wanted = {f"a.zarr/{key.format(index)}" for key in folders for index in range(4)}
         return wanted <= self.files()
 

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import psutil
 import pytest
+from dask.system import CPU_COUNT as CORES
 
 import sogstream
-from sogstream.batch import running
-from sogstream.threads import CORES
+from sogstream.batch import converting
 from tests.store.scenes import assert_same_scene, tree
 from tests.support import command
 from tests.support.synthetic import make_scene, write_file
@@ -36,7 +36,7 @@ def workers(pid):
 
 def test_processes_give_what_threads_give(scenes, tmp_path):
     write_file(scenes / "00007.sog", b"<html>")
-    large = make_scene(running._SMALL_SCENE + 1).write_bundle(scenes / "00003.sog")
+    large = make_scene(converting.SMALL_SCENE + 1).write_bundle(scenes / "00003.sog")
     sources, seen, busy = [scenes / "*.sog", scenes / "lost.sog"], [], set()
     before = set(workers(os.getpid()))
 

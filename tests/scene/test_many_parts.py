@@ -89,8 +89,10 @@ def test_scenes_of_any_kind_join_and_may_repeat(cases):
         cases[kind] for kind in ("packed store", "bundle", "streamed", "float store", "bundle")
     ]
     many = sogstream.open_many([case.source for case in chosen])
-    for number, case in enumerate(chosen):
-        one = many[many.scene_id == number]
+    first = 0
+    for case in chosen:
+        ids = range(first, first := first + len(case.scene.sources))
+        one = many[(ids.start <= many.scene_id) & (many.scene_id < ids.stop)]
         assert_same(
             one.read(cases["bundle"].scene.fields), case.scene.read(cases["bundle"].scene.fields)
         )

@@ -10,8 +10,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import sogstream
-from sogstream.chunks import bulk
-from sogstream.chunks.units import by_row
 from tests.scene.kinds import KINDS, columns_of, make_parts, rows_of
 from tests.support.reference import assert_same, read_ply_fields
 from tests.support.synthetic import write_streamed
@@ -57,14 +55,6 @@ def test_any_chain_of_selections_agrees_with_numpy(case, data):
     assert inside(expected["means"], *scene.info.bounds).all()
     assert_same(scene.read(), expected)
     assert_same({"shN": scene.shN.compute(scheduler="synchronous")}, {"shN": expected["shN"]})
-
-
-@pytest.mark.parametrize("name", ["means", "quats", "log_scales", "covariances"])
-def test_one_component_is_that_column_of_the_values(case, name):
-    units = by_row(case.scene._view, [name], 50)
-    found = bulk.stream(units, lambda block: block.component(name, 2))
-    values = case.scene.read(name)[name].reshape(len(case.scene), -1)
-    np.testing.assert_array_equal(np.concatenate(list(found)), values[:, 2])
 
 
 def test_a_step_of_any_size_can_be_narrowed_further(case):

@@ -50,7 +50,7 @@ def server(site):
 def pauses(monkeypatch):
     """The waits between attempts, recorded instead of slept."""
     waits = []
-    monkeypatch.setattr("tenacity.sleep_using_event", lambda event: waits.append)
+    monkeypatch.setattr("sogstream.io.http_client.sleep", waits.append)
     return waits
 
 

@@ -89,10 +89,10 @@ def test_a_store_replaced_after_it_was_opened(copy, mixed):
 
 def test_a_newer_format_is_refused_by_name_and_kept(copy, mixed):
     store = copy("float")
-    edit_root(store, lambda root: root.update(attributes={"sogstream_format": 2}))
-    with pytest.raises(sogstream.FormatError, match=r"format version 2.*upgrade sogstream"):
+    edit_root(store, lambda root: root.update(attributes={"sogstream_format": 3}))
+    with pytest.raises(sogstream.FormatError, match=r"format version 3.*upgrade sogstream"):
         sogstream.open(store)
-    with pytest.raises(sogstream.ExistsError, match=r"format version 2.*upgrade sogstream"):
+    with pytest.raises(sogstream.ExistsError, match=r"format version 3.*upgrade sogstream"):
         mixed.to_zarr(store, overwrite=True)
 
 

@@ -1,7 +1,6 @@
 """`overwrite` replaces only what sogstream wrote, and two writers cannot mix."""
 
 import os
-import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -92,20 +91,6 @@ def test_a_failed_overwrite_leaves_the_old_store_whole(small, tmp_path):
     assert os.listdir(store.parent) == ["a.zarr"]
 
 
-@pytest.mark.parametrize("renames", [1, 2])
-def test_a_swap_that_was_cut_short_is_settled(small, renames, tmp_path):
-    store = tmp_path / "a.zarr"
-    small.to_zarr(store)
-    before = tree(tmp_path)
-    shutil.copytree(store, tmp_path / ".a.zarr.sogstream-old")
-    if renames == 1:
-        store.rename(tmp_path / ".a.zarr.sogstream-new")
-    with pytest.raises(sogstream.ExistsError):
-        small.to_zarr(store)
-    small.to_zarr(store, overwrite=True)
-    assert tree(tmp_path) == before
-
-
 @pytest.mark.parametrize("name", ["a.zarr", "a.ply"])
 def test_a_second_writer_is_turned_away(name, tmp_path):
     source = make_scene(50).write_folder(tmp_path / "sog")
@@ -137,9 +122,10 @@ def test_tasks_that_outlive_their_run_cannot_write_into_the_next(mixed, tmp_path
         raise KeyboardInterrupt
 
     def then_the_late_ones(graph, keys, **_):
-        dask.get(graph, keys)
+        results = dask.get(graph, keys)
         with pytest.raises(sogstream.DestinationError):
             dask.get(*late[0])
+        return results
 
     with dask.config.set(scheduler=interrupted), pytest.raises(KeyboardInterrupt):
         mixed[:100].to_zarr(store)
@@ -153,8 +139,8 @@ def test_on_s3_a_writer_that_was_displaced_does_not_finish(small, s3):
 
     def displaced(graph, keys, **_):
         with dask.config.set(scheduler="sync"):
-            small.select("quats").to_zarr(url, **options)
-        dask.get(graph, keys)
+            small.select("quats").to_zarr(url, overwrite=True, **options)
+        return dask.get(graph, keys)
 
     with dask.config.set(scheduler=displaced), pytest.raises(sogstream.SogError, match="taken"):
         small.to_zarr(url, **options)

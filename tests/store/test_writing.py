@@ -2,7 +2,6 @@
 
 import json
 import pickle
-import threading
 
 import dask
 import fsspec
@@ -14,9 +13,7 @@ from dask.callbacks import Callback
 from zarr.storage import FsspecStore, LocalStore, MemoryStore, ZipStore
 
 import sogstream
-from sogstream.chunks import units
-from sogstream.sog.copying import scratch
-from sogstream.threads import REQUESTS, network_pool, on_one_core
+from sogstream.scene import blocks
 from tests.store.scenes import LAYOUTS, assert_same_scene, assert_same_values, tree
 from tests.support import oracle
 from tests.support.assets import SINGLE
@@ -126,7 +123,7 @@ def test_zarr_and_xarray_read_it(mixed, name, over_http, tmp_path):
         assert_same_values({name: dataset[name].values for name in expected}, expected)
     assert dataset.sizes == {"splat": 300, "xyz": 3, "xyz2": 3, "wxyz": 4, "rgb": 3, "sh": 8}
     assert group["means"].chunks == (60, 3)
-    assert group.attrs["sogstream_format"] == 1
+    assert group.attrs["sogstream_format"] == 2
     assert group.attrs["extras"] == mixed.info.extras
 
 
@@ -181,7 +178,7 @@ def test_destinations_are_written_guarded_and_overwritten(mixed, make, s3, tmp_p
 
 @pytest.mark.parametrize("kind", ["odd path", "memory URL", "MemoryStore"])
 def test_chunks_of_many_slices_come_back(mixed, layout, kind, tmp_path, monkeypatch):
-    monkeypatch.setattr(units, "_SLICE_BYTES", 64)
+    monkeypatch.setattr(blocks, "_SLICE_BYTES", 64)
     store = DESTINATIONS[kind](tmp_path, None)
     mixed.to_zarr(store, **layout)
     assert_same_scene(sogstream.open(store), mixed)
@@ -189,26 +186,7 @@ def test_chunks_of_many_slices_come_back(mixed, layout, kind, tmp_path, monkeypa
     assert_same_scene(sogstream.open(store).crop(*box), mixed.crop(*box))
 
 
-def test_uploading_threads_keep_no_scratch_memory(mixed, tmp_path):
-    mixed.to_zarr(f"memory://{tmp_path.name}/a.zarr")
-    everyone = threading.Barrier(REQUESTS, timeout=30)
-
-    def kept(_):
-        everyone.wait()
-        return len(scratch._buffers)
-
-    assert not any(list(network_pool().map(kept, range(REQUESTS))))
-
-
-def test_scratch_memory_does_not_grow_with_the_chunks(tmp_path):
-    scene = sogstream.open(make_scene(500_000, bands=0).bundle_bytes(), chunks=500_000)
-    scratch.release()
-    with on_one_core():
-        scene.select("means").to_zarr(tmp_path / "a.zarr")
-    assert max(map(len, scratch._buffers.values())) < scene.means.nbytes / 2
-
-
-def test_a_graph_holds_a_selections_rows_once(tmp_path):
+def test_a_graph_holds_a_bit_for_each_row_of_a_mask(tmp_path):
     scene = sogstream.open(make_scene(200_000, bands=0).bundle_bytes())
     sizes = []
 
@@ -218,8 +196,8 @@ def test_a_graph_holds_a_selections_rows_once(tmp_path):
 
     with dask.config.set(scheduler=get):
         scene.to_zarr(tmp_path / "all.zarr")
-        scene[np.arange(len(scene)) > 0].to_zarr(tmp_path / "most.zarr")
-    assert sizes[1] - sizes[0] == pytest.approx(4 * len(scene), rel=0.1)
+        scene[np.arange(len(scene)) % 9 > 0].to_zarr(tmp_path / "most.zarr")
+    assert len(scene) / 16 < sizes[1] - sizes[0] < len(scene) / 4
 
 
 def test_a_zip_store(mixed, tmp_path):
@@ -273,7 +251,7 @@ def test_dask_callbacks_see_the_tasks(mixed, tmp_path):
     seen = []
     with Callback(pretask=lambda key, *_: seen.append(key[0].partition("-")[0])):
         mixed.to_zarr(tmp_path / "a.zarr", packed=True)
-    assert {"write", "stitch", "palette"} <= set(seen)
+    assert {"write", "decode"} <= set(seen)
     assert_same_scene(sogstream.open(tmp_path / "a.zarr"), mixed)
 
 

@@ -1,0 +1,89 @@
+"""Cutting a scene into the cells of a grid, in one pass over its centres."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from sogstream.errors import OptionError
+from sogstream.scene.blocks import Block, split
+from sogstream.scene.job import Job
+from sogstream.scene.reading import is_remote_chunk
+from sogstream.scene.rows import Selection, packed
+from sogstream.scene.selecting import by_piece, narrowed_to
+from sogstream.scene.view import CHUNKS, View
+from sogstream.sog.boxes import union
+from sogstream.sog.copying import narrowed
+from sogstream.sog.tables import Array, as_box
+from sogstream.text import brief
+
+Cell = tuple[int, int, int]
+_Share = tuple[Cell, int, Selection, Array]  # of one block: its start, the rows and their box
+
+_BLOCK_ROWS = 2**19
+
+
+def tiles(view: View, size: float | Sequence[float]) -> dict[Cell, View]:
+    sides = _sides(size)
+    job, decoders = Job(view, keep=is_remote_chunk), view.decoders(view.names("means"))
+    runs = view.runs_of_about(max(CHUNKS, job.run_rows(len(view))))
+    shares: dict[Cell, list[_Share]] = {}
+    for result in job.run(
+        [job.over("tiles", partial(_shares, sides), run, decoders) for run in runs]
+    ):
+        for share in result:
+            shares.setdefault(share[0], []).append(share)
+    return {cell: _tile(view, shares[cell]) for cell in sorted(shares)}
+
+
+def _sides(size: float | Sequence[float]) -> Array:
+    try:
+        sides = np.broadcast_to(np.array(size, np.float64), 3)
+    except (TypeError, ValueError):
+        sides = np.zeros(3)
+    if not (sides > 0).all():
+        raise OptionError(
+            f"the size of a tile is {brief(size)}; expected one or three numbers above 0"
+        )
+    return sides
+
+
+def _tile(view: View, shares: list[_Share]) -> View:
+    tile = narrowed_to(
+        view, by_piece(view, [(start, rows) for _, start, rows, _ in shares]).items()
+    )
+    return replace(tile, info=replace(tile.info, bounds=as_box(union(box for *_, box in shares))))
+
+
+def _shares(sides: Array, blocks: Iterator[Block]) -> list[_Share]:
+    found = []
+    for block in split(blocks, _BLOCK_ROWS):
+        centres = block.columns("means")
+        cells = np.floor(centres / sides[:, None])
+        if not np.isfinite(cells).all():
+            raise OptionError("a centre that is not finite is in no tile; mask such splats first")
+        order = _order(cells)
+        cells, centres = cells[:, order], centres[:, order]
+        starts = np.flatnonzero(np.append(True, (cells[:, 1:] != cells[:, :-1]).any(axis=0)))
+        boxes = np.stack(
+            [ends.reduceat(centres, starts, axis=1).T for ends in (np.minimum, np.maximum)], 1
+        )
+        for cell, places, box in zip(
+            cells[:, starts].T.tolist(), np.split(order, starts[1:]), boxes, strict=True
+        ):
+            i, j, k = map(int, cell)
+            found.append(((i, j, k), block.start, packed(narrowed(block.rows, places)), box))
+    return found
+
+
+def _order(cells: Array) -> Array:
+    """Rows of one cell come together, and keep their order."""
+    offsets = cells - cells.min(axis=1, keepdims=True)
+    spans = offsets.max(axis=1) + 1
+    if spans.prod() > 2**16:
+        return np.lexsort(cells)
+    keys = (offsets[0] * spans[1] + offsets[1]) * spans[2] + offsets[2]
+    return np.asarray(keys.astype(np.uint16).argsort(kind="stable"))  # which is a radix sort

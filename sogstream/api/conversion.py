@@ -1,0 +1,127 @@
+"""One conversion as the command line runs it: open, select, filter, write."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, TypedDict, Unpack
+
+from sogstream.api.opening import open_view
+from sogstream.api.outputs import FORMATS, Output
+from sogstream.api.scene import Fields
+from sogstream.errors import OptionError, SogError
+from sogstream.io.locating import Destination, Source, StorageOptions, locate, locate_destination
+from sogstream.io.location import Location
+from sogstream.limits import Limits
+from sogstream.redaction import without_secrets
+from sogstream.scene.cache import HeldImages
+from sogstream.scene.cropping import corner, cropped
+from sogstream.scene.filtering import filtered, parse_where
+from sogstream.scene.progress import Progress, reporting
+from sogstream.scene.view import View
+
+
+class Options(TypedDict, total=False):
+    """What `convert` and `convert_many` pass on to `open`, `crop`, `select` and the writer."""
+
+    lod: int | str
+    chunks: int | None
+    storage_options: StorageOptions
+    limits: Limits | None
+    crop: tuple[Sequence[float], Sequence[float]] | None
+    where: str | Iterable[str] | None
+    fields: Fields
+    sh_bands: int | None
+    packed: bool
+    compress: bool
+    spatial: bool
+    overwrite: bool
+    dest_storage_options: StorageOptions
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What became of one scene."""
+
+    source: str
+    destination: str
+    status: Literal["written", "skipped", "failed"]
+    """`skipped` if a finished result of the same source and options was there."""
+    count: int = 0
+    """The splats in the result."""
+    lod: int | str | None = None
+    """The level that was written, if the scene is streamed."""
+    seconds: float = 0.0
+    error: SogError | None = None
+
+
+def convert(
+    source: Source,
+    destination: Destination,
+    *,
+    to: str | None = None,
+    progress: Progress | None = None,
+    **options: Unpack[Options],
+) -> Outcome:
+    """Open, filter, select and write a scene, in the format of `to` or the destination's suffix."""
+    started = time.perf_counter()
+    target = destination.url if isinstance(destination, Location) else os.fspath(destination)
+    suffix = format_of(target)
+    if not (to or suffix) or (to and suffix and to != suffix):
+        wanted = f".{to}" if to else ", ".join(f".{one}" for one in FORMATS)
+        raise OptionError(f"{without_secrets(target)}: expected a name that ends in {wanted}")
+    conversion = Conversion(to or suffix or "", options)
+    view = conversion.open(locate(source, options.get("storage_options"), conversion.limits))
+    location = locate_destination(destination, options.get("dest_storage_options"))
+    with reporting(progress) as report:
+        count = conversion.write(view, location, report)
+    seconds = time.perf_counter() - started
+    return Outcome(view.name, without_secrets(target), "written", count, view.level, seconds)
+
+
+def format_of(destination: str) -> str | None:
+    """The format that a destination's suffix asks for."""
+    suffix = posixpath.splitext(destination.rstrip("/\\"))[1][1:].lower()
+    return suffix if suffix in FORMATS else None
+
+
+class Conversion:
+    """The options, checked once, for any number of scenes. It holds no credentials."""
+
+    def __init__(self, to: str, options: Options) -> None:
+        if unknown := set(options) - set(Options.__annotations__):
+            raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+        flags = (bool(options.get(name)) for name in ("packed", "compress", "spatial", "overwrite"))
+        self.output = Output(to, *flags)
+        self.limits = options.get("limits") or Limits()
+        self.lod, self.chunks = options.get("lod", 0), options.get("chunks")
+        fields, box = options.get("fields"), options.get("crop")
+        self.fields = fields if isinstance(fields, str | None) else tuple(fields)
+        self.sh_bands = options.get("sh_bands")
+        self.box = None if box is None else [corner(point).tolist() for point in box]
+        self.where = parse_where(options.get("where"))
+
+    def open(self, source: Location, name: str | None = None) -> View:
+        view = open_view(source, self.lod, self.chunks, self.limits, name)
+        return view.select(self.fields, self.sh_bands)
+
+    def job(self, view: View) -> str:
+        return self.output.job(view, self.box, self.where)
+
+    def filter(self, view: View) -> View:
+        """The result holds the images that this decodes, so that writing need not fetch them."""
+        if self.box is None and not self.where:
+            return view
+        view = replace(view, held_images=HeldImages())
+        return filtered(view if self.box is None else cropped(view, *self.box), self.where)
+
+    def write(
+        self, view: View, target: Location, progress: Progress, *, stamped: bool = False
+    ) -> int:
+        """It gives the number of splats written."""
+        kept = self.filter(view)
+        self.output.write(kept, target, progress, job=self.job(view), stamped=stamped)
+        return len(kept)

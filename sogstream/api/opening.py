@@ -1,0 +1,195 @@
+"""The ways in: `open`, `open_many`, `from_arrays`, `find` and `validate`."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, SupportsIndex
+
+from sogstream.api.scene import Scene
+from sogstream.errors import FormatError, NotFoundError, OptionError, SogError
+from sogstream.io.background import gather
+from sogstream.io.locating import Source, StorageOptions, as_list, locate
+from sogstream.io.location import Location
+from sogstream.limits import Limits
+from sogstream.scene import listing, merging, opening
+from sogstream.scene.finding import Document, find_document
+from sogstream.scene.view import View
+from sogstream.sog.fields import SCENE_ID
+from sogstream.sog.findings import Finding, Findings
+from sogstream.sog.streamed import ENVIRONMENT, is_index
+from sogstream.text import brief
+
+
+def open(
+    source: Source,
+    *,
+    lod: int | str = 0,
+    chunks: int | None = None,
+    storage_options: StorageOptions = None,
+    limits: Limits | None = None,
+) -> Scene:
+    """Open a scene, reading only its metadata.
+
+    Args:
+        source: A path, an fsspec URL or bytes: a bundle, a folder, its JSON, a streamed scene,
+            or a store that sogstream wrote.
+        lod: The level of a streamed scene (a negative one counts from the coarsest), or
+            `"environment"`.
+        chunks: The most splats in a block. By default that is 65,536, but the dask arrays of
+            a large scene have blocks of up to a million.
+        storage_options: For the fsspec filesystem: credentials, headers and so on.
+        limits: To accept more, or less, than `Limits()` does.
+    """
+    limits = limits or Limits()
+    return Scene(open_view(locate(source, storage_options, limits), lod, chunks, limits))
+
+
+def open_many(
+    sources: Source | Scene | Iterable[Source | Scene],
+    *,
+    lod: int | str = 0,
+    chunks: int | None = None,
+    storage_options: StorageOptions = None,
+    limits: Limits | None = None,
+) -> Scene:
+    """Join a list of sources and Scenes, or a glob's in sorted order, with the field `scene_id`.
+
+    Fewer bands and missing blind fields are zeros. `info.extras` lists the scenes' extras, and
+    `sources` their names. The other arguments are those of `open`.
+    """
+    checked = limits or Limits()
+    items: list[Scene | Location] = []
+    listed: list[Any] = [sources] if isinstance(sources, Scene) else as_list(sources)  # type: ignore[arg-type]
+    for source in listed:
+        if isinstance(source, Scene):
+            items.append(source)
+        else:
+            items += [found.entry for found in listing.expand(source, storage_options, checked)]
+    checked.check("parts", len(items), "open_many", "scenes")
+
+    def view_of(item: Scene | Location) -> View:
+        return (
+            _with_all_sources(item)
+            if isinstance(item, Scene)
+            else open_view(item, lod, chunks, checked)
+        )
+
+    remote = any(item.remote for item in items if isinstance(item, Location))
+    views = gather(view_of, items, remote=remote)
+    return Scene(replace(merging.collection(views), chunks=_checked(chunks) or views[0].chunks))
+
+
+def from_arrays(
+    arrays: Mapping[str, Any], *, model: str | None = None, chunks: int | None = None
+) -> Scene:
+    """A Scene of NumPy or dask arrays by field: a dict, an xarray Dataset, or any other mapping.
+
+    `model` is `default`, unless a Dataset that came from sogstream says otherwise.
+    """
+    from sogstream.scene.from_arrays import view_of_arrays
+
+    return Scene(view_of_arrays(arrays, model, _checked(chunks)))
+
+
+def find(root: Source, *, storage_options: StorageOptions = None) -> list[str]:
+    """The sorted names of every scene under a folder or a prefix. It lists, and opens nothing."""
+    scenes = listing.scenes_under(locate(root, storage_options, Limits()))
+    return sorted(found.location.url for found in scenes)
+
+
+def validate(
+    source: Source,
+    *,
+    deep: bool = False,
+    storage_options: StorageOptions = None,
+    limits: Limits | None = None,
+) -> list[Finding]:
+    """Everything that is wrong with a scene (errors) or odd about it (notes), at every level.
+
+    It reads the JSON and the images' headers, or lists a store's chunks. With `deep` it also
+    decodes every image, or checks every chunk and box of a store.
+    """
+    from sogstream.analysis import validation
+
+    limits, findings = limits or Limits(), Findings(go_on=True)
+    with findings.check():
+        document = _find(locate(source, storage_options, limits), limits)
+        if _is_store(document):
+            from sogstream.store.validation import check_store
+
+            check_store(_view(document, 0, limits), findings, deep=deep)
+        elif is_index(document.content):
+            validation.check_streamed(document, limits, findings, deep=deep)
+        else:
+            validation.check_single(document, limits, findings, deep=deep)
+    return list(dict.fromkeys(findings.found))
+
+
+def open_view(
+    location: Location, lod: int | str, chunks: int | None, limits: Limits, name: str | None = None
+) -> View:
+    chunks, name = _checked(chunks), name or location.name
+    if isinstance(lod, str) and lod != ENVIRONMENT:
+        raise OptionError(f"lod is {brief(lod)}; expected a level's number or {ENVIRONMENT!r}")
+    document = _find(location, limits)
+    view = _view(document, lod if isinstance(lod, str) else operator.index(lod), limits)
+    sources = view.sources if _is_store(document) else (name,)
+    return replace(view, name=name, chunks=chunks, sources=sources)
+
+
+def _checked(chunks: int | None) -> int | None:
+    if chunks is None:
+        return None
+    if not isinstance(chunks, SupportsIndex) or operator.index(chunks) < 1:
+        raise OptionError(f"chunks is {chunks!r}; expected 1 or more splats in a block")
+    return operator.index(chunks)
+
+
+def _with_all_sources(scene: Scene) -> View:
+    """Ids that were assigned may go past the scenes that have names."""
+    view = scene._view
+    if SCENE_ID not in view.assigned or not view:
+        return view
+    unnamed = int(scene.scene_id.max().compute()) + 1 - len(view.sources)
+    Limits().check("parts", unnamed, view.name, "scene ids")
+    return replace(view, sources=(*view.sources, *[view.name] * unnamed))
+
+
+def _view(document: Document, lod: int | str, limits: Limits) -> View:
+    if not _is_store(document) and is_index(document.content):
+        return opening.streamed_view(document, lod, limits)
+    if lod not in (0, -1):
+        raise OptionError(
+            f"{document.location.name} has no level {lod}: it is not a streamed scene"
+        )
+    if _is_store(document):
+        from sogstream.store.reading import store_view
+
+        return store_view(document, limits)
+    return opening.single_view(document, limits)
+
+
+def _is_store(document: Document) -> bool:
+    return "zarr_format" in document.content
+
+
+def _find(location: Location, limits: Limits) -> Document:
+    try:
+        return find_document(location, limits)
+    except NotFoundError:
+        if _is_unfinished(location):
+            raise FormatError(
+                f"{location.name} is an unfinished store; run its conversion again to finish it"
+            ) from None
+        raise
+
+
+def _is_unfinished(folder: Location) -> bool:
+    from sogstream.store.destination import MARKER
+
+    with suppress(SogError):
+        return bytes(folder.child(MARKER).head(1).data) in (b"{", b"", b"\0")
+    return False

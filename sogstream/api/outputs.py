@@ -1,0 +1,97 @@
+"""The formats that a scene can be written in, and the options of each."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+from sogstream.errors import ExistsError, OptionError, SourceError
+from sogstream.export.stamps import Stamp, stamp_of_tail
+from sogstream.extras import require
+from sogstream.fingerprints import fingerprint
+from sogstream.io.location import Location
+from sogstream.io.output import check_may_write
+from sogstream.scene.progress import Progress
+from sogstream.scene.view import View
+
+FORMATS = ("zarr", "ply", "parquet", "png")
+
+
+@dataclass(frozen=True)
+class Output:
+    format: str
+    packed: bool = False
+    compress: bool = False
+    spatial: bool = False
+    overwrite: bool = False
+
+    def __post_init__(self) -> None:
+        if self.format not in FORMATS:
+            raise OptionError(
+                f"the format to write is {self.format!r}; expected {', '.join(FORMATS)}"
+            )
+        if self.format != "zarr" and (self.packed or self.spatial):
+            raise OptionError(f"packed and spatial are for Zarr stores, not for {self.format}")
+        if self.format not in ("zarr", "parquet") and self.compress:
+            raise OptionError(f"compress is for Zarr stores and Parquet, not for {self.format}")
+        if self.format == "parquet":
+            require("parquet")
+
+    def job(self, view: View, *filters: object) -> str:
+        """A fingerprint of writing this scene so, after any filters that are yet to be applied."""
+        options = self.format, self.packed, self.compress, self.spatial
+        return fingerprint(view.fingerprint, options, [one for one in filters if one])
+
+    def write(
+        self, view: View, location: Location, progress: Progress, *, job: str, stamped: bool = False
+    ) -> None:
+        """A store always records its job. A file does if it is `stamped`, as a batch's are."""
+        stamp, overwrite = Stamp(job, len(view)) if stamped else None, self.overwrite
+        if self.format == "zarr":
+            from sogstream.store.writing import write_store
+
+            layout = {"packed": self.packed, "compress": self.compress, "spatial": self.spatial}
+            write_store(view, location, progress, job=job, overwrite=overwrite, **layout)
+        elif self.format == "ply":
+            from sogstream.export.ply import write_ply
+
+            write_ply(view, location, progress, overwrite=overwrite, stamp=stamp)
+        elif self.format == "parquet":
+            from sogstream.export.parquet import write_parquet
+
+            write_parquet(
+                view, location, progress, compress=self.compress, overwrite=overwrite, stamp=stamp
+            )
+        else:
+            from sogstream.analysis.preview import preview
+            from sogstream.export.png import write_png
+
+            check_may_write(location, overwrite=overwrite, origins=view.origins)
+            picture = preview(view, "front", 512, progress)
+            write_png(picture, location, overwrite=overwrite, stamp=stamp)
+
+    def finished_count(self, location: Location, job: str) -> int | None:
+        """For a batch: the splats in this job's result, if that is there and whole."""
+        if self.format == "zarr":
+            from sogstream.store.writing import finished_count
+
+            return finished_count(location, job)
+        with suppress(SourceError):  # nothing is there
+            if (stamp := self._read_stamp(location)) is None:  # the user never named this file
+                raise ExistsError(
+                    f"{location.name} exists, and no batch wrote it, so none will replace it; "
+                    "move it, or convert that scene on its own with overwrite"
+                )
+            return stamp.count if stamp.job == job else None
+        return None
+
+    def _read_stamp(self, file: Location) -> Stamp | None:
+        if self.format == "ply":
+            from sogstream.export import ply_layout
+
+            return ply_layout.read_stamp(file)
+        if self.format == "png":
+            from sogstream.export import png
+
+            return png.read_stamp(file)
+        return stamp_of_tail(file)

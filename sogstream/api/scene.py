@@ -1,0 +1,317 @@
+"""The Scene. It is a thin front: each method imports what it needs, and only then."""
+
+from __future__ import annotations
+
+import html
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, overload
+
+import numpy as np
+
+from sogstream.api.outputs import Output
+from sogstream.errors import FieldError
+from sogstream.extras import require
+from sogstream.io.locating import Destination, StorageOptions, StoreDestination, locate_destination
+from sogstream.scene import cropping, selecting
+from sogstream.scene.progress import Progress, reporting
+from sogstream.scene.view import View
+from sogstream.sog.info import Info
+from sogstream.sog.tables import Array
+from sogstream.text import printable
+
+if TYPE_CHECKING:
+    import dask.array as da
+    import dask.dataframe as dd
+    import xarray as xr
+    from PIL.Image import Image
+
+    from sogstream.analysis.inventory import ImageInfo
+
+Fields = str | Iterable[str] | None
+
+
+class _FieldAttributeError(FieldError, AttributeError):
+    """So that `hasattr` and `inspect` work on a scene that lacks a field."""
+
+
+class _FieldArray:
+    """A field as an attribute."""
+
+    def __init__(self, doc: str) -> None:
+        self.__doc__ = doc
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, scene: Scene | None, owner: type) -> da.Array:
+        if scene is None:
+            return self  # type: ignore[return-value]
+        try:
+            return scene[self._name]
+        except FieldError as error:
+            raise _FieldAttributeError(str(error)) from None
+
+
+class Scene:
+    """Gaussian splats, read lazily. Get one from `sogstream.open`, `open_many` or `from_arrays`.
+
+    A Scene never changes, and it pickles. Selections return a new one.
+    """
+
+    means = _FieldArray("(N, 3): the centres.")
+    quats = _FieldArray("(N, 4): the rotations, `w x y z`.")
+    log_scales = _FieldArray("(N, 3): the logarithms of the standard deviations.")
+    opacities = _FieldArray("(N,): linear; above 1 only in SOG version 3.")
+    sh0 = _FieldArray("(N, 3): the harmonic coefficients of the base colour.")
+    shN = _FieldArray("(N, K, 3): the higher harmonics; K is 0 without bands.")
+    scales = _FieldArray("(N, 3): `exp(log_scales)`.")
+    opacity_logits = _FieldArray("(N,): the logits of the opacities, always finite.")
+    colors = _FieldArray("(N, 3): the base colours, 0 to 1.")
+    covariances = _FieldArray("(N, 3, 3): `R diag(scales)^2 R^T`.")
+    scene_id = _FieldArray("(N,): after `open_many`, the position of each splat's scene.")
+    splat_id = _FieldArray("(N,): each splat's row in the scene as it was opened.")
+
+    def __init__(self, view: View) -> None:
+        self._view = view
+
+    def __len__(self) -> int:
+        return len(self._view)
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        """The names of the stored fields, or of those that `select` chose."""
+        return self._view.fields
+
+    @cached_property
+    def info(self) -> Info:
+        """The metadata. If the centres were assigned, finding their bounds takes a pass."""
+        if "means" not in self._view.assigned:
+            return self._view.info
+        from sogstream.scene.bounds import measured_info
+
+        return measured_info(self._view)
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        """The names of the scenes that this one was made of, by `scene_id`."""
+        return self._view.sources
+
+    @property
+    def lod(self) -> int | str | None:
+        """The level of a streamed scene that this is; None for any other scene."""
+        return self._view.level
+
+    def __iter__(self) -> Iterator[str]:
+        """The names in `fields`."""
+        return iter(self.fields)
+
+    def __contains__(self, name: object) -> bool:
+        """Whether `scene[name]` is a field, stored or derived."""
+        return name in self._view.offered
+
+    @overload
+    def __getitem__(self, key: str) -> da.Array: ...
+    @overload
+    def __getitem__(self, key: slice | Array | da.Array | Sequence[bool]) -> Scene: ...
+    def __getitem__(self, key: Any) -> Any:
+        """A field by name, as a dask array; or the rows of a slice or a mask, as a Scene."""
+        if isinstance(key, str):
+            from sogstream.scene.arrays import field_array
+
+            return field_array(self._view, key)
+        if isinstance(key, slice):
+            return Scene(selecting.sliced(self._view, key))
+        if hasattr(key, "__dask_graph__"):
+            from sogstream.scene.assigning import as_array
+
+            key = as_array(key)
+        mask = key if hasattr(key, "__dask_graph__") else np.asarray(key)
+        if mask.ndim == 0 or mask.dtype.kind in "OU":
+            raise TypeError(
+                "index a Scene by a field's name, a slice or a mask; "
+                "one row is [i:i+1], and several fields are select([...])"
+            )
+        return Scene(selecting.masked(self._view, mask))
+
+    def crop(self, lo: Sequence[float], hi: Sequence[float]) -> Scene:
+        """The splats whose centres have `lo <= x <= hi`, in the file's own frame.
+
+        PlayCanvas viewers and splat-transform's `--filter-box` show `(-x, -y, z)`.
+        """
+        return Scene(cropping.cropped(self._view, lo, hi))
+
+    def select(self, fields: Fields = None, sh_bands: int | None = None) -> Scene:
+        """Choose the fields, derived ones too, and cut the bands or pad them with zeros."""
+        return Scene(self._view.select(fields, sh_bands))
+
+    def assign(self, /, **arrays: Any) -> Scene:
+        """Add or replace fields, lazily, by NumPy or dask arrays with a row for each splat."""
+        from sogstream.scene.assigning import assigned
+
+        return Scene(assigned(self._view, arrays))
+
+    def tiles(self, size: float | Sequence[float]) -> dict[tuple[int, int, int], Scene]:
+        """The occupied cells `floor(means / size)`. Each splat is in exactly one.
+
+        `size` is one number or three, and `inf` leaves an axis uncut.
+        """
+        from sogstream.analysis.tiling import tiles
+
+        return {cell: Scene(view) for cell, view in tiles(self._view, size).items()}
+
+    def knn_distances(self, k: int = 8) -> da.Array:
+        """Each centre's mean distance to its `k` nearest others: exact, lazy and float32."""
+        require("neighbours")
+        from sogstream.analysis.neighbours import knn_distances
+
+        view = self._view
+        blocks = [-(-len(piece.rows) // view.block_rows) for piece in view.pieces]
+        return knn_distances(self["means"], view.boxes().repeat(blocks, axis=0), k)
+
+    def read(self, fields: Fields = None) -> dict[str, Array]:
+        """Decode fields (by default `self.fields`) into NumPy arrays, on all cores."""
+        from sogstream.scene.reading import read
+
+        return read(self._view, self._view.names(fields))
+
+    def iter_chunks(self, fields: Fields = None) -> Iterator[dict[str, Array]]:
+        """What `read` gives, block by block, in order and in bounded memory."""
+        from sogstream.scene.reading import iterate
+
+        return iterate(self._view, self._view.names(fields))
+
+    def to_zarr(
+        self,
+        store: StoreDestination,
+        *,
+        packed: bool = False,
+        compress: bool = False,
+        spatial: bool = False,
+        overwrite: bool = False,
+        storage_options: StorageOptions = None,
+        progress: Progress | None = None,
+    ) -> None:
+        """Write a Zarr store to a path, an fsspec URL or a Zarr store object, on any dask cluster.
+
+        `packed` keeps SOG's codes instead of floats, and `compress` applies zstd. `spatial` orders
+        the rows so that small boxes cost small reads. If a call is interrupted, the same call
+        finishes the store. `progress` is told the fraction done.
+        """
+        output = Output("zarr", packed, compress, spatial, overwrite)
+        self._write(output, store, storage_options, progress)
+
+    def to_ply(
+        self,
+        path: Destination,
+        *,
+        overwrite: bool = False,
+        storage_options: StorageOptions = None,
+        progress: Progress | None = None,
+    ) -> None:
+        """Write a PLY file in the trainer's layout. It appears whole or not at all."""
+        self._write(Output("ply", overwrite=overwrite), path, storage_options, progress)
+
+    def to_parquet(
+        self,
+        path: Destination,
+        *,
+        compress: bool = False,
+        overwrite: bool = False,
+        storage_options: StorageOptions = None,
+        progress: Progress | None = None,
+    ) -> None:
+        """Write a Parquet file with a row group for each block. It appears whole or not at all."""
+        output = Output("parquet", compress=compress, overwrite=overwrite)
+        self._write(output, path, storage_options, progress)
+
+    def _write(
+        self,
+        output: Output,
+        destination: StoreDestination,
+        storage_options: StorageOptions,
+        progress: Progress | None,
+    ) -> None:
+        with reporting(progress) as report:
+            location = locate_destination(destination, storage_options)
+            output.write(self._view, location, report, job=output.job(self._view))
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        """The table's columns as an Arrow stream, so DuckDB, Polars and pyarrow take a Scene."""
+        require("parquet")
+        from sogstream.export.arrow import reader
+
+        return reader(self._view).__arrow_c_stream__(requested_schema)
+
+    def to_xarray(self) -> xr.Dataset:
+        """The fields as a lazy Dataset with labelled dimensions."""
+        require("xarray")
+        from sogstream.export.dataset import dask_dataset
+
+        return dask_dataset(self._view)
+
+    def to_dataframe(self) -> dd.DataFrame:
+        """The fields as a lazy table. Choosing columns fetches only their images."""
+        require("dataframe")
+        from sogstream.export.dataframe import to_dataframe
+
+        return to_dataframe(self._view)
+
+    def stats(self, *, progress: Progress | None = None) -> dict[str, Any]:
+        """`{"count", "columns": {column: {min, max, mean, std, median, histogram, ...}}}`.
+
+        `std` is the population's, and `histogram` counts 16 equal bins from `min` to `max`.
+        Where a column says `approximate`, its median and histogram are from rounded values.
+        NaN and infinities are left out, and counted as `not_finite`.
+        """
+        from sogstream.analysis.stats import stats
+
+        with reporting(progress) as report:
+            return stats(self._view, report)
+
+    def preview(
+        self,
+        view: Literal["front", "side", "top"] = "front",
+        size: int = 512,
+        *,
+        progress: Progress | None = None,
+    ) -> Image:
+        """An upright orthographic picture, `size` pixels along its longer side."""
+        from sogstream.analysis.preview import preview
+
+        with reporting(progress) as report:
+            return preview(self._view, view, size, report)
+
+    def images(self, most_parts: int | None = None) -> list[ImageInfo]:
+        """The size of each SOG image, from its header, in the first `most_parts` parts or all."""
+        from sogstream.analysis.inventory import images
+
+        return images(self._view, most_parts)
+
+    def _headline(self) -> str:
+        info = self._view.info
+        level = "" if self.lod is None else f", level {self.lod}"
+        return printable(
+            f"{self._view.name}: {info.count:,} splats, SOG version {info.version}, "
+            f"{info.sh_bands} SH bands{level}"
+        )
+
+    def __repr__(self) -> str:
+        return f"<sogstream.Scene {self._headline()}; fields {', '.join(self.fields)}>"
+
+    def _repr_html_(self) -> str:
+        def row(tag: str, *cells: object) -> str:
+            return (
+                "<tr>"
+                + "".join(f"<{tag}>{html.escape(str(cell))}</{tag}>" for cell in cells)
+                + "</tr>"
+            )
+
+        fields = map(self._view.field, self.fields)
+        rows = [
+            row("td", one.name, (len(self), *one.shape), one.dtype, one.domain) for one in fields
+        ]
+        return (
+            f"<table><caption>{html.escape(self._headline())}</caption>"
+            f"{row('th', 'field', 'shape', 'type', 'domain')}{''.join(rows)}</table>"
+        )

@@ -1,0 +1,142 @@
+"""Converting many scenes: a small one is one task, and a large one is a job of its own."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal, Unpack
+
+from sogstream.api.conversion import Conversion, Options, Outcome
+from sogstream.batch.naming import paired
+from sogstream.errors import SogError
+from sogstream.io.background import in_background, result_of
+from sogstream.io.locating import Source, locate_destination
+from sogstream.io.location import Location
+from sogstream.redaction import without_secrets
+from sogstream.scene.listing import expand
+from sogstream.scene.progress import Progress, reporting
+
+SMALL_SCENE = 2**19  # splats
+_SCENES_PER_PROCESS = 32  # that pay for starting it
+
+
+def convert_many(
+    sources: Source | Iterable[Source],
+    folder: str | os.PathLike[str],
+    *,
+    to: str = "zarr",
+    recursive: bool = False,
+    processes: bool = False,
+    progress: Progress | None = None,
+    **options: Unpack[Options],
+) -> list[Outcome]:
+    """Convert each scene of a list or a glob to `folder/<name>.<to>`, several at a time.
+
+    With `recursive`, the sources are folders, and every scene under them keeps its path. A scene
+    that fails does not stop the others: its outcome holds the error. Run it again and only what is
+    left is done. With `processes`, many small local scenes are converted in a process for each
+    core; the calling script then needs an `if __name__ == "__main__"` guard. The other options
+    are those of `convert`.
+    """
+    items = plan(sources, folder, to, recursive, options)
+    with reporting(progress) as report:
+        return run(items, lambda done: report(done / len(items)), processes=processes)
+
+
+@dataclass(frozen=True, eq=False)
+class Item:
+    """One scene of a batch."""
+
+    source: Location
+    name: str
+    target: Location
+    destination: str  # as the user would write it
+    conversion: Conversion
+
+    def convert(self, *, only_if_small: bool = False) -> Outcome | None:
+        started, conversion = time.perf_counter(), self.conversion
+        status: Literal["written", "skipped"] = "skipped"
+        try:
+            opening = partial(conversion.open, self.source, self.name)
+            # Ctrl-C waits for writers to clean up, but not for a stalled server to answer this.
+            view = result_of(in_background(opening)) if self.source.remote else opening()
+            if (
+                count := conversion.output.finished_count(self.target, conversion.job(view))
+            ) is None:
+                if only_if_small and len(view) > SMALL_SCENE:
+                    return None
+                status = "written"
+                count = conversion.write(view, self.target, lambda _: None, stamped=True)
+        except SogError as error:
+            return self.failed(error)
+        seconds = time.perf_counter() - started
+        return Outcome(self.name, self.destination, status, count, view.level, seconds)
+
+    def failed(self, error: SogError) -> Outcome:
+        # Without its traceback, which would keep the scene's images alive.
+        return Outcome(self.name, self.destination, "failed", error=type(error)(str(error)))
+
+
+def plan(
+    sources: Source | Iterable[Source],
+    folder: str | os.PathLike[str],
+    to: str,
+    recursive: bool,
+    options: Options,
+) -> list[Item]:
+    conversion, storage = Conversion(to, options), options.get("storage_options")
+    scenes = expand(sources, storage, conversion.limits, recursive=recursive, lenient=True)
+    home = locate_destination(folder, options.get("dest_storage_options"))
+    shown = without_secrets(os.fspath(folder))
+    return [
+        Item(
+            scene.entry,
+            scene.location.name,
+            home.child(path),
+            posixpath.join(shown, path),
+            conversion,
+        )
+        for scene, path in paired(scenes, home, to)
+    ]
+
+
+def run(items: list[Item], on_done: Callable[[int], None], *, processes: bool) -> list[Outcome]:
+    """`on_done` is told how many scenes are done."""
+    from sogstream.batch import scheduling
+    from sogstream.scene import running
+
+    outcomes: dict[Item, Outcome] = {}
+
+    def attempt(runner: Callable[..., None], chosen: list[Item], *, only_if_small: bool) -> None:
+        def record(place: int, result: Outcome | SogError | None) -> None:
+            if result is not None:
+                item = left[place]
+                outcomes[item] = item.failed(result) if isinstance(result, SogError) else result
+                on_done(len(outcomes))
+
+        if left := [item for item in chosen if item not in outcomes]:
+            runner(
+                "convert",
+                [partial(one.convert, only_if_small=only_if_small) for one in left],
+                record,
+            )
+
+    scheduler, threads = running.chosen_scheduler(), running.thread_count()
+    local = [item for item in items if not (item.source.remote or item.target.remote)]
+    portable = [item for item in items if not (item.source.in_process or item.target.in_process)]
+    if processes and threads > 1 and len(local) >= _SCENES_PER_PROCESS * threads:
+        attempt(
+            scheduling.in_processes,
+            [item for item in local if item.source.is_local],
+            only_if_small=True,
+        )
+    if scheduler is not None:
+        attempt(partial(scheduling.on_scheduler, scheduler), portable, only_if_small=True)
+    elif len(local) >= 2 * threads:
+        attempt(partial(scheduling.on_threads, waits=False), local, only_if_small=True)
+    attempt(partial(scheduling.on_threads, waits=True), items, only_if_small=False)
+    return [outcomes[item] for item in items]

@@ -1,0 +1,29 @@
+"""A preview as a PNG file."""
+
+from functools import partial
+from typing import BinaryIO
+
+from PIL import Image, PngImagePlugin
+
+from sogstream.export.stamps import Stamp, stamp_in
+from sogstream.io.location import Location
+from sogstream.io.output import write_file
+
+_RUN_LENGTHS = 3  # zlib's strategy: a grainy picture gains little from a thorough search
+
+
+def write_png(
+    picture: Image.Image, file: Location, *, overwrite: bool, stamp: Stamp | None = None
+) -> None:
+    write_file(file, partial(_save, picture, stamp), overwrite=overwrite)
+
+
+def read_stamp(file: Location) -> Stamp | None:
+    return stamp_in(bytes(file.head(256).data))
+
+
+def _save(picture: Image.Image, stamp: Stamp | None, file: BinaryIO) -> None:
+    text = PngImagePlugin.PngInfo()
+    if stamp is not None:
+        text.add_text("Comment", str(stamp))
+    picture.save(file, "PNG", pnginfo=text, compress_level=1, compress_type=_RUN_LENGTHS)

@@ -1,0 +1,1 @@
+"""A name to bytes and back, on fsspec. Knows nothing of SOG."""

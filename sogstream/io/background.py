@@ -1,0 +1,76 @@
+"""Waiting for a network side by side, and giving up when the job is cancelled."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError, Future, wait
+from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
+from threading import Event, Thread
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+REQUESTS = 32  # at once
+
+_cancellations: ContextVar[tuple[Event, ...]] = ContextVar("cancellations", default=())
+
+
+@contextmanager
+def cancelled_by(event: Event) -> Iterator[None]:
+    """Work that is started inside, on any thread, ends at its next wait once the event is set."""
+    token = _cancellations.set((*_cancellations.get(), event))
+    try:
+        yield
+    finally:
+        _cancellations.reset(token)
+
+
+@contextmanager
+def cancelled_on_exit() -> Iterator[None]:
+    event = Event()
+    try:
+        with cancelled_by(event):
+            yield
+    finally:
+        event.set()
+
+
+def check_cancelled() -> None:
+    if any(event.is_set() for event in _cancellations.get()):
+        raise CancelledError
+
+
+def result_of(future: Future[R]) -> R:
+    while not (future.done() or wait([future], 0.1).done):
+        check_cancelled()
+    return future.result()
+
+
+def in_background(function: Callable[..., R], *arguments: object) -> Future[R]:
+    """On a daemon thread, so that a stalled server cannot keep a program from ending."""
+    future: Future[R] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(function(*arguments))
+        except BaseException as error:
+            future.set_exception(error)
+
+    Thread(target=copy_context().run, args=(run,), name="sogstream-network", daemon=True).start()
+    return future
+
+
+def gather(function: Callable[[T], R], items: Iterable[T], *, remote: bool) -> list[R]:
+    """Map over small requests: side by side if they wait for a network, else one by one."""
+    items = list(items)
+    if not remote or len(items) < 2:
+        return [function(item) for item in items]
+    results: list[R] = []
+    running: deque[Future[R]] = deque()
+    with cancelled_on_exit():
+        for item in items:
+            if len(running) == REQUESTS:
+                results.append(result_of(running.popleft()))
+            running.append(in_background(function, item))
+        return results + [result_of(future) for future in running]

@@ -1,0 +1,94 @@
+"""The way to one of fsspec's filesystems, which a fork or a pickle does not break."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import fsspec
+
+from sogstream.errors import MissingExtraError, SourceError
+from sogstream.extras import require
+from sogstream.redaction import describe, without_secrets
+
+# A file appears there whole or not at all, and there are no folders.
+_OBJECT_STORES = {"s3", "gs", "abfs", "hf", "memory", "oss", "oci"}
+_SERVER_ATTRIBUTES = ("host", "port", "username", "account_name", "endpoint", "base_url")
+
+
+def protocols_of(filesystem: object) -> set[str]:
+    protocol = getattr(filesystem, "protocol", ())
+    return {protocol} if isinstance(protocol, str) else set(protocol)
+
+
+class Connection:
+    """A URL and its options. Each process asks fsspec for a filesystem of its own."""
+
+    def __init__(self, url: str, options: Mapping[str, Any]) -> None:
+        self._url, self.options = url, dict(options)
+        self._opened: dict[int, Any] = {}  # by process
+        self.path = self._connect()
+        self.protocols = protocols_of(self.filesystem)
+        self.is_local = "file" in self.protocols and "::" not in url
+        self.is_object_store = bool(self.protocols & _OBJECT_STORES)
+        self.in_process = "memory://" in url
+        link, chained, self._rest = url.partition("::")
+        self._rest = chained + self._rest
+        link = link.rstrip("/")
+        # fsspec's own names drop the host.
+        path = self.path.lstrip("/")
+        known = link.endswith(path) and "://" in link.removesuffix(path)
+        self._start = link.removesuffix(path) if known else f"{link.partition(':')[0]}://"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_opened": {}}
+
+    @property
+    def filesystem(self) -> Any:
+        if os.getpid() not in self._opened:
+            self._connect()
+        return self._opened[os.getpid()]
+
+    @property
+    def turn(self) -> AbstractContextManager[object]:
+        """SFTP, FTP, tar and their like have one handle, so threads take turns."""
+        filesystem = self.filesystem
+        if self.is_local or filesystem.async_impl:
+            return nullcontext()
+        lock: threading.RLock = vars(filesystem).setdefault("_sogstream_turn", threading.RLock())
+        return lock
+
+    def url(self, path: str) -> str:
+        """What opens this path again. It may hold a password."""
+        if self.is_local:
+            return path
+        separator = "" if self._start.endswith("/") else "/"
+        return f"{self._start}{separator}{path.lstrip('/')}{self._rest}"
+
+    @property
+    def server(self) -> str:
+        """What tells this filesystem from another of its kind, without any secret."""
+        filesystem = self.filesystem
+        given = filesystem.storage_options
+        marks = [given.get(name) or getattr(filesystem, name, None) for name in _SERVER_ATTRIBUTES]
+        if "s3" in self.protocols:  # its endpoint may come from the environment
+            marks.append(filesystem.s3.meta.endpoint_url)
+        named = [str(mark) for mark in marks if isinstance(mark, str | int)]
+        return without_secrets(" ".join([min(self.protocols), *named, self._rest]))
+
+    def _connect(self) -> str:
+        if self._url.startswith(("s3://", "s3a://")):
+            require("s3")
+        try:
+            filesystem, path = fsspec.url_to_fs(self._url, **self.options)
+        except Exception as error:
+            kind = MissingExtraError if isinstance(error, ImportError) else SourceError
+            failure = kind(f"{without_secrets(self._url)}: {describe(error, self.options)}")
+        else:
+            # A parent's filesystem is kept, because closing it here would close it there too.
+            self._opened[os.getpid()] = filesystem
+            return str(path).rstrip("/")
+        raise failure  # out here, the other library's error and its secrets are not chained to it

@@ -1,0 +1,221 @@
+"""What a user passed as a source or a destination, as a Location."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from functools import cache
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, cast
+from urllib.parse import unquote
+
+from sogstream.errors import DestinationError, NotFoundError, OptionError, SogError, SourceError
+from sogstream.io.adapter import Adapter, Fetched, check_size
+from sogstream.io.connection import Connection
+from sogstream.io.location import Location
+from sogstream.io.zip_files import zip_root
+from sogstream.limits import Limits
+from sogstream.redaction import without_secrets
+
+if TYPE_CHECKING:
+    from zarr.abc.store import Store
+
+Destination: TypeAlias = "str | os.PathLike[str] | Location"
+StoreDestination: TypeAlias = "Destination | Store"
+Source: TypeAlias = "StoreDestination | bytes | bytearray | memoryview"
+StorageOptions: TypeAlias = Mapping[str, Any] | None
+
+_PROTOCOL = re.compile(r"([a-z][a-z0-9+_-]+)(://|::)", re.IGNORECASE)
+_HTTP = ("http", "https")
+_CACHES = ("simplecache", "filecache")
+
+
+def locate(source: Source, storage_options: StorageOptions, limits: Limits) -> Location:
+    if isinstance(source, Location):
+        return source
+    if isinstance(source, bytes | bytearray | memoryview):
+        return Location(BytesFile(bytes(source)), "")
+    if (path := local_path(source)) is not None:
+        return _on_disk(path)
+    if isinstance(source, str):
+        return _locate_url(source, storage_options or {}, limits)
+    return _locate_store(source, "a path, a URL or bytes")
+
+
+def locate_destination(target: StoreDestination, storage_options: StorageOptions) -> Location:
+    if isinstance(target, Location):
+        return target
+    if getattr(target, "read_only", False):
+        raise DestinationError(f"the {type(target).__name__} is read-only")
+    if (path := local_path(target)) is not None:
+        return _on_disk(os.path.realpath(path))
+    if not isinstance(target, str):
+        return _locate_store(target, "a path, a URL or a Zarr store")
+    if target.lower().startswith(("http://", "https://")):
+        raise DestinationError(f"{without_secrets(target)} cannot be written: HTTP is read-only")
+    try:
+        return _connect(target, storage_options or {})
+    except SourceError as error:
+        raise DestinationError(str(error)) from None
+
+
+def locate_many(
+    sources: Source | Iterable[Source],
+    storage_options: StorageOptions,
+    limits: Limits,
+    *,
+    lenient: bool = False,
+) -> list[Location]:
+    """Sources and globs, expanded. With `lenient`, one that fails does so only when it is read."""
+    locations: list[Location] = []
+    for source in as_list(sources):
+        try:
+            pattern = locate(source, storage_options, limits)
+            if not (found := pattern.matches()):
+                raise NotFoundError(f"{pattern.name}: no file matches")
+            locations += found
+        except SogError as error:
+            if not lenient:
+                raise
+            locations.append(Location(Unreachable(without_secrets(str(source)), error), ""))
+    return locations
+
+
+def as_list(sources: Source | Iterable[Source]) -> list[Source]:
+    single = isinstance(sources, str | bytes | bytearray | memoryview)
+    listed = [sources] if single or not isinstance(sources, Iterable) else list(sources)
+    if not listed:
+        raise OptionError("the list of scenes is empty")
+    return cast("list[Source]", listed)
+
+
+def local_path(name: object) -> str | None:
+    """The path on this machine that a name stands for."""
+    if isinstance(name, os.PathLike):
+        return os.path.expanduser(os.fsdecode(name))
+    if not isinstance(name, str):
+        return None
+    match = _PROTOCOL.match(name)
+    if match is None or os.path.lexists(name):
+        return os.path.expanduser(name)
+    if match[0].lower() not in ("file://", "local://"):
+        return None
+    path = os.path.expanduser(name[match.end() :].removeprefix("localhost"))
+    if os.name == "nt":
+        path = re.sub(r"^/(?=[A-Za-z]:)", "", path)
+    return path if os.path.lexists(path) else unquote(path)  # fsspec does not quote; pathlib does
+
+
+class BytesFile(Adapter):
+    """A file that the caller has read already. Nothing is beside it."""
+
+    remote = listable = False
+
+    def __init__(self, data: bytes) -> None:
+        self._data = data
+
+    def unstrip_protocol(self, path: str) -> str:
+        return "<bytes>"
+
+    def join(self, folder: str, path: str) -> NoReturn:
+        raise SourceError(
+            "these bytes are JSON, whose images are elsewhere: pass its path or URL, "
+            "or the bytes of a .sog bundle"
+        )
+
+    def read_whole(self, path: str, limit: int) -> Fetched:
+        check_size("<bytes>", len(self._data), limit)
+        return self.read_range(path, 0, None)
+
+    def read_range(self, path: str, start: int, stop: int | None) -> Fetched:
+        return Fetched(memoryview(self._data)[start:stop], len(self._data))
+
+
+class Unreachable(Adapter):
+    """Raises, when it is read, what went wrong in locating it."""
+
+    remote = listable = False
+
+    def __init__(self, name: str, error: SogError) -> None:
+        self._name, self._error = name, error
+
+    def unstrip_protocol(self, path: str) -> str:
+        return self._name
+
+    def read_whole(self, path: str, limit: int) -> NoReturn:
+        raise self._error
+
+    def read_range(self, path: str, start: int, stop: int | None) -> NoReturn:
+        raise self._error
+
+
+@cache
+def _disk() -> Connection:
+    return Connection("file:///", {})
+
+
+def _on_disk(path: str) -> Location:
+    """Absolute, so that a later chdir or a worker's own folder changes nothing."""
+    absolute = path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
+    return Location(_disk(), absolute.replace(os.sep, "/").rstrip("/") or "/")
+
+
+def _locate_store(store: object, expected: str) -> Location:
+    from zarr.abc.store import Store
+
+    from sogstream.io.zarr_files import ZarrFiles, path_on_disk
+
+    if not isinstance(store, Store):
+        hint = "; open_many takes a list" if isinstance(store, list | tuple) else ""
+        raise TypeError(f"expected {expected}, not {type(store).__name__}{hint}")
+    path = path_on_disk(store)
+    return Location(ZarrFiles(store), "") if path is None else _on_disk(os.path.realpath(path))
+
+
+def _locate_url(url: str, options: Mapping[str, Any], limits: Limits) -> Location:
+    protocol = _protocol(url)
+    if protocol in _HTTP:  # before chains: a query may hold "::"
+        from sogstream.io.http import http_location
+
+        return http_location(url, _own_options(options, *_HTTP))
+    link, chained, rest = url.partition("::")
+    if chained and protocol in ("zip", *_CACHES):
+        others = {key: value for key, value in options.items() if key != protocol}
+        if protocol == "zip":
+            root = zip_root(locate(rest, others, limits), limits)
+            return root.child(link.partition("://")[2].strip("/"))
+        from sogstream.io.cached_files import CachedFiles
+
+        own = _options_under(options, protocol)
+        if "cache_storage" in others:
+            own["cache_storage"] = others.pop("cache_storage")
+        origin = locate(rest, others, limits)
+        return Location(CachedFiles(origin, protocol, own), origin.path)
+    if chained and re.search("(^|::)https?://", rest, re.IGNORECASE):
+        raise OptionError(
+            f"{protocol}:: cannot be chained to an HTTP URL; zip, simplecache and filecache can"
+        )
+    return _connect(url, options)
+
+
+def _connect(url: str, options: Mapping[str, Any]) -> Location:
+    connection = Connection(url, options if "::" in url else _own_options(options, _protocol(url)))
+    return Location(connection, connection.path)
+
+
+def _protocol(url: str) -> str:
+    return re.split("://|::", url, maxsplit=1)[0].lower()
+
+
+def _own_options(options: Mapping[str, Any], *protocols: str) -> dict[str, Any]:
+    """Options may be given as they are, or under their protocol's name as in a chain."""
+    own = {key: value for key, value in options.items() if key not in protocols}
+    for protocol in protocols:
+        own.update(_options_under(options, protocol))
+    return own
+
+
+def _options_under(options: Mapping[str, Any], protocol: str) -> dict[str, Any]:
+    if not isinstance(own := options.get(protocol) or {}, Mapping):
+        raise OptionError(f"storage_options: expected `{protocol}` to map names to values")
+    return dict(own)

@@ -1,0 +1,126 @@
+"""One large file that appears whole or not at all."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, BinaryIO
+
+from sogstream.errors import DestinationError, ExistsError, NotFoundError, SogError, SourceError
+from sogstream.io.connection import protocols_of
+from sogstream.io.location import FolderError, Location, holds
+from sogstream.io.writing import aside, locked, make_folder, move
+from sogstream.redaction import describe
+
+_EXPORTS = (".ply", ".parquet", ".sog")  # no scene's images are named so
+
+
+def check_may_write(file: Location, *, overwrite: bool, origins: Sequence[str] = ()) -> None:
+    """Refuse to replace what must stay: anything unless asked, and a source's files always."""
+    try:
+        file.entry()
+    except FolderError:
+        raise ExistsError(f"{file.name} is a folder; expected a file's name") from None
+    except NotFoundError:
+        return
+    except SourceError as error:
+        raise DestinationError(str(error)) from None
+    address = file.address
+    is_near = any(holds(posixpath.dirname(origin), address) for origin in origins)
+    is_source = any(holds(address, origin) for origin in origins)
+    if is_source or (is_near and not address.lower().endswith(_EXPORTS)):
+        raise ExistsError(f"{file.name} is among the source's files; write elsewhere")
+    if not overwrite:
+        raise ExistsError(f"{file.name} exists; pass overwrite to replace it")
+
+
+def write_file(file: Location, fill: Callable[[BinaryIO], None], *, overwrite: bool) -> None:
+    """`fill` gets a file that it may seek in, unless `is_streamed`."""
+    draft = _on_disk if file.is_local else _upload if is_streamed(file) else _spooled
+    try:
+        with draft(file, overwrite) as opened:
+            fill(opened)
+            check_may_write(file, overwrite=overwrite)  # it may have appeared meanwhile
+        return
+    except SogError:
+        raise
+    except FileExistsError:
+        failure: SogError = ExistsError(f"{file.name} exists; another writer was first")
+    except OSError as error:
+        cause = describe(error, getattr(file.via, "options", {}))
+        failure = DestinationError(f"{file.name} cannot be written: {cause}")
+    raise failure  # out here, the other library's error and its secrets are not chained to it
+
+
+def is_streamed(file: Location) -> bool:
+    """Whether the filesystem takes a file piece by piece, and holds it back until the end."""
+    return bool(protocols_of(file.filesystem) & {"s3", "gs"})
+
+
+@contextmanager
+def _on_disk(file: Location, overwrite: bool) -> Iterator[BinaryIO]:
+    partial = aside(file, "partial").path  # always this name, so a rerun clears it away
+    with locked(file):
+        try:
+            with open(partial, "wb") as opened:
+                with suppress(FileNotFoundError):  # a private file stays private
+                    shutil.copymode(file.path, partial)
+                yield opened
+            os.replace(partial, file.path)
+        finally:
+            with suppress(FileNotFoundError):
+                os.remove(partial)
+
+
+@contextmanager
+def _upload(file: Location, overwrite: bool) -> Iterator[BinaryIO]:
+    opened = file.writing(
+        lambda fs: fs.open(file.path, "wb" if overwrite else "xb", autocommit=False)
+    )
+    try:
+        with opened:
+            yield opened
+        opened.commit()
+    except BaseException:
+        with suppress(Exception):
+            opened.discard()
+        raise
+    if hasattr(file.filesystem, "call_s3"):
+        with suppress(Exception):  # the file is whole, and these keys may not allow this
+            _abort_abandoned_uploads(file.filesystem, file.path)
+
+
+def _abort_abandoned_uploads(s3: Any, path: str) -> None:
+    """S3 keeps, and bills, the pieces of a killed upload, though no listing shows them."""
+    bucket, key, _ = s3.split_path(path)
+    for upload in s3.call_s3("list_multipart_uploads", Bucket=bucket, Prefix=key).get(
+        "Uploads", ()
+    ):
+        if upload["Key"] == key:
+            s3.call_s3(
+                "abort_multipart_upload", Bucket=bucket, Key=key, UploadId=upload["UploadId"]
+            )
+
+
+@contextmanager
+def _spooled(file: Location, overwrite: bool) -> Iterator[BinaryIO]:
+    """These filesystems would show half a file, so it is finished on this machine first."""
+    with tempfile.TemporaryDirectory(prefix="sogstream-") as folder:
+        with open(local := os.path.join(folder, "file"), "wb") as opened:
+            yield opened
+        if file.is_object_store:
+            file.writing(lambda fs: fs.put_file(local, file.path))
+            return
+        partial = aside(file, os.urandom(4).hex())
+        make_folder(file.parent)
+        try:
+            file.writing(lambda fs: fs.put_file(local, partial.path))
+            move(partial, file)
+        except BaseException:
+            with suppress(DestinationError):
+                file.writing(lambda fs: fs.rm_file(partial.path))
+            raise

@@ -1,0 +1,171 @@
+"""Changing files: writing, moving and removing them, on any filesystem."""
+
+from __future__ import annotations
+
+import io
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from sogstream.errors import DestinationError
+from sogstream.io.background import gather
+from sogstream.io.location import Location
+
+LOCK = ".sogstream-lock"  # inside a folder that has no room beside it
+
+
+def aside(location: Location, purpose: str) -> Location:
+    """A hidden name beside a location."""
+    return location.parent.child(f".{location.base_name}.sogstream-{purpose}")
+
+
+def joined(pieces: Iterable[Any]) -> bytes:
+    """Unlike `bytes.join`, it copies each piece before it asks for the next."""
+    whole = io.BytesIO()
+    whole.writelines(pieces)
+    return whole.getvalue()
+
+
+def write(file: Location, pieces: Iterable[Any], *, draft: Location | None = None) -> None:
+    """Afterwards the file holds these bytes, or is as it was.
+
+    Each piece is good only until the next is asked for. Where half a file could show, it is
+    written as `draft`, by default beside it, and then renamed.
+    """
+    if file.is_object_store:
+        data = joined(pieces)
+        file.writing(lambda fs: fs.pipe_file(file.path, data))
+        return
+    pieces = pieces if file.is_local else [joined(pieces)]  # no computing while others wait
+    if draft is None:
+        make_folder(file.parent)
+    partial = draft or aside(file, os.urandom(4).hex())
+
+    def action(filesystem: Any) -> None:
+        try:
+            with filesystem.open(partial.path, "wb") as opened:
+                for piece in pieces:
+                    opened.write(piece)
+            _rename(filesystem, partial, file)
+        except BaseException:
+            with suppress(Exception):
+                filesystem.rm_file(partial.path)
+            raise
+
+    file.writing(action)
+
+
+def create(file: Location, data: bytes) -> bool:
+    """Write a file unless it exists. On S3, GCS and Azure only one of two writers succeeds."""
+    if not file.is_object_store:
+        if is_new := not file.exists():
+            write(file, [data])
+        return is_new
+
+    def action(filesystem: Any) -> bool:
+        try:
+            filesystem.pipe_file(file.path, data, mode="create")
+        except Exception:  # the filesystems differ in what they raise for it
+            if not file.exists():
+                raise
+            return False
+        return True
+
+    return file.writing(action)
+
+
+def move(source: Location, target: Location) -> None:
+    """To another name on the same filesystem. It replaces what is there."""
+
+    def action(filesystem: Any) -> None:
+        if source.is_object_store:
+            filesystem.cp_file(source.path, target.path)
+            filesystem.rm_file(source.path)
+        else:
+            _rename(filesystem, source, target)
+
+    target.writing(action)
+
+
+def _rename(filesystem: Any, source: Location, target: Location) -> None:
+    rename = os.replace if target.is_local else filesystem.mv
+    try:
+        rename(source.path, target.path)
+    except Exception:
+        filesystem.invalidate_cache()
+        if not filesystem.exists(source.path):
+            raise
+        filesystem.makedirs(target.parent.path, exist_ok=True)
+        if not target.is_local and filesystem.isfile(target.path):  # some servers replace nothing
+            filesystem.rm_file(target.path)
+        rename(source.path, target.path)
+
+
+def make_folder(folder: Location) -> None:
+    if not folder.is_object_store:
+        folder.writing(lambda fs: fs.makedirs(folder.path, exist_ok=True))
+
+
+def remove(folder: Location, paths: Sequence[str]) -> None:
+    """Remove these files of a folder, and the folders in it that are then empty."""
+
+    def remove_file(filesystem: Any, path: str) -> None:
+        # `rm` would read brackets in a name as a pattern, and could remove a neighbour's files.
+        with suppress(FileNotFoundError):
+            filesystem.rm_file(folder.child(path).path)
+
+    gather(
+        lambda path: folder.writing(lambda fs: remove_file(fs, path)), paths, remote=folder.remote
+    )
+    prune(folder, paths)
+
+
+def prune(folder: Location, paths: Iterable[str]) -> None:
+    """Remove the folders that led to these files, if they are empty."""
+    inner = {path[:end] for path in paths for end, char in enumerate(path) if char == "/"}
+    for path in sorted(inner, reverse=True):
+        remove_if_empty(folder.child(path))
+
+
+def remove_if_empty(folder: Location) -> None:
+    # WebDAV would remove a folder with all that is in it.
+    if not folder.is_object_store and (folder.is_local or not folder.files()):
+        with suppress(DestinationError):
+            folder.writing(lambda fs: fs.rmdir(folder.path))
+
+
+@contextmanager
+def locked(location: Location) -> Iterator[None]:
+    """Keep other writers out, on a local disk. The system frees a killed process's lock."""
+    if not location.is_local:
+        yield
+        return
+    from filelock import FileLock, Timeout
+
+    inside = location.child(LOCK) if is_fixed(location) else aside(location, "lock")
+    lock = FileLock(inside.path, blocking=False)
+
+    def acquire(_: object) -> None:
+        try:
+            lock.acquire()
+        except Timeout:
+            raise DestinationError(
+                f"{location.name} is being written by another conversion"
+            ) from None
+
+    location.writing(acquire)
+    try:
+        yield
+    finally:
+        with suppress(OSError):  # filelock sees if the file it waited for has gone
+            os.remove(lock.lock_file)
+        lock.release()
+
+
+def is_fixed(folder: Location) -> bool:
+    """Whether a local folder has no room beside it: a mount point, or in a read-only folder."""
+    path = folder.path
+    return os.path.isdir(path) and (
+        os.path.ismount(path) or not os.access(folder.parent.path, os.W_OK)
+    )

@@ -1,0 +1,95 @@
+"""The keys of a Zarr store object, as files."""
+
+from __future__ import annotations
+
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+from zarr.abc.store import RangeByteRequest, Store
+from zarr.core.buffer import default_buffer_prototype
+from zarr.core.sync import sync
+from zarr.storage import MemoryStore, StorePath, WrapperStore, ZipStore
+
+from sogstream.errors import ExistsError
+from sogstream.io.adapter import Adapter, Fetched, check_size
+from sogstream.io.connection import protocols_of
+
+T = TypeVar("T")
+
+
+def path_on_disk(store: Store) -> str | None:
+    """The folder of a store that is no more than files on this machine."""
+    if type(store).__name__ == "LocalStore":
+        return str(store.root)  # type: ignore[attr-defined]
+    return getattr(store, "path", None) if "file" in protocols_of(_filesystem(store)) else None
+
+
+def _filesystem(store: Store) -> object:
+    filesystem = getattr(store, "fs", None)
+    return getattr(filesystem, "sync_fs", filesystem)
+
+
+class ZarrFiles(Adapter):
+    def __init__(self, store: Store) -> None:
+        self._store, self._name = store, f"<{type(store).__name__} at {id(store):#x}>"
+        while isinstance(store, WrapperStore):
+            store = store._store
+        # Icechunk takes only Zarr's own keys, and its commit is what makes a store whole.
+        is_session = type(store).__module__.startswith("icechunk")
+        self.keeps_scratch = store.supports_deletes and not is_session
+        in_memory = isinstance(store, MemoryStore) or "memory" in protocols_of(_filesystem(store))
+        self.in_process = in_memory or is_session or isinstance(store, ZipStore)
+        self.remote = is_session or not self.in_process
+        self.options = getattr(getattr(store, "fs", None), "storage_options", {})
+
+    def unstrip_protocol(self, path: str) -> str:
+        return f"{self._name}/{path}".rstrip("/")
+
+    def read_whole(self, path: str, limit: int) -> Fetched:
+        data = self._get(path, None)
+        check_size(self.unstrip_protocol(path), len(data), limit)
+        return Fetched(data, len(data))
+
+    def read_range(self, path: str, start: int, stop: int | None) -> Fetched:
+        if start > 0 and stop is not None:  # nobody asks for the size with these
+            return Fetched(self._get(path, RangeByteRequest(start, stop)), stop)
+        data = self._get(path, None)
+        return Fetched(data[start:stop], len(data))
+
+    def find(self, path: str, **_: object) -> dict[str, Any]:
+        async def listed() -> list[str]:
+            return [key async for key in self._store.list() if key.startswith(path)]
+
+        return {key: {"name": key, "type": "file", "size": None} for key in self._run(listed())}
+
+    def ls(self, path: str, **_: object) -> list[dict[str, Any]]:
+        return [entry for key, entry in self.find(path).items() if key.rpartition("/")[0] == path]
+
+    def pipe_file(self, path: str, value: bytes, mode: str = "overwrite", **_: object) -> None:
+        buffer = default_buffer_prototype().buffer.from_bytes(value)
+        if mode == "create" and self._run(self._store.exists(path)):
+            raise FileExistsError(path)
+        self._run(self._store.set(path, buffer))
+
+    def cp_file(self, path: str, target: str, **_: object) -> None:
+        self.pipe_file(target, self._get(path, None))
+
+    def rm_file(self, path: str) -> None:
+        if not self._store.supports_deletes:
+            raise ExistsError(f"{self._name} cannot delete, so it cannot be overwritten")
+        self._run(self._store.delete(path))
+
+    def _get(self, path: str, span: RangeByteRequest | None) -> bytes:
+        if not path:
+            raise IsADirectoryError
+        found = self._run(self._store.get(path, default_buffer_prototype(), span))
+        if found is None:
+            raise FileNotFoundError
+        return found.to_bytes()
+
+    def _run(self, call: Coroutine[Any, Any, T]) -> T:
+        async def opened() -> T:
+            await StorePath.open(self._store, "")
+            return await call
+
+        return sync(opened())

@@ -1,0 +1,162 @@
+"""The members of a ZIP file. Each is fetched as one range and checked against its CRC."""
+
+from __future__ import annotations
+
+import copy
+import struct
+import zipfile
+import zlib
+from fnmatch import fnmatchcase
+from typing import Any, Self
+
+from imagecodecs import deflate_crc32  # five times as fast as zlib's
+
+from sogstream.errors import FormatError, NotFoundError, SogError
+from sogstream.io.adapter import Adapter, Data, Fetched, check_size
+from sogstream.io.changes import Snapshot, alone, changed
+from sogstream.io.copies import Copies
+from sogstream.io.location import FolderError, Location
+from sogstream.io.zip_directory import TAIL_BYTES, Member, read_directory
+from sogstream.limits import Limits
+from sogstream.text import brief
+
+_LOCAL_HEADER = struct.Struct("<4s22xHH")  # the signature, and the lengths of name and extra field
+_LONGEST_HEADER = _LOCAL_HEADER.size + 2 * 0xFFFF
+_USUAL_HEADER = 512
+_LONGEST_HEAD = 2**20
+_HARMLESS_BYTES = 16 * 2**20
+_HARMLESS_JSON_BYTES = 2**20  # parsing can take 25 times as much memory
+
+
+def zip_root(file: Location, limits: Limits, tail: Fetched | None = None) -> Location:
+    return Location(ZipFiles(alone(file), limits, tail or file.tail(TAIL_BYTES)), "")
+
+
+class ZipFiles(Adapter):
+    has_checksums = True
+
+    def __init__(self, file: Location, limits: Limits, tail: Fetched) -> None:
+        self.file, self._limits, self._version = file, limits, (tail.size, tail.stamp)
+        self.remote, self.in_process = file.remote, file.in_process
+        self._members = read_directory(file, tail, limits)
+        self.identity = self._version
+        self._copies = Copies()
+        self._data_starts: dict[str, int] = {}
+
+    def unstrip_protocol(self, path: str) -> str:
+        return f"{self.file.name}/{path}".rstrip("/")
+
+    def address(self, path: str) -> str:
+        return f"{self.file.address}/{path}"
+
+    def for_file(self, path: str, document: Snapshot | None) -> Self:
+        files = copy.copy(self)
+        files._members, files._data_starts = {path: self._member(path)}, {}
+        return files
+
+    def info(self, path: str, **_: object) -> dict[str, Any]:
+        if path not in self._members:
+            self._member(path)
+        member = self._members[path]
+        return {"name": path, "type": "file", "size": member.size, "etag": f"{member.crc:08x}"}
+
+    def find(self, path: str, **_: object) -> dict[str, Any]:
+        return {name: self.info(name) for name in self._members if name.startswith(path)}
+
+    def ls(self, path: str, **_: object) -> list[dict[str, Any]]:
+        return [self.info(name) for name in self._members if name.rpartition("/")[0] == path]
+
+    def glob(self, path: str, **_: object) -> list[str]:
+        return [name for name in self._members if fnmatchcase(name, path)]
+
+    def read_whole(self, path: str, limit: int) -> Fetched:
+        member = self._member(path)
+        check_size(self.unstrip_protocol(path), max(member.size, member.packed_size), limit)
+        data = self._unpack(path, _LONGEST_HEADER + member.packed_size, member.size)
+        if len(data) != member.size:
+            raise self._damaged(
+                path, f"is truncated: it has {len(data):,} of {member.size:,} bytes"
+            )
+        if deflate_crc32(data) != member.crc:  # type: ignore[arg-type, unused-ignore]
+            raise self._damaged(path, "fails its CRC check")
+        return Fetched(data, member.size)
+
+    def read_range(self, path: str, start: int, stop: int | None) -> Fetched:
+        """No CRC covers these bytes: they are a header, or have checksums of their own."""
+        member = self._member(path)
+        span = range(member.size)[start:stop]
+        if start == 0 and len(span) <= _LONGEST_HEAD:
+            data = self._unpack(path, _USUAL_HEADER + len(span), len(span))
+            if len(data) < len(span):
+                data = self._unpack(path, 2 * _LONGEST_HEADER + len(span), len(span))
+            return Fetched(data, member.size)
+        if member.method == zipfile.ZIP_DEFLATED:
+            limit = member.size + member.packed_size
+            self._copies.fill(path, lambda file: file.write(self.read_whole(path, limit).data))
+            return self._copies.read(path, start, stop)
+        if path not in self._data_starts:
+            header = self._span(member, member.start, _LOCAL_HEADER.size)
+            self._data_starts[path] = member.start + self._header_length(path, header)
+        return Fetched(
+            self._span(member, self._data_starts[path] + span.start, len(span)), member.size
+        )
+
+    def _member(self, path: str) -> Member:
+        name, member = self.unstrip_protocol(path), self._members.get(path)
+        if not path:
+            raise FolderError(f"{name} is a folder, not a file")
+        if member is None:
+            raise NotFoundError(f"{self.file.name}: the member {brief(path)} is missing")
+        if member.repeated:
+            raise FormatError(f"{self.file.name}: two members are named {brief(path)}")
+        if member.encrypted:
+            raise FormatError(f"{name} is encrypted; unzip it with its password first")
+        if member.method not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise FormatError(
+                f"{name} uses ZIP compression method {member.method}; "
+                "expected stored or deflate, so zip it again"
+            )
+        if member.start < 0 or member.start + _LOCAL_HEADER.size + member.packed_size > member.end:
+            raise self._damaged(path, "is truncated, or overlaps the next member")
+        is_json = path.lower().endswith((".json", ".lcc2"))
+        if member.size > (_HARMLESS_JSON_BYTES if is_json else _HARMLESS_BYTES):
+            ratio = member.size / max(1, member.packed_size)
+            self._limits.check("inflation", ratio, name, "times its zipped size")
+        return member
+
+    def _span(self, member: Member, start: int, length: int) -> Data:
+        """Bytes of the ZIP up to this member's end, without fetching any twice."""
+        stop, known_start = min(start + length, member.end), member.end - len(member.known)
+        known = member.known[max(0, start - known_start) : max(0, stop - known_start)]
+        if start >= stop - len(known):
+            return known
+        data = self.file.read_range(start, stop - len(known))
+        return b"".join((data, known)) if known else data
+
+    def _header_length(self, path: str, raw: Data) -> int:
+        if len(raw) < _LOCAL_HEADER.size or bytes(raw[:4]) != b"PK\x03\x04":
+            raise self._damaged(path, "is not where the ZIP's directory says")
+        _, name_length, extra_length = _LOCAL_HEADER.unpack_from(raw)
+        return int(_LOCAL_HEADER.size + name_length + extra_length)
+
+    def _unpack(self, path: str, length: int, most: int) -> Data:
+        """Up to `most` bytes of a member, from its first `length` in the ZIP."""
+        member = self._members[path]
+        raw = self._span(member, member.start, length)
+        start = self._header_length(path, raw)
+        packed = memoryview(raw)[start : start + member.packed_size]
+        if member.method == zipfile.ZIP_STORED or not most:  # to zlib, a limit of 0 is no limit
+            return packed[:most]
+        try:
+            return zlib.decompressobj(-zlib.MAX_WBITS).decompress(packed, most)
+        except zlib.error as error:
+            raise self._damaged(path, f"does not inflate ({error})") from None
+
+    def _damaged(self, path: str, how: str) -> SogError:
+        """The CRC tells that something is wrong, and the ZIP's size and stamp tell what."""
+        now, (size, stamp) = self.file.head(1), self._version
+        if now.size != size or (stamp and now.stamp and now.stamp != stamp):
+            return changed(self.file.name)
+        return FormatError(
+            f"{self.unstrip_protocol(path)} {how}: the ZIP is damaged or was replaced; get it again"
+        )

@@ -1,0 +1,54 @@
+"""The public names."""
+
+from sogstream.analysis.inventory import ImageInfo
+from sogstream.api.conversion import Outcome, convert
+from sogstream.api.opening import find, from_arrays, open, open_many, validate
+from sogstream.api.scene import Scene
+from sogstream.batch.catalog import catalog
+from sogstream.batch.converting import convert_many
+from sogstream.errors import (
+    AccessError,
+    ChangedError,
+    DestinationError,
+    ExistsError,
+    FieldError,
+    FormatError,
+    LimitError,
+    MissingExtraError,
+    NotFoundError,
+    OptionError,
+    SogError,
+    SourceError,
+)
+from sogstream.limits import Limits
+from sogstream.sog.findings import Finding
+from sogstream.sog.info import Info
+
+__all__ = [
+    "AccessError",
+    "ChangedError",
+    "DestinationError",
+    "ExistsError",
+    "FieldError",
+    "Finding",
+    "FormatError",
+    "ImageInfo",
+    "Info",
+    "LimitError",
+    "Limits",
+    "MissingExtraError",
+    "NotFoundError",
+    "OptionError",
+    "Outcome",
+    "Scene",
+    "SogError",
+    "SourceError",
+    "catalog",
+    "convert",
+    "convert_many",
+    "find",
+    "from_arrays",
+    "open",
+    "open_many",
+    "validate",
+]

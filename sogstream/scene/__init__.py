@@ -1,0 +1,1 @@
+"""Finding and opening scenes, their parts and rows, and the dask graphs that decode them."""

@@ -1,0 +1,200 @@
+"""Fields that come from a user's NumPy or dask arrays."""
+
+from __future__ import annotations
+
+import math
+import os
+from bisect import bisect_left, bisect_right
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import accumulate, pairwise
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+from sogstream.errors import OptionError
+from sogstream.scene.images import Image, Use
+from sogstream.scene.joining import Joined, Segment
+from sogstream.scene.pieces import Piece
+from sogstream.scene.rows import Selection, cut, ends
+from sogstream.scene.view import CHUNKS, View
+from sogstream.sog import blind
+from sogstream.sog.decoders import Copy, Decoder
+from sogstream.sog.derived import FORMULAS
+from sogstream.sog.fields import (
+    OWN_DTYPES,
+    SCENE_ID,
+    Field,
+    is_known,
+    is_reserved,
+    known_field,
+    own_field,
+)
+from sogstream.sog.tables import Array, as_box
+from sogstream.text import brief
+
+_EVERYWHERE = as_box([[-np.inf] * 3, [np.inf] * 3])
+
+
+def assigned(view: View, arrays: Mapping[str, Any]) -> View:
+    for name, values in arrays.items():
+        check_is_not_derived(name)
+        view = with_field(view, name, as_array(values))
+    return view
+
+
+def check_is_not_derived(name: str) -> None:
+    if name in FORMULAS:
+        stored = " and ".join(FORMULAS[name][1])
+        raise OptionError(f"{name} is derived from {stored}, so it cannot be set; set {stored}")
+
+
+def as_array(values: Any) -> Array | da.Array:
+    """A dask array, or a NumPy array that later changes to the user's cannot reach."""
+    if hasattr(values, "to_dask_array"):  # a dask DataFrame's column
+        values = values.to_dask_array(lengths=True)
+    if hasattr(values, "dims"):  # xarray's
+        values = values.data
+    if np.ma.is_masked(values):
+        raise OptionError("an array has masked values, which a field cannot hold; fill them")
+    if not isinstance(values, da.Array):
+        return np.array(values, order="C")
+    known: da.Array = values.copy()
+    return known.compute_chunk_sizes() if np.isnan(known.shape).any() else known
+
+
+def with_field(view: View, name: str, array: Array | da.Array) -> View:
+    field = _checked_field(view, name, array)
+    view = _overlaid(view, field, array.astype(field.dtype, copy=False))
+    if not is_known(name):
+        view = replace(view, own={**view.own, name: field})
+    else:
+        # A store may hold a derived field without all that it could be made from anew.
+        held = view.held | {name}
+        stale = {
+            one for one, (_, needs) in FORMULAS.items() if name in needs and held < {*held, *needs}
+        }
+        fields = tuple(one for one in view.fields if one not in stale)
+        view = replace(view, held=held - stale, fields=fields)
+    if name == "means":
+        view = replace(view, info=replace(view.info, bounds=_EVERYWHERE))
+    if name == "shN":
+        view = view.with_pieces(piece._replace(bands=view.info.sh_bands) for piece in view.pieces)
+    listed = name in view.fields or (name == "shN" and not view.info.sh_bands)
+    fields = view.fields if listed else (*view.fields, name)
+    return replace(view, fields=fields, assigned=view.assigned | {name})
+
+
+def with_mask(view: View, mask: da.Array) -> tuple[View, str]:
+    """The view with a mask as one more field, and that field's name."""
+    field = own_field("a mask", "bool")
+    return replace(_overlaid(view, field, mask), own={**view.own, field.name: field}), field.name
+
+
+def _checked_field(view: View, name: str, array: Array | da.Array) -> Field:
+    if not isinstance(name, str) or not blind.is_plain(name):
+        raise OptionError(
+            f"{brief(name)} cannot name a field; expected up to 64 letters, digits and underscores"
+        )
+    if array.dtype.name not in OWN_DTYPES:
+        raise OptionError(f"{name} is of type {array.dtype}; expected booleans or real numbers")
+    if is_known(name):
+        field = known_field(name, view.info.sh_bands)
+    else:
+        if array.ndim not in (1, 2) or 0 in array.shape[1:]:
+            raise OptionError(
+                f"{name} has the shape {array.shape}; expected (splats,) or (splats, k)"
+            )
+        field = own_field(name, array.dtype.name, array.shape[1:])
+        _check_names_are_free(view, field)
+    if array.shape != (wanted := (len(view), *field.shape)):
+        raise OptionError(f"{name} has the shape {array.shape}; expected {wanted}")
+    return field
+
+
+def _check_names_are_free(view: View, field: Field) -> None:
+    """Compared without case, because they become folders and SQL columns."""
+    if field.name == SCENE_ID:
+        if (field.dtype, field.shape) != ("uint32", ()):
+            raise OptionError(f"{SCENE_ID} is {field.dtype}; expected one uint32 for each splat")
+        return
+    others = [one for one in view.own.values() if one.name != field.name]
+    taken = {name.lower() for one in others for name in (one.name, *one.columns, *one.labels)}
+    for name in (field.name, *field.columns, *field.labels):
+        if name.lower() in taken or is_reserved(name):
+            raise OptionError(
+                f"{field.name} cannot name a field: another field, a column or a dimension "
+                f"is called {name}"
+            )
+
+
+def _overlaid(view: View, field: Field, array: Array | da.Array) -> View:
+    """Each piece gets the blocks of the array that hold its rows."""
+    # A dask array's name need not change with its values, so nothing of it is ever resumed.
+    token = os.urandom(16).hex()
+    blocks: list[Image]
+    if isinstance(array, da.Array):
+        by_rows = array.rechunk(dict.fromkeys(range(1, array.ndim), -1))
+        starts = [0, *accumulate(by_rows.chunks[0])]
+        blocks = [_DaskBlock(by_rows, index) for index in range(len(starts) - 1)]
+        view = replace(view, has_graphs=True)
+    else:
+        starts = [*range(0, len(array), CHUNKS), len(array)]
+        blocks = [
+            _NumpyBlock((token, start), array[start:stop]) for start, stop in pairwise(starts)
+        ]
+    pieces = []
+    for piece, (start, stop) in zip(view.pieces, pairwise(view.starts), strict=True):
+        indices = range(bisect_right(starts, start) - 1, bisect_left(starts, stop))
+        spans = {
+            index: span
+            for index in indices
+            if (span := range(max(start, starts[index]), min(stop, starts[index + 1])))
+        }
+        shares = cut(piece.rows, [span.stop - start for span in spans.values()])
+        found = [
+            (rows, blocks[index], range(span.start - starts[index], span.stop - starts[index]))
+            for rows, (index, span) in zip(shares, spans.items(), strict=True)
+        ]
+        overlay = _Overlay(token, field, found)
+        pieces.append(piece._replace(overlays={**piece.overlays, field.name: overlay}))
+    return view.with_pieces(pieces)
+
+
+class _Overlay:
+    """One piece's share of an array: runs of its rows, each with its block and its rows there."""
+
+    def __init__(
+        self, token: str, field: Field, runs: list[tuple[Selection, Image, range]]
+    ) -> None:
+        self._token, self._field = token, field
+        self._runs = sorted(runs, key=lambda run: ends(run[0]))
+        self._firsts = [ends(rows)[0] for rows, _, _ in self._runs]
+
+    def __repr__(self) -> str:
+        return self._token
+
+    def __call__(self, piece: Piece, use: Use) -> Decoder:
+        first, last = (bisect_right(self._firsts, row) - 1 for row in ends(piece.rows))
+        shape, dtype = self._field.shape, self._field.dtype
+        runs = self._runs[first : last + 1]
+        return Joined(
+            [Segment(rows, Copy(use(one), shape, dtype), inner) for rows, one, inner in runs]
+        )
+
+
+class _DaskBlock(Image):
+    """The array's own graph computes it."""
+
+    def __init__(self, array: da.Array, index: int) -> None:
+        self.array, self.key = array, (array.name, index, *[0] * (array.ndim - 1))
+        self.nbytes = array.chunks[0][index] * array.itemsize * math.prod(array.shape[1:])
+
+
+class _NumpyBlock(Image):
+    def __init__(self, key: tuple[str, int], values: Array) -> None:
+        self.key, self.nbytes, self._values = (f"array-{key[0]}", key[1]), 0, values
+
+    def fetch(self) -> Array:
+        return self._values

@@ -1,0 +1,67 @@
+"""Fields as NumPy arrays: all at once, or block by block."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from sogstream.scene import running
+from sogstream.scene.blocks import Block
+from sogstream.scene.images import Image
+from sogstream.scene.job import Job
+from sogstream.scene.streaming import stream
+from sogstream.scene.view import CHUNKS, View
+from sogstream.sog.tables import Array
+
+
+def is_remote_chunk(image: Image) -> bool:
+    """Queries keep these, so that a crop and its `read`, or a second query, fetch them once."""
+    return image.is_chunk and image.remote
+
+
+def read(
+    view: View,
+    names: Sequence[str],
+    *,
+    keep: Callable[[Image], bool] = is_remote_chunk,
+    hold: bool = False,
+) -> dict[str, Array]:
+    fields = {name: view.field(name) for name in names}
+    result: dict[str, Array] = {}
+
+    def array(name: str) -> Array:
+        # Allocated only now, when an image has shown that the stated count is true.
+        if name not in result:
+            result.setdefault(name, np.empty((len(view), *fields[name].shape), fields[name].dtype))
+        return result[name]
+
+    def fill(blocks: Iterator[Block]) -> None:
+        for block in blocks:
+            for name in block.decoders:
+                block.fill(name, array(name)[block.start : block.stop])
+
+    if view.has_graphs and running.chosen_scheduler():  # a cluster cannot fill this memory
+        for start, values in _stream(view, names, view.block_rows):
+            for name, part in values.items():
+                array(name)[start : start + len(part)] = part
+    else:
+        job = Job(view, here=True, keep=keep, hold=hold)
+        # The widest field goes first, or it would keep one thread busy after all others.
+        decoders = view.decoders(sorted(names, key=lambda name: -view.row_bytes([name])))
+        runs = view.runs_of_about(max(CHUNKS, job.run_rows(len(view))))
+        job.run([key for run in runs for key in job.by_image("read", fill, run, decoders).values()])
+    return {name: array(name) for name in names}
+
+
+def iterate(view: View, names: Sequence[str]) -> Iterator[dict[str, Array]]:
+    return (values for _, values in _stream(view, names, view.chunk_rows))
+
+
+def _stream(view: View, names: Sequence[str], rows: int) -> Iterator[tuple[int, dict[str, Array]]]:
+    row_bytes = max(1, view.row_bytes(names))
+    return stream(view, view.decoders(names), _values, rows=rows, row_bytes=row_bytes)
+
+
+def _values(block: Block) -> tuple[int, dict[str, Array]]:
+    return block.start, {name: block.values(name) for name in block.decoders}

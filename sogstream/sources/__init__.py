@@ -1,1 +1,0 @@
-"""A name to bytes: local files, HTTP, fsspec and ZIP members. Knows nothing of SOG."""

@@ -1,0 +1,139 @@
+"""A store's file as an image: a whole chunk, or those chunks of a shard that hold some rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from sogstream.errors import FormatError, LimitError, NotFoundError
+from sogstream.fingerprints import fingerprint
+from sogstream.io.adapter import Data
+from sogstream.io.background import gather
+from sogstream.io.changes import Snapshot
+from sogstream.io.location import Location
+from sogstream.scene import cache
+from sogstream.scene.images import Image
+from sogstream.sog.tables import COEFFICIENTS, Array, Tables
+from sogstream.store.arrays import ArraySpec, checksum_of
+from sogstream.store.metadata import changed_by_others
+
+
+class Chunk(Image):
+    is_chunk = True
+
+    def __init__(
+        self,
+        file: Location,
+        array: ArraySpec,
+        root: Snapshot,
+        checksums: Sequence[int] | None,
+        batch: str,
+    ) -> None:
+        """`checksums` are those that the root lists for this file's chunks. Format 1 has none."""
+        self._file, self._array, self._root, self._checksums = file, array, root, checksums
+        self.key, self.batch = (f"load-{array.path}", f"{batch}-{array.path}"), batch
+        self.nbytes, self.remote = array.chunk_bytes, file.remote
+        self.document = root if checksums is None else None
+
+    def fetch(self) -> Any:
+        with self._explaining():
+            return self._file.read(self._array.most_bytes()).data
+
+    def decode(self, data: Any) -> Array:
+        return self._decode_chunk(0, data)
+
+    def _decode_chunk(self, number: int, data: Data) -> Array:
+        with self._explaining():
+            values = self._array.decode(data, self._file.name)
+            if self._checksums is not None and checksum_of(data) != self._checksums[number]:
+                raise changed_by_others(self._file.name, "the store's root lists another chunk")
+            return values
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        """A chunk that is missing or does not fit is most likely of a store that was replaced."""
+        try:
+            yield
+        except (NotFoundError, FormatError, LimitError) as error:
+            self._root.confirm()
+            if not isinstance(error, NotFoundError):
+                raise
+            raise NotFoundError(
+                f"{error}; the store lacks a chunk, so delete it and convert again"
+            ) from None
+
+
+class Shard(Chunk):
+    """Its rows outside the wanted chunks are never filled, and so take no memory."""
+
+    cached_whole = False
+
+    def only(self, wanted: list[int], *, is_all: bool) -> Shard:
+        self._wanted, self._is_all, self._name = wanted, is_all, self.key[1]
+        self.key = (self.key[0], f"{self._name}-{fingerprint(wanted)}")
+        self.nbytes = len(wanted) * self._array.chunk_bytes
+        return self
+
+    def fetch(self) -> dict[int, Any]:
+        """Each wanted chunk: its values if the cache has them, else its bytes."""
+        found: dict[int, Any] = {number: self._cached(number) for number in self._wanted}
+        missing = [number for number in self._wanted if found[number] is None]
+        with self._explaining():
+            if self._is_all and missing == self._wanted:  # one request, with the index in it
+                whole = memoryview(self._file.read(self._array.most_bytes()).data)
+                spans = self._array.spans(whole[: self._array.index_bytes], self._file.name)
+                return {
+                    number: whole[spans[number].start : spans[number].stop] for number in missing
+                }
+            spans = self._spans() if missing else []
+            neighbours = groupby(enumerate(missing), lambda pair: pair[1] - pair[0])
+            runs = [[number for _, number in run] for _, run in neighbours]
+
+            def fetch_run(run: list[int]) -> None:
+                start = spans[run[0]].start
+                data = memoryview(self._file.read_range(start, spans[run[-1]].stop))
+                for number in run:
+                    found[number] = data[spans[number].start - start : spans[number].stop - start]
+
+            gather(fetch_run, runs, remote=self.remote)
+        return found
+
+    def decode(self, data: dict[int, Any]) -> Array:
+        array, rows = self._array, self._array.chunk_rows
+        values = np.empty((array.file_rows, *array.shape[1:]), array.dtype)
+        for number, chunk in data.items():
+            if not isinstance(chunk, np.ndarray):
+                chunk = self._decode_chunk(number, chunk)
+                if self.keep:
+                    cache.put((self._name, number), chunk.copy())
+            values[number * rows : (number + 1) * rows] = chunk
+        return values
+
+    def _spans(self) -> list[range]:
+        if not self._array.compress:
+            return self._array.spans(None, self._file.name)
+        if (index := self._cached("index")) is None:
+            index = np.frombuffer(self._file.read_range(0, self._array.index_bytes), np.uint8)
+        spans = self._array.spans(index.data, self._file.name)
+        if self.keep:
+            cache.put((self._name, "index"), index)
+        return spans
+
+    def _cached(self, what: int | str) -> Array | None:
+        return cache.get((self._name, what)) if self.keep or self.remote else None
+
+
+class Centroids(Chunk):
+    """One part's palette, without the padding that it has in the store."""
+
+    def of(self, tables: Tables) -> Centroids:
+        self._shape = min(tables.palette_count, self._array.shape[1]), COEFFICIENTS[tables.sh_bands]
+        self.nbytes = 3 * self._shape[0] * self._shape[1]
+        return self
+
+    def decode(self, data: Data) -> Array:
+        return np.ascontiguousarray(super().decode(data)[0, : self._shape[0], : self._shape[1]])

@@ -1,0 +1,82 @@
+"""What is wrong with a store."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from sogstream.scene.blocks import Block, split
+from sogstream.scene.images import Image
+from sogstream.scene.loading import load
+from sogstream.scene.view import View
+from sogstream.sog.findings import Finding, Findings
+from sogstream.sog.tables import Array
+from sogstream.store.metadata import CENTROIDS
+from sogstream.store.parts import OpenStore, PackedPart, StorePart
+
+
+def check_store(view: View, findings: Findings, *, deep: bool) -> None:
+    parts = [piece.part for piece in view.pieces if isinstance(piece.part, StorePart)]
+    if not parts:
+        return
+    store, missing = parts[0].store, []
+    if store.folder.listable:
+        with findings.check():
+            if files := store.folder.files():
+                missing = list(store.contents.root.missing(files))
+    for key in missing:
+        cause = "the chunk is missing or cut short; convert the scene again"
+        findings.found.append(Finding("error", f"{store.folder.child(key).name}: {cause}"))
+    if deep:
+        from sogstream.scene.job import run_calls
+
+        calls = [partial(_check_file, image) for image in _files(store, parts, set(missing))]
+        found = run_calls("validate", calls, here=view.in_process)
+        if not missing and not any(found) and store.boxes is not None:
+            found = _check_boxes(view, store.boxes, store.contents.rows.chunk_rows)
+        findings.found += [finding for own in found for finding in own]
+
+
+def _files(store: OpenStore, parts: list[StorePart], missing: set[str]) -> list[Image]:
+    palettes = {
+        part.number for part in parts if isinstance(part, PackedPart) and part.tables.sh_bands
+    }
+    return [
+        store.rows(
+            path, index, range(min(array.file_rows, array.shape[0] - index * array.file_rows))
+        )
+        for path, array in store.contents.arrays.items()
+        for index in (palettes if path == CENTROIDS else range(array.file_count))
+        if array.key(index) not in missing
+    ]
+
+
+def _check_file(image: Image) -> list[Finding]:
+    findings = Findings(go_on=True)
+    with findings.check():
+        load(image)
+    return findings.found
+
+
+def _check_boxes(view: View, boxes: Array, chunk_rows: int) -> list[list[Finding]]:
+    """Crops trust the boxes, so one that is too small would lose splats without a sign."""
+    from sogstream.scene.job import Job
+
+    job, decoders = Job(view), view.decoders(["means"])
+    check = partial(_outside, boxes, chunk_rows)
+    keys = [job.over("boxes", check, run, decoders) for run in view.runs_of_about(2**21)]
+    chunks = sorted({chunk for found in job.run(keys) for chunk in found})
+    if not chunks:
+        return []
+    said = f"{len(chunks)} of its boxes do not hold their centres, first that of chunk {chunks[0]}"
+    return [[Finding("error", f"{view.name}: {said}; crops would be wrong, so convert again")]]
+
+
+def _outside(boxes: Array, chunk_rows: int, blocks: Iterator[Block]) -> list[int]:
+    found = []
+    for block in split(blocks, chunk_rows, aligned=True):
+        centres, (low, high) = block.values("means"), boxes[block.start // chunk_rows]
+        # Another machine's exp may round a packed centre otherwise.
+        if ((centres < np.nextafter(low, -np.inf)) | (centres > np.nextafter(high, np.inf))).any():
+            found.append(block.start // chunk_rows)
+    return found
