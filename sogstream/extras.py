@@ -9,7 +9,7 @@ _MODULES = {
     "parquet": ("pyarrow",),
     "dataframe": ("pandas", "pyarrow"),
     "distributed": ("distributed",),
-    "neighbours": ("scipy",),
+    "neighbours": ("pykdtree", "threadpoolctl"),
     "s3": ("s3fs",),
 }
 
