@@ -38,6 +38,7 @@ class Options(TypedDict, total=False):
     packed: bool
     compress: bool
     spatial: bool
+    sog_version: int | None
     overwrite: bool
     dest_storage_options: StorageOptions
 
@@ -51,9 +52,9 @@ class Outcome:
     status: Literal["written", "skipped", "failed"]
     """`skipped` if a finished result of the same source and options was there."""
     count: int = 0
-    """The splats in the result."""
+    """The splats in the result; of a streamed one, in its finest level."""
     lod: int | str | None = None
-    """The level that was written, if the scene is streamed."""
+    """The level that was written, if it is one level of a streamed scene."""
     seconds: float = 0.0
     error: SogError | None = None
 
@@ -66,7 +67,11 @@ def convert(
     progress: Progress | None = None,
     **options: Unpack[Options],
 ) -> Outcome:
-    """Open, filter, select and write a scene, in the format of `to` or the destination's suffix."""
+    """Open, filter, select and write a scene, in the format of `to` or the destination's suffix.
+
+    SOG goes to a `.sog` bundle, or to a folder: one that `to="sog"` or its `meta.json` names.
+    A `lod-meta.json` gets every level of a streamed scene.
+    """
     started = time.perf_counter()
     target = destination.url if isinstance(destination, Location) else os.fspath(destination)
     suffix = format_of(target)
@@ -74,16 +79,24 @@ def convert(
         wanted = f".{to}" if to else ", ".join(f".{one}" for one in FORMATS)
         raise OptionError(f"{without_secrets(target)}: expected a name that ends in {wanted}")
     conversion = Conversion(to or suffix or "", options)
-    view = conversion.open(locate(source, options.get("storage_options"), conversion.limits))
+    origin = locate(source, options.get("storage_options"), conversion.limits)
     location = locate_destination(destination, options.get("dest_storage_options"))
     with reporting(progress) as report:
-        count = conversion.write(view, location, report)
+        if location.base_name == "lod-meta.json":
+            from sogstream.api.streamed import convert_streamed
+
+            count, level = convert_streamed(conversion, origin, location.parent, report), None
+        else:
+            view = conversion.open(origin)
+            count, level = conversion.write(view, location, report), view.level
     seconds = time.perf_counter() - started
-    return Outcome(view.name, without_secrets(target), "written", count, view.level, seconds)
+    return Outcome(origin.name, without_secrets(target), "written", count, level, seconds)
 
 
 def format_of(destination: str) -> str | None:
     """The format that a destination's suffix asks for."""
+    if destination.replace("\\", "/").rpartition("/")[2] in ("meta.json", "lod-meta.json"):
+        return "sog"
     suffix = posixpath.splitext(destination.rstrip("/\\"))[1][1:].lower()
     return suffix if suffix in FORMATS else None
 
@@ -95,7 +108,8 @@ class Conversion:
         if unknown := set(options) - set(Options.__annotations__):
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
         flags = (bool(options.get(name)) for name in ("packed", "compress", "spatial", "overwrite"))
-        self.output = Output(to, *flags)
+        packed, compress, spatial, overwrite = flags
+        self.output = Output(to, packed, compress, spatial, overwrite, options.get("sog_version"))
         self.limits = options.get("limits") or Limits()
         self.lod, self.chunks = options.get("lod", 0), options.get("chunks")
         fields, box = options.get("fields"), options.get("crop")

@@ -14,7 +14,7 @@ from sogstream.io.output import check_may_write
 from sogstream.scene.progress import Progress
 from sogstream.scene.view import View
 
-FORMATS = ("zarr", "ply", "parquet", "png")
+FORMATS = ("zarr", "ply", "parquet", "png", "sog")
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,7 @@ class Output:
     compress: bool = False
     spatial: bool = False
     overwrite: bool = False
+    sog_version: int | None = None
 
     def __post_init__(self) -> None:
         if self.format not in FORMATS:
@@ -34,13 +35,17 @@ class Output:
             raise OptionError(f"packed and spatial are for Zarr stores, not for {self.format}")
         if self.format not in ("zarr", "parquet") and self.compress:
             raise OptionError(f"compress is for Zarr stores and Parquet, not for {self.format}")
+        if self.sog_version is not None and self.format != "sog":
+            raise OptionError(f"sog_version is for SOG, not for {self.format}")
+        if self.sog_version is not None and self.sog_version not in (2, 3):
+            raise OptionError(f"the SOG version to write is {self.sog_version!r}; expected 2 or 3")
         if self.format == "parquet":
             require("parquet")
 
     def job(self, view: View, *filters: object) -> str:
         """A fingerprint of writing this scene so, after any filters that are yet to be applied."""
         options = self.format, self.packed, self.compress, self.spatial
-        return fingerprint(view.fingerprint, options, [one for one in filters if one])
+        return fingerprint(view.fingerprint, options, [one for one in (*filters, self.sog_version) if one])
 
     def write(
         self, view: View, location: Location, progress: Progress, *, job: str, stamped: bool = False
@@ -62,6 +67,11 @@ class Output:
             write_parquet(
                 view, location, progress, compress=self.compress, overwrite=overwrite, stamp=stamp
             )
+        elif self.format == "sog":
+            from sogstream.export.sog.single import write_sog
+
+            version = self.sog_version
+            write_sog(view, location, progress, version=version, overwrite=overwrite, stamp=stamp)
         else:
             from sogstream.analysis.preview import preview
             from sogstream.export.png import write_png
@@ -94,4 +104,8 @@ class Output:
             from sogstream.export import png
 
             return png.read_stamp(file)
+        if self.format == "sog":
+            from sogstream.export.sog import single
+
+            return single.read_stamp(file)
         return stamp_of_tail(file)

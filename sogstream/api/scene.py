@@ -225,6 +225,23 @@ class Scene:
         output = Output("parquet", compress=compress, overwrite=overwrite)
         self._write(output, path, storage_options, progress)
 
+    def to_sog(
+        self,
+        path: Destination,
+        *,
+        version: int | None = None,
+        overwrite: bool = False,
+        storage_options: StorageOptions = None,
+        progress: Progress | None = None,
+    ) -> None:
+        """Write a bundle if `path` ends in `.sog`, else a folder. It appears whole or not at all.
+
+        Rows keep their order, and their codes wherever they can. `version` is 2 or 3: by default
+        the scene's, at least 2, and 3 where only that can hold it.
+        """
+        output = Output("sog", overwrite=overwrite, sog_version=version)
+        self._write(output, path, storage_options, progress)
+
     def _write(
         self,
         output: Output,

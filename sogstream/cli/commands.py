@@ -94,6 +94,12 @@ def info(
 @click.option("--packed", is_flag=True, help="Zarr: keep SOG's codes, about 20 bytes a splat.")
 @click.option("--compress", is_flag=True, help="Zarr and Parquet: compress with zstd.")
 @click.option(
+    "--sog-version",
+    type=click.IntRange(2, 3),
+    metavar="2|3",
+    help="SOG: the version to write.  [default: the scene's, or 3 if it takes that]",
+)
+@click.option(
     "--chunks",
     type=click.IntRange(1),
     metavar="N",
@@ -118,8 +124,9 @@ def convert(
     quiet: bool,
     **how: Any,
 ) -> None:
-    """Convert a scene to DEST.zarr, DEST.ply or DEST.parquet, or many scenes into a FOLDER/.
+    """Convert a scene to DEST.zarr, .ply, .parquet, .png or .sog, or many scenes into a FOLDER/.
 
+    DEST/meta.json is a SOG folder, and DEST/lod-meta.json gets every level of a streamed scene.
     If it is interrupted, the same command finishes the work.
     """
     kind = format_of(destination)
@@ -138,6 +145,8 @@ def convert(
         raise click.UsageError(
             "--packed and --spatial are for Zarr, and --compress for Parquet too"
         )
+    if to != "sog" and how["sog_version"]:
+        raise click.UsageError("--sog-version is for SOG")
     if kind:
         with options.progress_bar("converting", quiet=quiet) as progress:
             outcomes = [sogstream.convert(sources[0], destination, progress=progress, **how)]

@@ -11,7 +11,7 @@ from sogstream.sog.fields import is_reserved
 from sogstream.sog.tables import Array
 from sogstream.text import brief
 
-_BYTES = {"u8": 1, "u16": 2, "u24": 3, "u32": 4, "f16": 2, "f32": 4, "unorm8": 1, "unorm16": 2}
+SIZES = {"u8": 1, "u16": 2, "u24": 3, "u32": 4, "f16": 2, "f32": 4, "unorm8": 1, "unorm16": 2}
 _LONGEST_NAME = 64
 _PLAIN_NAME = re.compile(rf"(?!__)[A-Za-z_]\w{{0,{_LONGEST_NAME - 1}}}", re.ASCII)
 
@@ -28,6 +28,7 @@ class BlindField:
     offset: int  # in bytes, within a texel
     type: str
     range: tuple[float, float]
+    name: str = ""  # as the file has it
 
     @property
     def dtype(self) -> str:
@@ -35,7 +36,7 @@ class BlindField:
 
     def decode(self, words: Array) -> Array:
         """Values from texels read as little-endian uint32."""
-        largest = 256 ** _BYTES[self.type] - 1
+        largest = 256 ** SIZES[self.type] - 1
         bits: Array = (words >> 8 * self.offset) & largest
         if self.type == "f16":
             return bits.astype(np.uint16).view(np.float16)
@@ -63,8 +64,8 @@ def lay_out(images: list[list[Declared]], name: str) -> dict[str, BlindField]:
         offset = 0
         for field in image:
             subject = f"{name}: the blind field {brief(field.name)}"
-            if field.type not in _BYTES:
-                known = ", ".join(_BYTES)
+            if field.type not in SIZES:
+                known = ", ".join(SIZES)
                 raise FormatError(
                     f"{subject} has the unknown type {brief(field.type)}; expected {known}"
                 )
@@ -72,8 +73,9 @@ def lay_out(images: list[list[Declared]], name: str) -> dict[str, BlindField]:
                 raise FormatError(f"{subject} is declared twice; each needs a name of its own")
             if not all(abs(end) <= np.finfo(np.float32).max.item() for end in field.range or ()):
                 raise FormatError(f"{subject} has a range that is not finite")
-            fields[field.name] = BlindField(role(index), offset, field.type, field.range or (0, 1))
-            offset += _BYTES[field.type]
+            span = field.range or (0, 1)
+            fields[field.name] = BlindField(role(index), offset, field.type, span, field.name)
+            offset += SIZES[field.type]
             if offset > 4:
                 raise FormatError(f"{subject} ends at byte {offset}; an image holds four (4) bytes")
     return dict(zip(_safe_names(list(fields)), fields.values(), strict=True))

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from sogstream.sog.blind import _BYTES as SIZES
-from sogstream.sog.blind import BlindField
+from sogstream.sog.blind import SIZES, BlindField
 from sogstream.sog.tables import Array
 
 DTYPES = ("uint32", "float32")
@@ -49,10 +48,10 @@ def _words(values: Array, kind: str, span: tuple[float, float]) -> Array:
     return values.view(np.uint32).astype("<u4", copy=False)
 
 
-def share_images(columns: Mapping[str, BlindColumn]) -> list[list[BlindColumn]]:
+def share_images(columns: Sequence[BlindColumn]) -> list[list[BlindColumn]]:
     """The columns of each image. They keep their order, and an image takes four bytes."""
     images: list[list[BlindColumn]] = []
-    for column in columns.values():
+    for column in columns:
         if not images or sum(one.codes.shape[1] for one in [*images[-1], column]) > 4:
             images.append([])
         images[-1].append(column)

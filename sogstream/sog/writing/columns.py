@@ -8,21 +8,61 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, Protocol
 
 import numpy as np
 
 from sogstream.errors import OptionError
 from sogstream.sog import rotations, tables
-from sogstream.sog.tables import Array
+from sogstream.sog.tables import Array, Tables
 from sogstream.sog.writing import quantizing
 from sogstream.sog.writing.fitting import fit_codebook, nearest_codes
 from sogstream.sog.writing.histograms import Histogram
+
+# The images that hold each field's codes. The harmonics are a palette instead.
+ROLES = {
+    "means": ("means_low", "means_high"),
+    "quats": ("quats",),
+    "log_scales": ("scales",),
+    "opacities": ("sh0",),
+    "sh0": ("sh0",),
+}
 
 
 @dataclass(frozen=True, eq=False)
 class Summary:
     histograms: list[Histogram]  # of the values; for centres, of each axis's two ends
     table: Array | None  # the codes' own table, if the output could use it as it is
+
+
+class Column(Protocol):
+    def encode(self, target: Any, /) -> Array:
+        """The codes for a codebook, a position range or, of rotations, a version."""
+
+
+def of_texels(field: str, part: Tables, *texels: Array) -> ByteCodes | CentreCodes | RotationCodes:
+    """From the rows of the field's `ROLES`."""
+    match field:
+        case "means":
+            return CentreCodes(texels[1].astype(np.uint16) << 8 | texels[0], part.position_range)
+        case "quats":
+            return RotationCodes(texels[0], part.version)
+        case "opacities":
+            return ByteCodes(field, texels[0][:, 3:].copy(), part.by_byte[tables.OPACITY])
+    rows = tables.SH0 if field == "sh0" else tables.LOG_SCALES
+    return ByteCodes(field, texels[0][:, :3], part.by_byte[rows])
+
+
+def of_floats(field: str, values: Array) -> ByteFloats | CentreFloats | RotationFloats:
+    require_finite(values, field)
+    match field:
+        case "means":
+            return CentreFloats(values)
+        case "quats":
+            return RotationFloats(values)
+        case "opacities":
+            return OpacityFloats(values[:, None])
+    return ByteFloats(values)
 
 
 def require_finite(values: Array, field: str) -> Array:
@@ -82,14 +122,19 @@ class ByteCodes:
 
 @dataclass(frozen=True, eq=False)
 class ByteFloats:
-    field: str
     values: Array  # (n, channels)
 
     def summary(self) -> Summary:
-        return Summary([Histogram.of(require_finite(self.values, self.field))], None)
+        return Summary([Histogram.of(self.values)], None)
 
     def encode(self, table: Array) -> Array:
-        return nearest_codes(table, require_finite(self.values, self.field))
+        return nearest_codes(table, self.values)
+
+
+class OpacityFloats(ByteFloats):
+    def summary(self) -> Summary:
+        """Their table is fixed, so only their ends matter, and those must be exact."""
+        return Summary([Histogram.of(np.array([self.values.min(), self.values.max()]))], None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,11 +160,11 @@ class CentreFloats:
     values: Array
 
     def summary(self) -> Summary:
-        axes = require_finite(self.values, "means").T
+        axes = self.values.T
         return Summary([Histogram.of(np.array([one.min(), one.max()])) for one in axes], None)
 
     def encode(self, position_range: Array) -> Array:
-        return quantizing.centres(require_finite(self.values, "means"), position_range)
+        return quantizing.centres(self.values, position_range)
 
 
 def choose_position_range(summaries: Sequence[Summary]) -> Array:
@@ -135,6 +180,9 @@ def choose_position_range(summaries: Sequence[Summary]) -> Array:
 class RotationCodes:
     texels: Array  # (n, 4)
     version: int
+
+    def summary(self) -> Summary:
+        return Summary([], None)
 
     def encode(self, version: int) -> Array:
         if (version >= 3) == (self.version >= 3):
@@ -153,12 +201,22 @@ class RotationCodes:
 class RotationFloats:
     values: Array
 
-    def summary(self) -> None:
-        if not require_finite(self.values, "quats").any(axis=1).all():
+    def summary(self) -> Summary:
+        if not self.values.any(axis=1).all():
             raise OptionError(
                 "quats has rows of four zeros, which are no rotation; filter those splats out"
             )
+        return Summary([], None)
 
     def encode(self, version: int) -> Array:
-        self.summary()
         return quantizing.rotations(self.values, version)
+
+
+@dataclass(frozen=True, eq=False)
+class Finished:
+    """Codes that were made for the output's table."""
+
+    codes: Array
+
+    def encode(self, _: object) -> Array:
+        return self.codes

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from sogstream.sog.copying import copy_channels
 from sogstream.sog.tables import ENTRIES_PER_ROW, Array
 
 MOST_SPLATS = 16_380**2  # WebP's longest side is 16,383, and ours are multiples of 4
@@ -15,11 +16,21 @@ _SAMPLE_TEXELS = 16_384
 _TOLERANCE = 1.04
 
 
-def splat_image(runs: Sequence[Sequence[Array]]) -> bytes:
-    """An image with a texel for each splat. Each run of rows is its channels, side by side."""
-    count = sum(len(run[0]) for run in runs)
+def splat_image(*fields: Sequence[Array]) -> bytes:
+    """An image with a texel for each splat. Each field is runs of rows, and takes its channels."""
+    count = sum(map(len, fields[0]))
     width = 4 * math.ceil(math.sqrt(count) / 4)
-    return _encode(_pixels(runs, width, 4 * math.ceil(count / width / 4), padding=0))
+    return _encode(_pixels(fields, width, 4 * math.ceil(count / width / 4), padding=0))
+
+
+def centre_image(byte: int, runs: Sequence[Array]) -> bytes:
+    """The low (0) or the high (1) bytes of the centres' codes."""
+    words = (np.ascontiguousarray(codes, "<u2") for codes in runs)
+    return splat_image([codes.view(np.uint8)[:, byte::2] for codes in words])
+
+
+def label_image(labels: Array) -> bytes:
+    return splat_image([labels.astype("<u4", copy=False).view(np.uint8).reshape(-1, 4)[:, :3]])
 
 
 def centroid_image(entries: Array, codebook: Array) -> bytes:
@@ -30,14 +41,15 @@ def centroid_image(entries: Array, codebook: Array) -> bytes:
     return _encode(_pixels([[entries.reshape(-1, 3)]], width, height, padding))
 
 
-def _pixels(runs: Sequence[Sequence[Array]], width: int, height: int, padding: int) -> Array:
+def _pixels(fields: Sequence[Sequence[Array]], width: int, height: int, padding: int) -> Array:
     words = np.full(width * height, 0xFF00_0000 + 0x01_0101 * padding, "<u4")
-    texels, start = words.view(np.uint8).reshape(-1, 4), 0
-    for run in runs:
-        stop = start + len(run[0])
-        for channel, codes in enumerate(codes for array in run for codes in array.T):
-            texels[start:stop, channel] = codes
-        start = stop
+    texels, first = words.view(np.uint8).reshape(-1, 4), 0
+    for runs in fields:
+        start = 0
+        for codes in runs:
+            copy_channels(codes, texels[start : start + len(codes), first:])
+            start += len(codes)
+        first += runs[0].shape[1]
     return texels.reshape(height, width, 4)
 
 

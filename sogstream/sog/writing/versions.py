@@ -8,13 +8,6 @@ from sogstream.errors import OptionError
 from sogstream.sog.tables import Array, opacities
 from sogstream.sog.writing.palettes import MOST_ENTRIES
 
-VERSIONS = (2, 3)
-
-
-def check_version(version: object) -> None:
-    if version is not None and (not isinstance(version, int) or version not in VERSIONS):
-        raise OptionError(f"the SOG version to write is {version!r}; expected 2 or 3")
-
 
 def choose_version(asked: int | None, own: int, needs: Mapping[str, str]) -> int:
     """`needs` has what only version 3 can hold, each with the way to do without it."""
@@ -22,7 +15,7 @@ def choose_version(asked: int | None, own: int, needs: Mapping[str, str]) -> int
         what, remedy = next(iter(needs.items()))
         otherwise = f", or {remedy}" if remedy else ""
         raise OptionError(f"SOG version 2 cannot hold {what}; write version 3{otherwise}")
-    return asked or (3 if needs else max(2, own))
+    return int(asked) if asked else (3 if needs else max(2, own))
 
 
 def opacity_table(version: int) -> Array:

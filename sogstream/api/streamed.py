@@ -1,0 +1,59 @@
+"""Converting a streamed scene into another: every level, and not only one."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from sogstream.errors import OptionError
+from sogstream.export.sog.streamed import write_streamed
+from sogstream.io.location import Location
+from sogstream.scene.finding import find_document
+from sogstream.scene.opening import streamed_view
+from sogstream.scene.progress import Progress
+from sogstream.scene.view import View
+from sogstream.sog.findings import Findings
+from sogstream.sog.lcc2 import is_lcc2
+from sogstream.sog.streamed import is_index, parse_index
+
+if TYPE_CHECKING:
+    from sogstream.api.conversion import Conversion
+
+
+def convert_streamed(
+    conversion: Conversion, source: Location, folder: Location, progress: Progress
+) -> int:
+    """It gives the number of splats in the finest level written."""
+    if conversion.lod != 0:
+        raise OptionError("a lod-meta.json gets every level; for one level, write a .sog bundle")
+    document = find_document(source, conversion.limits)
+    if is_lcc2(document.content):
+        raise OptionError(
+            f"{source.name}: the levels of an LCC2 scene do not share their leaves, as those of a "
+            "lod-meta.json must; write one level as a .sog bundle, or use splat-transform"
+        )
+    if not is_index(document.content):
+        raise OptionError(
+            f"{source.name} is not a streamed scene, and sogstream makes no levels of detail; "
+            "write a .sog bundle, or use splat-transform"
+        )
+    index = parse_index(document.content, document.location.name, conversion.limits, Findings())
+
+    def selected(level: int | str) -> View:
+        view = replace(streamed_view(document, level, conversion.limits), name=source.name)
+        fields = conversion.fields
+        if level != 0 and isinstance(fields, tuple):  # the sky, above all, may lack a blind field
+            fields = tuple(name for name in fields if name in view.offered)
+        return view.select(fields, conversion.sh_bands)
+
+    return write_streamed(
+        document,
+        index,
+        {level: selected(level) for level in index.readable_levels},
+        conversion.filter,
+        folder,
+        progress,
+        sh_bands=conversion.sh_bands,
+        version=conversion.output.sog_version,
+        overwrite=conversion.output.overwrite,
+    )

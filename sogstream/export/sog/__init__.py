@@ -1,0 +1,1 @@
+"""Writing SOG: bundles, folders and streamed scenes."""

@@ -1,0 +1,161 @@
+"""A scene to the files of one SOG scene, in memory. Whatever is refused is refused here."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from sogstream.errors import OptionError
+from sogstream.export.sog.gathering import Gathered, Share, gather, quantize_floats
+from sogstream.scene.job import Job
+from sogstream.scene.parts import SogPart
+from sogstream.scene.progress import Progress, share
+from sogstream.scene.view import View
+from sogstream.sog.fields import STORED
+from sogstream.sog.tables import Array
+from sogstream.sog.writing import blind, columns, images, meta, palettes, versions
+from sogstream.sog.writing.blind import BlindColumn
+from sogstream.sog.writing.palettes import Palette
+from sogstream.text import brief
+
+
+def encode(
+    view: View, version: int | None, progress: Progress = lambda _: None, note: str | None = None
+) -> dict[str, bytes]:
+    """The files by name, with `meta.json` last."""
+    needs = check_writable(view, version)
+    bands, scalars = _bands(view), _scalars(view)
+    gathered = gather(view, bands, scalars, share(progress, 0, 0.4))
+    summaries = {name: [one.summary for one in of] for name, of in gathered.shares.items()}
+
+    opacities = np.concatenate([one.histograms[0].values for one in summaries["opacities"]])
+    needs |= versions.needs_of_opacities(opacities.min(), opacities.max())
+    palette = palettes.join(gathered.palettes, bands) if bands else None
+    gathered.palettes.clear()
+    needs |= versions.needs_of_palette(len(palette.entries) if palette else 0)
+    version = versions.choose_version(version, view.info.version, needs)
+
+    targets: dict[str, Any] = {
+        "means": columns.choose_position_range(summaries["means"]),
+        "quats": version,
+        "log_scales": columns.choose_codebook(summaries["log_scales"]),
+        "opacities": versions.opacity_table(version),
+        "sh0": columns.choose_codebook(summaries["sh0"]),
+    }
+    quantize_floats(view, gathered, targets, share(progress, 0.4, 0.5))
+    blind_images = blind.share_images(_blind_columns(view, gathered.scalars))
+    document = meta.document(
+        view.info, version, note, targets, opacities.max(), palette, blind_images
+    )
+    files = _images(view, gathered, targets, palette, blind_images, share(progress, 0.5, 1))
+    return {**files, meta.NAME: meta.as_bytes(document)}
+
+
+def check_writable(view: View, version: int | None) -> dict[str, str]:
+    """Refuse what is known without decoding. It gives what only version 3 can hold of that."""
+    if not len(view):
+        raise OptionError(f"{view.name}: no splats are left, and a SOG scene needs at least one")
+    if len(view) > images.MOST_SPLATS:
+        raise OptionError(
+            f"{view.name}: {len(view):,} splats are more than the {images.MOST_SPLATS:,} that a "
+            "WebP image holds; crop it, or write it streamed (to lod-meta.json)"
+        )
+    return check_fields(view, version)
+
+
+def check_fields(view: View, version: int | None) -> dict[str, str]:
+    if missing := [name for name in columns.ROLES if name not in view.fields]:
+        raise OptionError(
+            f"{view.name}: SOG needs {', '.join(missing)} too; select or assign those fields, "
+            "or write Parquet"
+        )
+    if _bands(view) and any(one.bands and not one.has_codes("shN") for one in view.pieces):
+        raise OptionError(
+            f"{view.name}: the harmonics are floats with no palette, and sogstream does not "
+            "cluster them; drop them with sh_bands=0, or write a PLY file for splat-transform"
+        )
+    needs = {}
+    for field in map(view.field, _scalars(view)):
+        if field.shape or field.dtype not in blind.DTYPES:
+            raise OptionError(
+                f"{view.name}: {brief(field.name)} cannot be blind data, which is one uint32 or "
+                "float32 for each splat; assign it as such, or select the other fields"
+            )
+        needs[f"blind data, such as {brief(field.name)}"] = "select the other fields"
+    if _bands(view) > 3:
+        needs["a fourth band of harmonics"] = "cut it with sh_bands=3"
+    # A version 2 scene that has extras all the same stays as it was.
+    if meta.extras_of(view.info) is not None and view.info.version != 2:
+        needs["extras"] = ""
+    versions.choose_version(version, view.info.version, needs)
+    return needs
+
+
+def _bands(view: View) -> int:
+    return view.info.sh_bands if "shN" in view.fields else 0
+
+
+def _scalars(view: View) -> list[str]:
+    return [name for name in view.fields if name not in STORED]
+
+
+def _blind_columns(view: View, scalars: dict[str, Array]) -> list[BlindColumn]:
+    parts = {id(one.part): one.part for one in view.pieces}.values()
+    declared = [part.meta.blind for part in parts if isinstance(part, SogPart)]
+    known = {name: [fields[name] for fields in declared if name in fields] for name in scalars}
+    # Viewers know a field by its name in the file, which may not be fit for a column.
+    names = [fields[0].name if fields else name for name, fields in known.items()]
+    names = names if len(set(names)) == len(names) else list(scalars)
+    return [
+        blind.encode_blind(written, scalars.pop(name), known[name])
+        for written, name in zip(names, known, strict=True)
+    ]
+
+
+def _images(
+    view: View,
+    gathered: Gathered,
+    targets: dict[str, Any],
+    palette: Palette | None,
+    blind_images: list[list[BlindColumn]],
+    progress: Progress,
+) -> dict[str, bytes]:
+    """The codes are in this process by now, so its own threads compress them."""
+    job = Job(view, here=True)
+    codes = {
+        name: job.add("recode", partial(_recoded, shares, targets[name]))
+        for name, shares in gathered.shares.items()
+    }
+    (low, high), files = meta.FILES["means"], meta.FILES
+    tasks: dict[str, tuple[Callable[..., bytes], Iterable[str]]] = {
+        low: (partial(images.centre_image, 0), ["means"]),
+        high: (partial(images.centre_image, 1), ["means"]),
+        files["quats"][0]: (images.splat_image, ["quats"]),
+        files["scales"][0]: (images.splat_image, ["log_scales"]),
+        files["sh0"][0]: (images.splat_image, ["sh0", "opacities"]),
+    }
+    if palette:
+        centroids, labels = files["shN"]
+        tasks[centroids] = partial(images.centroid_image, palette.entries, palette.codebook), []
+        tasks[labels] = partial(images.label_image, palette.labels), []
+    for index, image in enumerate(blind_images):
+        channels = [[column.codes] for column in image]
+        tasks[meta.blind_file(index)] = partial(images.splat_image, *channels), []
+    keys = [
+        job.add("encode", function, *(codes[name] for name in fields), weight=1)
+        for function, fields in tasks.values()
+    ]
+    return dict(zip(tasks, job.run(keys, progress), strict=True))
+
+
+def _recoded(shares: list[Share], target: Any) -> list[Array]:
+    """It empties the list, so that the old codes go as the new ones come."""
+    recoded = []
+    while shares:
+        column = shares.pop().column
+        assert column is not None
+        recoded.append(column.encode(target))
+    return recoded[::-1]

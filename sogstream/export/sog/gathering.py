@@ -1,0 +1,156 @@
+"""Collecting a scene's codes. Floats are only summed up, and are read again to be quantized."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from sogstream.scene.blocks import Block
+from sogstream.scene.images import Key, Use
+from sogstream.scene.job import Job
+from sogstream.scene.parts import CodedPart
+from sogstream.scene.pieces import Piece
+from sogstream.scene.progress import Progress
+from sogstream.scene.view import Run, View
+from sogstream.sog.decoders import Channels, Decoder
+from sogstream.sog.images import channels_of
+from sogstream.sog.tables import Array, Tables
+from sogstream.sog.writing import columns, palettes
+from sogstream.sog.writing.columns import ROLES, Column, Summary
+from sogstream.sog.writing.palettes import Palette
+
+_RUN_ROWS = 2**17
+
+
+@dataclass
+class Share:
+    """One field of a run of rows."""
+
+    run: Run
+    summary: Summary
+    column: Column | None  # None while it is floats
+
+
+@dataclass
+class Gathered:
+    shares: dict[str, list[Share]]  # by stored field, in the order of the rows
+    palettes: list[Palette]
+    scalars: dict[str, Array]
+
+
+def gather(view: View, bands: int, scalars: list[str], progress: Progress | None) -> Gathered:
+    job = Job(view)
+    stored: list[tuple[str, Run, Key]] = []
+    values: dict[str, list[Key]] = {name: [] for name in scalars}
+    harmonics = [_add_palette(job, run) for run in _palette_runs(view)] if bands else []
+    for whole in view.runs_of_about(_RUN_ROWS):
+        for name in ROLES:
+            for tables, run in _by_tables(whole, name):
+                roles = {role: partial(_texels, role) for role in ROLES[name]}
+                function = partial(_coded, name, tables) if tables else partial(_summed_up, name)
+                key = job.over("gather", function, run, roles if tables else view.decoders([name]))
+                stored.append((name, run, key))
+        for name in scalars:
+            values[name].append(job.over("gather", _values, whole, view.decoders([name])))
+    keys = [*harmonics, *(key for _, _, key in stored), *(k for v in values.values() for k in v)]
+    results = dict(zip(keys, job.run(keys, progress), strict=True))
+    shares: dict[str, list[Share]] = {name: [] for name in ROLES}
+    for name, run, key in stored:
+        shares[name].append(Share(run, *results[key]))
+    return Gathered(
+        shares,
+        [results[key] for key in harmonics],
+        {name: np.concatenate([results.pop(key) for key in of]) for name, of in values.items()},
+    )
+
+
+def quantize_floats(
+    view: View, gathered: Gathered, targets: Mapping[str, Any], progress: Progress | None
+) -> None:
+    """Give the shares that were floats their codes. `targets` has what `Column.encode` takes."""
+    job, waiting = Job(view), []
+    for name, shares in gathered.shares.items():
+        function = partial(_quantized, name, targets[name])
+        waiting += [
+            (share, function, view.decoders([name])) for share in shares if share.column is None
+        ]
+    # In the order of the rows, so that a block that feeds several fields is soon let go.
+    waiting.sort(key=lambda one: one[0].run[0][0])
+    keys = [job.over("quantize", call, share.run, decoders) for share, call, decoders in waiting]
+    for (share, _, _), codes in zip(waiting, job.run(keys, progress), strict=True):
+        share.column = columns.Finished(codes)
+
+
+def _by_tables(run: Run, name: str) -> Iterator[tuple[Tables | None, Run]]:
+    """Consecutive pieces whose codes for this field share their tables, or that have no codes."""
+
+    def tables_of(item: tuple[int, Piece]) -> Tables | None:
+        piece = item[1]
+        return _coded_part(piece).tables if piece.has_codes(name) else None
+
+    return ((tables, list(group)) for tables, group in groupby(run, tables_of))
+
+
+def _palette_runs(view: View) -> list[Run]:
+    """The chunks of a packed store are many pieces with one palette."""
+
+    def palette_of(item: tuple[int, Piece]) -> object:
+        piece = item[1]
+        return piece.bands and (piece.bands, _coded_part(piece).image("centroids", piece.rows).key)
+
+    whole = zip(view.starts, view.pieces, strict=False)
+    return [list(group) for _, group in groupby(whole, palette_of)]
+
+
+def _add_palette(job: Job, run: Run) -> Key:
+    piece = run[0][1]
+    if not piece.bands:
+        count = sum(len(one.rows) for _, one in run)
+        return job.add("palette", partial(palettes.no_palette, count))
+    part = _coded_part(piece)
+    centroids = job.use(part.image("centroids", piece.rows))
+    function = partial(_used_palette, part.tables, piece.bands)
+    return job.over("palette", function, run, {"labels": partial(_texels, "labels")}, centroids)
+
+
+def _coded_part(piece: Piece) -> CodedPart:
+    assert isinstance(piece.part, CodedPart)
+    return piece.part
+
+
+def _texels(role: str, piece: Piece, use: Use) -> Decoder:
+    return Channels(use(_coded_part(piece).image(role, piece.rows)), channels_of(role))
+
+
+def _arrays(blocks: Iterator[Block]) -> list[Array]:
+    """What each decoder gives for all the blocks."""
+    by_block = [[block.values(name) for name in block.decoders] for block in blocks]
+    return (
+        by_block[0] if len(by_block) == 1 else [*map(np.concatenate, zip(*by_block, strict=True))]
+    )
+
+
+def _values(blocks: Iterator[Block]) -> Array:
+    return _arrays(blocks)[0]
+
+
+def _coded(name: str, tables: Tables, blocks: Iterator[Block]) -> tuple[Summary, Column]:
+    column = columns.of_texels(name, tables, *_arrays(blocks))
+    return column.summary(), column
+
+
+def _summed_up(name: str, blocks: Iterator[Block]) -> tuple[Summary, None]:
+    return columns.of_floats(name, _values(blocks)).summary(), None
+
+
+def _quantized(name: str, target: Any, blocks: Iterator[Block]) -> Array:
+    return columns.of_floats(name, _values(blocks)).encode(target)
+
+
+def _used_palette(tables: Tables, bands: int, blocks: Iterator[Block], centroids: Array) -> Palette:
+    return palettes.used_palette(_values(blocks), centroids, tables, bands)

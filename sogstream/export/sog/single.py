@@ -1,0 +1,75 @@
+"""Writing one SOG scene: a bundle, or a folder."""
+
+from __future__ import annotations
+
+import io
+import zipfile
+from functools import partial
+from typing import BinaryIO
+
+from sogstream.errors import ExistsError, OptionError
+from sogstream.export.sog.encoding import check_writable, encode
+from sogstream.export.sog.folders import INDEX, check_may_write_folder, replacing
+from sogstream.export.stamps import Stamp, stamp_in
+from sogstream.io.location import Location, holds
+from sogstream.io.output import check_may_write, write_file
+from sogstream.scene.parts import SogPart
+from sogstream.scene.progress import Progress
+from sogstream.scene.view import View
+from sogstream.sog.writing import meta
+
+
+def write_sog(
+    view: View,
+    target: Location,
+    progress: Progress,
+    *,
+    version: int | None,
+    overwrite: bool,
+    stamp: Stamp | None = None,
+) -> None:
+    """A bundle if the name ends in `.sog`; else a folder, named by itself or by its `meta.json`."""
+    name = target.base_name
+    if name == INDEX:
+        raise OptionError(
+            f"{target.name}: a Scene is one level, and a streamed scene needs all of them; "
+            "use sogstream.convert on the streamed source"
+        )
+    check_writable(view, version)
+    if name.lower().endswith(".sog"):
+        check_may_write(target, overwrite=overwrite, origins=view.origins)
+        _check_is_no_part(target, view)
+        files = encode(view, version, progress, note=str(stamp) if stamp else None)
+        return write_file(target, partial(_zip, files), overwrite=overwrite)
+    folder = target.parent if name == meta.NAME else target
+    check_may_write_folder(folder, overwrite=overwrite, origins=view.origins)
+    files = encode(view, version, progress)
+    with replacing(folder, meta.NAME, overwrite=overwrite, origins=view.origins) as (drafts, paths):
+        drafts.write(files)
+        paths += files
+
+
+def read_stamp(file: Location) -> Stamp | None:
+    """The note ends the `meta.json`, which only the ZIP's directory follows."""
+    _, found, note = bytes(file.tail(2**16).data).rpartition(b'"%b":' % meta.NOTE.encode())
+    return stamp_in(note[:100]) if found else None
+
+
+def _check_is_no_part(file: Location, view: View) -> None:
+    """The parts of a streamed scene may be bundles beside its index."""
+    if file.exists():
+        parts = [piece.part for piece in view.pieces if isinstance(piece.part, SogPart)]
+        if any(holds(file.address, part.files["sh0"].location.address) for part in parts):
+            raise ExistsError(f"{file.name} is among the source's files; write elsewhere")
+
+
+def _zip(files: dict[str, bytes], file: BinaryIO) -> None:
+    # An upload cannot seek back to a member's header, so then the archive is made in memory.
+    target = file if file.seekable() else io.BytesIO()
+    with zipfile.ZipFile(target, "w") as archive:
+        for name in list(files):
+            member = zipfile.ZipInfo(name)  # its date is fixed, so equal scenes give equal files
+            member.external_attr = 0o644 << 16
+            archive.writestr(member, files.pop(name))
+    if isinstance(target, io.BytesIO):
+        file.write(target.getbuffer())
