@@ -27,15 +27,17 @@ def joined(pieces: Iterable[Any]) -> bytes:
     return whole.getvalue()
 
 
-def write(file: Location, pieces: Iterable[Any], *, draft: Location | None = None) -> None:
+def write(
+    file: Location, pieces: Iterable[Any], *, draft: Location | None = None, name: str | None = None
+) -> None:
     """Afterwards the file holds these bytes, or is as it was.
 
     Each piece is good only until the next is asked for. Where half a file could show, it is
-    written as `draft`, by default beside it, and then renamed.
+    written as `draft`, by default beside it, and then renamed. A failure names the file, or `name`.
     """
     if file.is_object_store:
         data = joined(pieces)
-        file.writing(lambda fs: fs.pipe_file(file.path, data))
+        file.writing(lambda fs: fs.pipe_file(file.path, data), name=name)
         return
     pieces = pieces if file.is_local else [joined(pieces)]  # no computing while others wait
     if draft is None:
@@ -53,7 +55,7 @@ def write(file: Location, pieces: Iterable[Any], *, draft: Location | None = Non
                 filesystem.rm_file(partial.path)
             raise
 
-    file.writing(action)
+    file.writing(action, name=name)
 
 
 def create(file: Location, data: bytes) -> bool:

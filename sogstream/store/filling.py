@@ -13,20 +13,23 @@ from sogstream.errors import DestinationError
 from sogstream.fingerprints import fingerprint
 from sogstream.io.location import Location
 from sogstream.io.writing import remove
+from sogstream.scene.job import Job
 from sogstream.scene.progress import Progress
 from sogstream.sog.boxes import as_bounds, union
 from sogstream.store import destination, documents
 from sogstream.store.destination import SCRATCH, Marker, Survey
+from sogstream.store.files import Files
 from sogstream.store.layout import Layout
 from sogstream.store.metadata import FORMAT, ROOT, Attributes
 from sogstream.store.resuming import whole_files
 from sogstream.store.spatial import spans_of
-from sogstream.store.tasks import Files, Written, write_files
+from sogstream.store.tasks import Written, write_files
 
 
 class Filling:
     def __init__(self, layout: Layout, job: str, folder: Location, progress: Progress) -> None:
         self.layout, self.job, self._progress, view = layout, job, progress, layout.view
+        self._name = folder.name
         self.paths = tuple(array.path for array in layout.arrays)
         # A file of rows depends on the spans that it overlaps.
         spans = spans_of(view) if layout.spatial else [[piece] for piece in view.pieces]
@@ -64,13 +67,13 @@ class Filling:
         folder, layout = found.folder, self.layout
         kept = self._keep_what_fits(found)
         drafts = destination.open_drafts(folder, self.marker.run)
-        files = Files(folder, drafts)
+        files, job = Files(folder, drafts, self._name), Job(layout.view, here=folder.in_process)
         try:
             if not destination.keeps_scratch(folder):  # Icechunk wants an array before its chunks
                 self._write_nodes(files)
-            written, elsewhere = write_files(layout, folder, drafts, kept, self._progress)
+            written = write_files(job, layout, files, kept, self._progress)
             destination.check_is_claimed(folder, self.marker)
-            if elsewhere:
+            if job.scheduler is not None:
                 self._check_arrived(folder, written)
             self._write_tables(files, written)
             if destination.keeps_scratch(folder):

@@ -2,18 +2,12 @@
 
 from __future__ import annotations
 
-import os
-from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
 
-from sogstream.io.background import in_background
-from sogstream.io.location import Location
-from sogstream.io.writing import joined, write
 from sogstream.scene.blocks import Block
 from sogstream.scene.images import Key
 from sogstream.scene.job import Job
@@ -22,10 +16,9 @@ from sogstream.sog.boxes import box_of, finite_box_of, union
 from sogstream.sog.copying import STEP
 from sogstream.sog.tables import Array
 from sogstream.store.arrays import ArraySpec
+from sogstream.store.files import Files
 from sogstream.store.layout import Layout
 from sogstream.store.spatial import Reordering, reordered
-
-_UPLOADS = 8  # at once
 
 
 @dataclass
@@ -51,57 +44,24 @@ class Written:
         self.extents[index] = union(boxes if is_finite else map(finite_box_of, steps(centres)))
 
 
-class Files:
-    """Writes the files of a folder. Uploads go on while their task encodes the next file."""
-
-    def __init__(self, folder: Location, drafts: Location) -> None:
-        self.folder, self._drafts = folder, drafts
-        self._uploads: deque[Future[None]] = deque()
-
-    def write(self, key: str, pieces: Iterable[object]) -> None:
-        file, draft = self.folder.child(key), self._drafts.child(os.urandom(8).hex())
-        if not self.folder.remote:
-            return write(file, pieces, draft=draft)
-        self._uploads.append(in_background(partial(write, file, [joined(pieces)], draft=draft)))
-        self.finish(_UPLOADS)
-
-    def write_rows(self, array: ArraySpec, index: int, slices: Iterable[Array]) -> list[int]:
-        checksums: list[int] = []
-        self.write(array.key(index), array.encode(slices, checksums))
-        return checksums
-
-    def finish(self, but: int = 0) -> None:
-        while len(self._uploads) > but:
-            try:
-                upload = self._uploads.popleft()
-            except IndexError:  # another thread took it
-                return
-            upload.result()
-
-    def settle(self) -> None:
-        """After a failure, so that no upload lands once the folder has been cleared."""
-        wait(self._uploads)
-
-
 def write_files(
-    layout: Layout, folder: Location, drafts: Location, kept: Written, progress: Progress
-) -> tuple[Written, bool]:
-    """Write what `kept` lacks. Also tells whether other processes did."""
-    job = Job(layout.view, here=folder.in_process)
-    shared = Files(folder, drafts)
-    # On this process's threads, uploads outlive their tasks.
-    files = partial(Files, folder, drafts) if job.scheduler else None
+    job: Job, layout: Layout, files: Files, kept: Written, progress: Progress
+) -> Written:
+    """Write what `kept` lacks."""
+    count, size = len(layout.view), layout.file_rows
+    with_boxes, elsewhere = layout.boxes is not None, job.scheduler is not None
     writer = _Writer(
-        shared if files is None else files,
+        files.anew() if elsewhere else files,
+        elsewhere,
         layout.columns,
-        len(layout.view),
-        layout.file_rows,
+        count,
+        size,
         layout.chunk_rows,
-        bool(layout.boxes),
+        with_boxes,
     )
     order = Reordering(job, layout.view, layout.chunk_rows) if layout.spatial else None
     lacking = [_lacking(layout, kept, index) for index in range(layout.file_count)]
-    size, count = layout.file_rows, len(layout.view)
+    # A task takes a run of files that lack the same arrays.
     step = -(-job.run_rows(count) // size)
     firsts = [
         index
@@ -116,18 +76,14 @@ def write_files(
             decoders = order.decoders(run, decoders) if order else decoders
             keys += job.by_image("write", writer.write_rows, run, decoders, *orders).values()
     for index, (image, coefficients) in layout.palettes.items():
-        assert layout.centroids is not None
-        if (layout.centroids.path, index) not in kept.checksums:
+        if layout.centroids and (layout.centroids.path, index) not in kept.checksums:
             task = partial(writer.write_palette, layout.centroids, index, coefficients)
             keys.append(job.add("write-palette", task, job.use(image)))
     written = Written()
-    try:
-        for result in (kept, *job.run(keys, progress)):
-            written.update(result)
-        shared.finish()
-    finally:
-        shared.settle()
-    return written, job.scheduler is not None
+    for result in (kept, *job.run(keys, progress)):
+        written.update(result)
+    files.finish()
+    return written
 
 
 def _lacking(layout: Layout, kept: Written, index: int) -> list[str]:
@@ -140,7 +96,8 @@ def _lacking(layout: Layout, kept: Written, index: int) -> list[str]:
 
 @dataclass(frozen=True, repr=False)
 class _Writer:
-    files: Files | partial[Files]  # a job's own, or a way for each task to make its own
+    files: Files
+    elsewhere: bool  # in another process, where a task has to wait for its own uploads
     columns: dict[str, ArraySpec]
     count: int
     file_rows: int
@@ -176,9 +133,9 @@ class _Writer:
                 written.checksums[name, index] = files.write_rows(array, index, slices)
 
     def _files(self) -> Files:
-        return self.files if isinstance(self.files, Files) else self.files()
+        return self.files.anew() if self.elsewhere else self.files
 
     def _finished(self, files: Files, written: Written) -> Written:
-        if files is not self.files:
+        if self.elsewhere:
             files.finish()
         return written
