@@ -3,20 +3,22 @@
 A call prints its time once warmed up; a program is timed from outside, as a whole process.
 """
 
+import glob
 import os
 import shutil
 import statistics
 import sys
 import time
 from collections import deque
+from concurrent.futures import ProcessPoolExecutor
 
 SHORTEST_SAMPLE = 0.3  # seconds; quicker calls are repeated
 
 
-def opened(source):
+def opened(source, **options):
     import sogstream
 
-    return sogstream.open(source)
+    return sogstream.open(source, **options)
 
 
 def read(source):
@@ -97,15 +99,40 @@ def time_call(call, *arguments, reset=lambda: None):
     print(statistics.median(samples))
 
 
-def time_on_cluster(source, destination):
-    from distributed import Client, LocalCluster
+def gsply_batch(pattern, folder):
+    sources = sorted(glob.glob(pattern))
+    stores = [os.path.join(folder, f"{number}.zarr") for number in range(len(sources))]
+    with ProcessPoolExecutor() as pool:
+        deque(pool.map(gsply_to_zarr, sources, stores, chunksize=4), maxlen=0)
 
-    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
-    with LocalCluster(n_workers=2, **options) as cluster, Client(cluster):
+
+def two_workers(**options):
+    from distributed import Client
+
+    loopback = {"host": "127.0.0.1", "dashboard_address": None}
+    loopback["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0", "dashboard": False}
+    return Client(n_workers=2, threads_per_worker=1, **loopback, **options)
+
+
+def to_zarr_on_cluster(source, destination):
+    with two_workers():
         time_call(
             lambda: opened(source).to_zarr(destination),
             reset=lambda: shutil.rmtree(destination, ignore_errors=True),
         )
+
+
+def density_on_cluster(source, chunks=None):
+    import dask.array as da
+
+    def density():
+        scene = opened(source, **{"chunks": int(chunks)} if chunks else {})
+        (x0, _, z0), (x1, _, z1) = scene.info.bounds
+        x, z = scene.means[:, 0], scene.means[:, 2]
+        return da.histogram2d(x, z, bins=256, range=[(x0, x1), (z0, z1)])[0].compute()
+
+    with two_workers():
+        time_call(density)
 
 
 CALLS = (
@@ -120,9 +147,10 @@ CALLS = (
     sogread,
     download_and_sogread,
 )
-PROGRAMS = (gsply_to_zarr, time_on_cluster)
+PROGRAMS = (gsply_to_zarr, gsply_batch, to_zarr_on_cluster, density_on_cluster)
 
 if __name__ == "__main__":
-    os.environ["DASK_SOGSTREAM__CACHE_SIZE"] = "0"  # every sample decodes
+    if sys.argv[1] != "crop_read":  # there, each `open` starts with nothing cached
+        os.environ["DASK_SOGSTREAM__CACHE_SIZE"] = "0"  # so that every sample decodes
     chosen = next(one for one in (*CALLS, *PROGRAMS) if one.__name__ == sys.argv[1])
     time_call(chosen, *sys.argv[2:]) if chosen in CALLS else chosen(*sys.argv[2:])

@@ -7,12 +7,13 @@ import tempfile
 import time
 from typing import NamedTuple
 
-TOUCHED_BYTES = 2500 * 2**20
+TOUCHED_BYTES = 2000 * 2**20
 
 
 class Run(NamedTuple):
     command: list[str]
     times_itself: bool = False  # and prints the seconds as its last line
+    environment: dict[str, str] = {}  # noqa: RUF012
 
 
 class Sample(NamedTuple):
@@ -31,7 +32,9 @@ def measure(run):
     touch_free_memory()
     with tempfile.TemporaryFile("w+") as output:
         start = time.perf_counter()
-        process = subprocess.Popen(run.command, stdout=output, stderr=subprocess.STDOUT)
+        process = subprocess.Popen(
+            run.command, env=os.environ | run.environment, stdout=output, stderr=subprocess.STDOUT
+        )
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - start
         process.returncode = os.waitstatus_to_exitcode(status)
