@@ -1,5 +1,7 @@
 """Compare sogstream with splat-transform on a folder of real scenes, at every level.
 
+splat-transform also decodes each kind of SOG that sogstream writes of them.
+
     python tests/real_scenes.py FOLDER
 
 Set SPLAT_TRANSFORM to run another command than the one below. The exit status is 1 if anything
@@ -16,6 +18,7 @@ import sys
 import tempfile
 import zipfile
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -26,7 +29,7 @@ if not __package__:  # run as a script
     sys.path[0] = str(Path(__file__).resolve().parents[1])
 
 from tests.support.command import COMMAND
-from tests.support.reference import assert_matches_reference, read_ply_fields
+from tests.support.reference import assert_matches_reference, assert_same, read_ply_fields
 from tests.support.server import Server
 
 DEFAULT_TOOL = "npx --yes @playcanvas/splat-transform@3.13.1"
@@ -108,6 +111,46 @@ def compare(source: Path, url: str, level: int | str | None, scratch: Path) -> I
             assert_matches_reference(read(), expected)
         except (AssertionError, CommandError, sogstream.SogError) as error:
             yield f"{route}: {error}"
+    for kind, output, output_level, unchanged in sog_outputs(source, level, scratch):
+        try:
+            ply = scratch / f"{kind}.ply"
+            found = reference_decode(output, output_level, ply)
+            assert_matches_reference(sogstream.open(output, lod=output_level or 0).read(), found)
+            if unchanged is not None:
+                assert_same(found, {name: rows[unchanged] for name, rows in expected.items()})
+        except (AssertionError, CommandError, sogstream.SogError) as error:
+            yield f"SOG, {kind}: {error}"
+
+
+def sog_outputs(
+    source: Path, level: int | str | None, scratch: Path
+) -> Iterator[tuple[str, Path, int | str | None, np.ndarray | slice | None]]:
+    """Each kind, its path and level, and the source's rows that it must hold bit for bit."""
+    scene = sogstream.open(source, lod=level or 0)
+    solid = scene.read(["opacities"])["opacities"] > 0.5
+    is_lossless = scene.info.version > 1 and level in (None, "environment")
+    scene.to_sog(scratch / "whole.sog")
+    yield "whole", scratch / "whole.sog", None, slice(None) if is_lossless else None
+    if solid.any():
+        scene[solid].to_sog(scratch / "folder")
+        yield "filtered", scratch / "folder/meta.json", None, solid if is_lossless else None
+    with suppress(sogstream.OptionError):  # version 2 cannot hold every scene
+        scene.to_sog(scratch / "other.sog", version=2 if scene.info.version == 3 else 3)
+        yield "the other version", scratch / "other.sog", None, None
+    row = np.arange(len(scene), dtype=np.uint32)
+    changed = scene.assign(means=scene.means * 2, sh0=scene.sh0 / 3, row=row, y2=scene.means[:, 1])
+    changed.to_sog(scratch / "assigned.sog")
+    yield "assigned", scratch / "assigned.sog", None, None
+    sogstream.open_many([scene[::2], scene[1::2].select(sh_bands=0)]).select(scene.fields).to_sog(
+        scratch / "joined.sog"
+    )
+    yield "joined", scratch / "joined.sog", None, None
+    if level is not None:
+        index = scratch / "streamed/lod-meta.json"
+        with suppress(sogstream.OptionError):  # an LCC2 scene does not stay streamed
+            sogstream.convert(source, index, where=["opacity>0.5"])
+            rows = slice(None) if level == "environment" else solid
+            yield "streamed", index, level, rows if scene.info.version > 1 else None
 
 
 def agrees(source: Path, server: Server) -> bool:

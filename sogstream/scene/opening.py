@@ -80,7 +80,9 @@ def streamed_view(document: Document, lod: int | str, limits: Limits) -> View:
         extras=parts[0].info.extras if remarks.extras is None else remarks.extras,
         comments=view.info.comments if remarks.comments is None else remarks.comments,
     )
-    origins = (document.location.address,)
+    home, listed = document.location.parent.address, map(index.parts_of, index.readable_levels)
+    bundles = [path for paths in listed for path, _ in paths if path.lower().endswith(".sog")]
+    origins = (document.location.address, *(f"{home}/{path}" for path in bundles))
     return replace(view, info=info, level=level, origins=origins, sources=(index.name,))
 
 

@@ -27,7 +27,7 @@ CROWN = (-2, -9, -2), (0.5, -0.5, 2)
 CORNER = (-21, -9, -30), (0, 9, -10)
 
 # The mean difference of two pictures that may be left, in 8-bit levels.
-SAME, NEAR = 0.02, 1.0
+SAME, NEAR = 0.02, 0.25
 
 
 @dataclass(frozen=True)

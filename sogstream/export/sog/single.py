@@ -7,13 +7,12 @@ import zipfile
 from functools import partial
 from typing import BinaryIO
 
-from sogstream.errors import ExistsError, OptionError
+from sogstream.errors import OptionError
 from sogstream.export.sog.encoding import check_writable, encode
 from sogstream.export.sog.folders import INDEX, check_may_write_folder, replacing
 from sogstream.export.stamps import Stamp, stamp_in
-from sogstream.io.location import Location, holds
+from sogstream.io.location import Location
 from sogstream.io.output import check_may_write, write_file
-from sogstream.scene.parts import SogPart
 from sogstream.scene.progress import Progress
 from sogstream.scene.view import View
 from sogstream.sog.writing import meta
@@ -38,7 +37,6 @@ def write_sog(
     check_writable(view, version)
     if name.lower().endswith(".sog"):
         check_may_write(target, overwrite=overwrite, origins=view.origins)
-        _check_is_no_part(target, view)
         files = encode(view, version, progress, note=str(stamp) if stamp else None)
         return write_file(target, partial(_zip, files), overwrite=overwrite)
     folder = target.parent if name == meta.NAME else target
@@ -53,14 +51,6 @@ def read_stamp(file: Location) -> Stamp | None:
     """The note ends the `meta.json`, which only the ZIP's directory follows."""
     _, found, note = bytes(file.tail(2**16).data).rpartition(b'"%b":' % meta.NOTE.encode())
     return stamp_in(note[:100]) if found else None
-
-
-def _check_is_no_part(file: Location, view: View) -> None:
-    """The parts of a streamed scene may be bundles beside its index."""
-    if file.exists():
-        parts = [piece.part for piece in view.pieces if isinstance(piece.part, SogPart)]
-        if any(holds(file.address, part.files["sh0"].location.address) for part in parts):
-            raise ExistsError(f"{file.name} is among the source's files; write elsewhere")
 
 
 def _zip(files: dict[str, bytes], file: BinaryIO) -> None:
