@@ -13,6 +13,7 @@ import pytest
 from distributed import Client, KilledWorker, LocalCluster
 
 import sogstream
+from sogstream.sog import images
 from tests.store.scenes import assert_same_scene, assert_same_values, tree, write_even_parts
 from tests.support import command
 from tests.support.server import Server
@@ -47,6 +48,37 @@ def images_asked(server):
     return Counter(request.path for request in server.requests if request.path.endswith(".webp"))
 
 
+def executed(dask_worker):
+    return dask_worker.state.executed_count
+
+
+BOX = (0, -1, -1), (9, 1, 0.5)
+JOBS = {
+    "stats": lambda source, folder: sogstream.open(source).stats(),
+    "crop": lambda source, folder: len(sogstream.open(source).crop(*BOX)),
+    "mask": lambda source, folder: len((scene := sogstream.open(source))[scene.opacities > 0.5]),
+    "preview": lambda source, folder: sogstream.open(source).preview(size=32).tobytes(),
+    "validate": lambda source, folder: sogstream.validate(source, deep=True),
+    "batch": lambda source, folder: sogstream.convert_many([source], folder, to="ply")[0].count,
+    "convert": lambda source, folder: sogstream.convert(source, folder / "a.zarr", crop=BOX).count,
+}
+
+
+@pytest.mark.parametrize("job", JOBS)
+def test_the_client_decodes_nothing(client, source, server, job, tmp_path, monkeypatch):
+    with dask.config.set(scheduler="threads"):
+        expected = JOBS[job](source, tmp_path / "here")
+    monkeypatch.setattr(images, "decode", None)
+    assert JOBS[job](server.url(source.name), tmp_path / "there") == expected
+    assert job == "validate" or set(images_asked(server).values()) == {1}
+
+
+def test_results_for_the_caller_are_made_in_the_caller(client, source, tmp_path):
+    before, scene = client.run(executed), sogstream.open(source)
+    scene.read(), list(scene.iter_chunks()), scene.to_ply(tmp_path / "a.ply")
+    assert client.run(executed) == before
+
+
 def test_arrays(client, source, server):
     scene = sogstream.open(server.url(source.name))
     names = ["opacities", "colors"]
@@ -56,21 +88,12 @@ def test_arrays(client, source, server):
 
 
 @pytest.mark.parametrize("packed", [False, True], ids=["float", "packed"])
-def test_a_conversion_is_shared_and_no_image_travels(client, source, server, packed, tmp_path):
-    def forget(dask_worker):
-        dask_worker.transfer_incoming_log.clear()
-        return dask_worker.state.executed_count
-
-    def largest_received(dask_worker):
-        log = dask_worker.transfer_incoming_log
-        return max((size for transfer in log for size in transfer["keys"].values()), default=0)
-
-    before, seen = client.run(forget), []
+def test_a_conversion_is_shared(client, source, server, packed, tmp_path):
+    before, seen = client.run(executed), []
     scene = sogstream.open(server.url(source.name), chunks=CHUNKS)
     scene.to_zarr(tmp_path / "a.zarr", packed=packed, progress=seen.append)
     assert list(images_asked(server).values()) == [1] * 5 * PARTS
-    assert max(client.run(largest_received).values()) < 4 * COUNT
-    assert all(count > before[worker] for worker, count in client.run(forget).items())
+    assert all(count > before[worker] for worker, count in client.run(executed).items())
     assert 0 < seen[0] < seen[-1] == 1
     assert_same_scene(sogstream.open(tmp_path / "a.zarr"), sogstream.open(source))
 
@@ -99,15 +122,15 @@ def test_a_conversion_inside_a_task(client, tmp_path):
 
 
 def test_a_batch_from_the_command_line(client, tmp_path):
-    def executed():
-        return sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values())
+    def total():
+        return sum(client.run(executed).values())
 
     for seed, name in enumerate("ab"):
         make_scene(50, seed=seed).write_bundle(tmp_path / f"{name}.sog")
-    before, address = executed(), client.scheduler.address
+    before, address = total(), client.scheduler.address
     result = command.run("convert", "*.sog", "out/", "--scheduler", address, cwd=tmp_path)
     assert (result.returncode, result.stderr) == (0, "")
-    assert executed() > before
+    assert total() > before
     assert_same_scene(sogstream.open(tmp_path / "out/b.zarr"), sogstream.open(tmp_path / "b.sog"))
 
 

@@ -1,0 +1,1 @@
+from tests.scene.fixtures import *  # noqa: F403
