@@ -1,6 +1,6 @@
-"""Convert many scenes to Zarr stores on a dask cluster. A rerun does only what is left.
+"""A nightly job: a store, a thumbnail and a row of a quality table for each scene of a bucket.
 
-python examples/batch_on_cluster.py ["GLOB" [FOLDER]]
+python examples/batch_on_cluster.py [s3://scans s3://derived]    A rerun converts only what is new.
 """
 
 import sys
@@ -10,13 +10,20 @@ from dask.distributed import Client
 
 import sogstream
 
-FIXTURES = Path(__file__).resolve().parents[1] / "assets/fixtures"
+FIXTURES = str(Path(__file__).resolve().parents[1] / "assets/fixtures")
 
 
-def main(sources: str = f"{FIXTURES}/v3-*.sog", folder: str = "stores") -> int:
+def quality(scene: sogstream.Scene) -> dict[str, float]:
+    return {"solid": float((scene.opacities > 0.5).mean())}
+
+
+def main(root: str = FIXTURES, out: str = "nightly") -> bool:
     # For a cluster that is running already, use Client("tcp://scheduler:8786").
-    with Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None):
-        outcomes = sogstream.convert_many(sources, folder)
+    with Client(n_workers=2, threads_per_worker=2, host="127.0.0.1", dashboard_address=None):
+        outcomes = sogstream.convert_many(root, out, recursive=True, overwrite=True)
+        outcomes += sogstream.convert_many(root, out, recursive=True, overwrite=True, to="png")
+        table = sogstream.catalog(root, quality, recursive=True)
+    table.to_csv(f"{out}/quality.csv", index=False)
     for outcome in outcomes:
         print(outcome.status, outcome.destination, outcome.error or f"{outcome.count:,} splats")
     return any(outcome.error for outcome in outcomes)

@@ -2,9 +2,11 @@ import re
 import subprocess
 import sys
 
+import pandas as pd
 import pytest
 
 import sogstream
+from tests.buckets.layout import COUNTS, SCENES, upload, write_bucket
 from tests.support.assets import DEMO, FIXTURES, ROOT, SINGLE, STREAMED
 from tests.support.reference import assert_same, read_ply_fields
 from tests.support.server import Server
@@ -50,11 +52,15 @@ def test_store_analytics(run):
     assert sum(int(line.split()[-1].replace(",", "")) for line in bins) == count
 
 
-def test_batch_on_cluster(run, tmp_path):
-    assert run("batch_on_cluster").stdout.count("written") == 3
-    for source in FIXTURES.glob("v3-*.sog"):
-        store = sogstream.open(tmp_path / "stores" / f"{source.stem}.zarr")
-        assert_same(store.read(), sogstream.open(source).read())
+def test_batch_on_cluster(run, s3, tmp_path):
+    root, out = upload(s3, write_bucket(tmp_path / "in"), "nightly/in"), s3.url("nightly/out")
+    assert run("batch_on_cluster", root, out).stdout.count("written") == 2 * len(SCENES)
+    for path, name, _ in SCENES:
+        store = sogstream.open(f"{out}/{name}.zarr", storage_options=s3.storage_options)
+        assert_same(store.read(), sogstream.open(tmp_path / "in" / path).read())
+        assert s3.fs.cat_file(f"{out}/{name}.png").startswith(b"\x89PNG")
+    table = pd.read_csv(f"{out}/quality.csv", storage_options=s3.storage_options)
+    assert list(table["count"]) == COUNTS and table["solid"].between(0, 1).all()
 
 
 def test_crop_to_ply(run, tmp_path):

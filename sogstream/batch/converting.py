@@ -12,7 +12,7 @@ from typing import Literal, Unpack
 
 from sogstream.api.conversion import Conversion, Options, Outcome
 from sogstream.batch.naming import paired
-from sogstream.errors import SogError
+from sogstream.errors import LimitError, NotFoundError, SogError
 from sogstream.io.background import in_background, result_of
 from sogstream.io.locating import Source, locate_destination
 from sogstream.io.location import Location
@@ -57,6 +57,10 @@ class Item:
     destination: str  # as the user would write it
     conversion: Conversion
 
+    @property
+    def waits(self) -> bool:
+        return self.source.remote or self.target.remote
+
     def convert(self, *, only_if_small: bool = False) -> Outcome | None:
         started, conversion = time.perf_counter(), self.conversion
         status: Literal["written", "skipped"] = "skipped"
@@ -73,6 +77,8 @@ class Item:
                 count = conversion.write(view, self.target, lambda _: None, stamped=True)
         except SogError as error:
             return self.failed(error)
+        except MemoryError:
+            return self.failed(LimitError(f"{self.name}: out of memory"))
         seconds = time.perf_counter() - started
         return Outcome(self.name, self.destination, status, count, view.level, seconds)
 
@@ -90,6 +96,10 @@ def plan(
 ) -> list[Item]:
     conversion, storage = Conversion(to, options), options.get("storage_options")
     scenes = expand(sources, storage, conversion.limits, recursive=recursive, lenient=True)
+    if not scenes:
+        raise NotFoundError(
+            "no scene was found: expected .sog bundles, or folders with a meta.json or an index"
+        )
     home = locate_destination(folder, options.get("dest_storage_options"))
     shown = without_secrets(os.fspath(folder))
     return [
@@ -126,7 +136,7 @@ def run(items: list[Item], on_done: Callable[[int], None], *, processes: bool) -
             )
 
     scheduler, threads = running.chosen_scheduler(), running.thread_count()
-    local = [item for item in items if not (item.source.remote or item.target.remote)]
+    local = [item for item in items if not item.waits]
     portable = [item for item in items if not (item.source.in_process or item.target.in_process)]
     if processes and threads > 1 and len(local) >= _SCENES_PER_PROCESS * threads:
         attempt(
@@ -136,7 +146,15 @@ def run(items: list[Item], on_done: Callable[[int], None], *, processes: bool) -
         )
     if scheduler is not None:
         attempt(partial(scheduling.on_scheduler, scheduler), portable, only_if_small=True)
-    elif len(local) >= 2 * threads:
-        attempt(partial(scheduling.on_threads, waits=False), local, only_if_small=True)
-    attempt(partial(scheduling.on_threads, waits=True), items, only_if_small=False)
+    else:
+        if len(local) >= 2 * threads:
+            attempt(partial(scheduling.on_threads, waits=False), local, only_if_small=True)
+        if len(remote := [item for item in items if item.waits]) > 1:
+            attempt(scheduling.on_waiting_threads, remote, only_if_small=True)
+    large = [item for item in items if item not in outcomes]
+    attempt(partial(scheduling.on_threads, waits=True), large, only_if_small=False)
+    # A cluster also blames the jobs that ran beside a deadly one, so each goes again alone.
+    for item in large if len(large) > 1 else ():
+        if isinstance(outcomes[item].error, running.ClusterError):
+            outcomes[item] = item.convert() or outcomes[item]
     return [outcomes[item] for item in items]

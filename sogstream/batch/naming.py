@@ -56,5 +56,6 @@ def _stem(scene: Found) -> str:
         path = posixpath.normpath(name if scene.location.listable else unquote(name))
         path = posixpath.dirname(path) if path.lower().endswith(JSON_SUFFIXES) else path
         path = posixpath.basename(path)
+    path = "/".join(filter(None, path.split("/")))  # an object's key may have `//` in it
     stem, suffix = posixpath.splitext(path)
     return stem if suffix.lower() in _SOURCE_SUFFIXES else path

@@ -8,17 +8,23 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+import dask.config
 
 from sogstream.scene import running
 from sogstream.scene.job import graph_of_calls
 from sogstream.scene.running import ClusterError
+
+if TYPE_CHECKING:
+    from concurrent.futures import ProcessPoolExecutor
 
 Calls = Sequence[Callable[[], Any]]
 OnDone = Callable[[int, Any], None]  # is told a call's place and its result
 
 WAITING_THREADS = 8
 _TASKS_AT_ONCE = 4  # that a process is sent
+_DIED = "this scene kills its worker process, perhaps for lack of memory"
 
 
 def on_threads(label: str, calls: Calls, on_done: OnDone, *, waits: bool) -> None:
@@ -27,6 +33,16 @@ def on_threads(label: str, calls: Calls, on_done: OnDone, *, waits: bool) -> Non
         threads = max(WAITING_THREADS, running.thread_count()) if waits else None
         report = partial(_report, on_done)
         running.run_here(graph, list(graph), report, in_order=True, waiting_threads=threads)
+
+
+def on_waiting_threads(label: str, calls: Calls, on_done: OnDone) -> None:
+    """Small jobs that wait for a network each keep to one thread, so that many wait at once.
+
+    If the user has limited the threads that compute, the jobs share those instead.
+    """
+    if not dask.config.get("num_workers", None):
+        calls = [partial(_as_a_task, call) for call in calls]
+    on_threads(label, calls, on_done, waits=True)
 
 
 def on_scheduler(get: Any, label: str, calls: Calls, on_done: OnDone) -> None:
@@ -49,29 +65,59 @@ def on_scheduler(get: Any, label: str, calls: Calls, on_done: OnDone) -> None:
 
 
 def in_processes(label: str, calls: Calls, on_done: OnDone) -> None:
-    """Threads would spend small jobs waiting for the GIL. It ends early if a process dies."""
-    import dask.multiprocessing
-    from dask.callbacks import Callback
+    """Threads would spend small jobs waiting for the GIL. It ends early if processes cannot run.
 
+    A call that no process survives has a ClusterError for its result.
+    """
     from sogstream.batch.processes import process_pool, until_the_parent_ends
 
     if multiprocessing.current_process().daemon:
         return
     tasks = [partial(until_the_parent_ends, partial(_as_a_task, call)) for call in calls]
-    graph = graph_of_calls(label, tasks)
-    callbacks = [(None, None, None, lambda key, result, *_: on_done(key[1], result), None)]
-    with (
-        suppress(BrokenExecutor, OSError, pickle.PicklingError),
-        process_pool(running.thread_count()) as pool,
-    ):
+    left = graph_of_calls(label, tasks)
+
+    def finish(key: Any, result: Any) -> None:
+        del left[key]
+        on_done(key[1], result)
+
+    with suppress(BrokenExecutor, OSError, pickle.PicklingError):
+        while left:
+            with process_pool(running.thread_count()) as pool:
+                suspects = _until_one_dies(pool, dict(left), finish)
+            while suspects:  # one at a time, to find which of them it was
+                with process_pool(1) as pool:
+                    while suspects:
+                        key = suspects.pop()
+                        if _until_one_dies(pool, {key: left[key]}, finish):
+                            finish(key, ClusterError(_DIED))
+                            break
+
+
+def _until_one_dies(
+    pool: ProcessPoolExecutor, graph: running.Graph, on_done: running.OnDone
+) -> list[Any]:
+    """If a process dies, it gives the keys that had been sent and were not done."""
+    import dask.multiprocessing
+    from dask.callbacks import Callback
+
+    sent: set[Any] = set()
+
+    def finish(key: Any, result: Any, *_: object) -> None:
+        sent.discard(key)
+        on_done(key, result)
+
+    pool.submit(int).result()  # a pool that cannot start is no fault of any task
+    callbacks = [(None, None, lambda key, *_: sent.add(key), finish, None), *Callback.active]
+    with suppress(BrokenExecutor):
         dask.multiprocessing.get(
             graph,
             list(graph),
             pool=pool,
             optimize_graph=False,
             chunksize=_TASKS_AT_ONCE,
-            callbacks=[*callbacks, *Callback.active],
+            callbacks=callbacks,
         )
+    return list(sent)
 
 
 def _as_a_task(call: Callable[[], Any]) -> Any:

@@ -133,10 +133,11 @@ def convert(
     is_folder = destination.endswith(("/", "\\")) or os.path.isdir(local_path(destination) or "")
     if kind and to not in (None, kind):
         raise click.UsageError(f"--to {to} disagrees with the suffix of DEST")
+    is_one_scene = kind and len(sources) == 1 and not recursive
+    if not is_one_scene and os.path.isfile(local_path(destination) or ""):
+        raise click.UsageError("DEST is missing: the last name is a file, not a FOLDER/")
     if kind and (len(sources) > 1 or recursive):
         raise click.UsageError("several sources need a FOLDER/ as DEST")
-    if not kind and os.path.isfile(local_path(destination) or ""):
-        raise click.UsageError("DEST is missing: the last name is a file, not a FOLDER/")
     if not kind and not is_folder and not (to or recursive) and len(sources) == 1:
         suffixes = ", ".join(f".{one}" for one in FORMATS)
         raise click.UsageError(f"DEST must end in {suffixes}, or in / for a batch")
@@ -193,10 +194,13 @@ def validate(
     sources: tuple[str, ...], deep: bool, as_json: bool, recursive: bool, **opening: Any
 ) -> None:
     """Report everything that is wrong with scenes, at all of their levels."""
-    results = [
-        (found.location.name, sogstream.validate(found.entry, deep=deep, limits=opening["limits"]))
-        for found in _scenes(sources, recursive, opening)
-    ]
+    scenes = _scenes(sources, recursive, opening)
+
+    def check(found: Found) -> tuple[str, list[sogstream.Finding]]:
+        findings = sogstream.validate(found.entry, deep=deep, limits=opening["limits"])
+        return found.location.name, findings
+
+    results = gather(check, scenes, remote=not deep and any(one.entry.remote for one in scenes))
     if as_json:
         records = [{"source": name, "findings": [*map(asdict, found)]} for name, found in results]
         click.echo(_json(records))
@@ -240,7 +244,10 @@ def preview(
 def _scenes(sources: tuple[str, ...], recursive: bool, opening: dict[str, Any]) -> list[Found]:
     """With globs expanded, which a shell cannot do for URLs."""
     limits = opening["limits"] or sogstream.Limits()
-    return expand(sources, opening["storage_options"], limits, recursive=recursive, lenient=True)
+    found = expand(sources, opening["storage_options"], limits, recursive=recursive, lenient=True)
+    if not found:
+        raise sogstream.NotFoundError(f"{without_secrets(sources[0])} holds no scene")
+    return found
 
 
 def _json(value: object) -> str:

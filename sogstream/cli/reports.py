@@ -12,6 +12,7 @@ from sogstream.text import byte_size, printable
 _BARS = " ▁▂▃▄▅▆▇█"
 _ASCII_BARS = " .:-=+*#@"
 _LONGEST_VALUE = 400
+_MOST_NAMES = 10
 _EMPTY_CROP = "; the box is low corner then high, in the file's frame: viewers negate x and y"
 
 
@@ -104,7 +105,8 @@ def batch(outcomes: Sequence[Outcome]) -> str:
     statuses = Counter(outcome.status for outcome in outcomes)
     splats = sum(outcome.count for outcome in outcomes if outcome.status == "written")
     levels = sorted({str(outcome.lod) for outcome in outcomes if outcome.lod is not None})
-    failed = ", ".join(outcome.source for outcome in outcomes if outcome.error)
+    names = [outcome.source for outcome in outcomes if outcome.error]
+    failed = ", ".join(names) if len(names) <= _MOST_NAMES else ""  # each has had its own line
     return printable(
         f"{statuses['written']:,} written ({splats:,} splats"
         + (f"; streamed scenes at level {', '.join(levels)}" if levels else "")

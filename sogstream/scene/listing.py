@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import posixpath
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from sogstream.errors import NotFoundError, OptionError, SogError
+from sogstream.io.adapter import Adapter
 from sogstream.io.background import gather
-from sogstream.io.locating import Source, StorageOptions, as_list, locate, locate_many
+from sogstream.io.locating import Source, StorageOptions, as_list, locate_many
 from sogstream.io.location import Location
 from sogstream.limits import Limits
 from sogstream.scene.finding import read_document
@@ -21,7 +22,7 @@ from sogstream.sog.streamed import parse_index
 
 _INDEX = "lod-meta.json"
 _IMAGES = (".webp", ".png", ".jpg", ".jpeg", ".avif", ".tif", ".tiff", ".bmp", ".gif", ".qoi")
-_UNLISTED = ("__MACOSX", "sogstream-unfinished")
+_UNLISTED = (".", "__MACOSX", "sogstream-unfinished")
 
 
 class Found(NamedTuple):
@@ -47,9 +48,6 @@ def expand(
         else:
             _check_is_one_level(matches, limits)
             found += [Found(match, match, None) for match in matches]
-    if not found:
-        root = locate(as_list(sources)[0], storage_options, limits)
-        raise NotFoundError(f"{root.name} holds no scene")
     return found
 
 
@@ -68,53 +66,59 @@ def scenes_under(root: Location) -> list[Found]:
     ]
 
 
+@dataclass
+class _Folder:
+    files: list[str] = field(default_factory=list)
+    folders: dict[str, _Folder] = field(default_factory=dict)
+
+
+def _tree(paths: Iterable[str]) -> _Folder:
+    """Without hidden files and folders. An object's key may have folders with empty names."""
+    root = _Folder()
+    for path in paths:
+        *parents, name = path.split("/")
+        folder = root
+        for parent in parents:
+            if parent.startswith(_UNLISTED):
+                break
+            folder = folder.folders.get(parent) or folder.folders.setdefault(parent, _Folder())
+        else:
+            if not name.startswith("."):
+                folder.files.append(name)
+    return root
+
+
 def _scenes(paths: Iterable[str]) -> Iterator[tuple[str, str]]:
     """Each scene's path, and that of the file which opens it."""
-    files: dict[str, list[str]] = {"": []}
-    folders: dict[str, list[str]] = {}
-    for path in paths:
-        folder, _, name = path.rpartition("/")
-        missing = folder
-        while missing not in files:
-            files[missing] = []
-            parent = posixpath.dirname(missing)
-            folders.setdefault(parent, []).append(missing)
-            missing = parent
-        files[folder].append(name)
-    pending = [""]
+    pending = [("", _tree(paths), False)]
     while pending:
-        folder = pending.pop()
-        names = [name for name in files[folder] if not name.startswith(".")]
-        inner = [
-            path
-            for path in folders.get(folder, ())
-            if not posixpath.basename(path).startswith((".", *_UNLISTED))
-        ]
+        prefix, folder, has_index = pending.pop()
+        path, names = prefix[:-1], folder.files
+        if "zarr.json" in names and any(map(_is_array_of_a_store, folder.folders)):
+            yield path, f"{prefix}zarr.json"
+            continue
         indexes = [name for name in names if name.lower().endswith(LCC2_SUFFIX)]
-        if _INDEX in names or len(indexes) == 1:  # all below it are its parts
-            yield folder, posixpath.join(folder, _INDEX if _INDEX in names else indexes[0])
-        elif indexes:
-            yield from _files(folder, indexes)
-        elif "zarr.json" in names and any(map(_is_array_of_a_store, inner)):
-            yield folder, posixpath.join(folder, "zarr.json")
-        else:
-            bundles = [name for name in names if name.lower().endswith(SOG_SUFFIXES)]
-            yield from _files(folder, bundles)
+        indexes = [_INDEX] if _INDEX in names else indexes
+        if indexes:
+            has_index = True
+            yield from ((path if len(indexes) == 1 else prefix + n, prefix + n) for n in indexes)
+        elif not has_index:  # below an index, bundles and folders of images are its parts
+            bundles = [prefix + name for name in names if name.lower().endswith(SOG_SUFFIXES)]
+            yield from zip(bundles, bundles, strict=True)
             # Other programs write a meta.json too. One that stands alone is a broken scene.
-            near = [names, *(files[path] for path in inner if "meta.json" not in files[path])]
-            images = sum(name.lower().endswith(_IMAGES) for listed in near for name in listed)
-            if "meta.json" in names and (images >= 5 or not (bundles or inner)):
-                yield folder, posixpath.join(folder, "meta.json")
-            pending += inner
+            if "meta.json" in names and (_has_images(folder) or not (bundles or folder.folders)):
+                yield path, f"{prefix}meta.json"
+        pending += [(f"{prefix}{n}/", inner, has_index) for n, inner in folder.folders.items()]
 
 
-def _files(folder: str, names: list[str]) -> list[tuple[str, str]]:
-    """Scenes that are named by the very file which opens them."""
-    return [(path := posixpath.join(folder, name), path) for name in names]
+def _has_images(folder: _Folder) -> bool:
+    """Whether it has more pictures than a thumbnail, in it or in a folder such as `images`."""
+    near = [folder, *(one for one in folder.folders.values() if "meta.json" not in one.files)]
+    names = [name.lower() for one in near for name in one.files]
+    return "means_l.webp" in names or sum(name.endswith(_IMAGES) for name in names) >= 5
 
 
-def _is_array_of_a_store(path: str) -> bool:
-    name = posixpath.basename(path)
+def _is_array_of_a_store(name: str) -> bool:
     return is_known(name) or name in ("sog-tables", "scene_id", "splat_id")
 
 
@@ -124,15 +128,18 @@ def _check_is_one_level(matches: Sequence[Location], limits: Limits) -> None:
         return
     shared: Counter[str] = Counter()
     for match in matches:
-        parent = match.parent
-        shared.update({parent.path, parent.parent.path, parent.parent.parent.path})
+        shared.update({match.path.rsplit("/", up)[0] for up in (1, 2, 3)} - {match.path})
+    # In a ZIP the top folder has no name. On an object store that would be outside the bucket.
+    if isinstance(matches[0].via, Adapter):
+        shared[""] = len(matches)
     folders = [Location(matches[0].via, path) for path, count in shared.items() if count > 1]
     paths = {match.path.removesuffix("/meta.json") for match in matches}
+    # An LCC2 index has no fixed name, so a folder is listed only if its layout suggests one.
+    lcc2_folders = {path.rpartition("/data/3dgs/")[0] for path in paths if "/data/3dgs/" in path}
 
     def levels_matched(folder: Location) -> tuple[str, int]:
         with suppress(SogError):
-            is_lcc2 = folder.base_name != "data" and any("/data/3dgs/" in path for path in paths)
-            names = folder.files(recursive=False) if is_lcc2 else ()
+            names = folder.files(recursive=False) if folder.path in lcc2_folders else ()
             name = next((name for name in names if name.lower().endswith(LCC2_SUFFIX)), _INDEX)
             document = read_document(folder.child(name), limits)
             index = parse_index(document.content, document.location.name, limits, Findings())

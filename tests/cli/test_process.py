@@ -41,12 +41,13 @@ def test_the_version():
 
 @pytest.mark.parametrize("kind", ["bundle", "streamed", "float store"])
 @pytest.mark.parametrize("job", ["info", "convert"])
-def test_a_command_imports_no_dask_zarr_or_xarray(cases, kind, job, tmp_path):
+def test_a_command_imports_only_what_it_needs(cases, kind, job, tmp_path):
     paths = [cases[kind].source, *[tmp_path / "a.zarr"] * (job == "convert")]
     done = run(job, *paths, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
     imported = {line.split("|")[-1].strip().split(".")[0] for line in done.stderr.splitlines()}
     assert done.returncode == 0 and "click" in imported
-    assert not imported & {"dask", "zarr", "xarray", "pandas", "pyarrow", "aiohttp"}
+    assert not imported & {"distributed", "xarray", "pandas", "pyarrow", "aiohttp"}
+    assert job == "convert" or not imported & {"dask", "zarr"}
 
 
 @pytest.mark.parametrize(("command", "text"), [("info", r"\xcele"), ("stats", "@")])
@@ -94,6 +95,10 @@ class TestOnATerminal:
         assert percentages == sorted(percentages) and len(set(percentages)) > 2
         assert percentages[-1] == 100 and shown.endswith(" \r")
         assert data.startswith(result) and "%" not in data
+
+    def test_the_bar_of_a_batch_counts_scenes(self, tmp_path):
+        _, shown = on_a_terminal("convert", FIXTURES / "v2-*.sog", "out/", cwd=tmp_path)
+        assert re.findall(r"(\d) of 3 scenes", shown) == ["0", "1", "2", "3"]
 
     def test_quiet_shows_nothing(self, tmp_path):
         assert on_a_terminal("convert", DEMO, "out.ply", "--quiet", cwd=tmp_path) == ("", "")

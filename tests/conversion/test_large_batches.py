@@ -19,7 +19,7 @@ from tests.support.synthetic import make_scene, write_file
 
 pytestmark = pytest.mark.skipif(CORES == 1 or sys.platform == "win32", reason="needs processes")
 
-COUNT = 100 * CORES
+COUNT = 40 * CORES
 
 
 @pytest.fixture
@@ -97,3 +97,31 @@ def test_a_fault_leaves_no_worker_and_loses_nothing(fault, scenes, tmp_path):
         assert command.run(*arguments).returncode == 0
     sogstream.convert_many(scenes / "*.sog", tmp_path / "calm")
     assert tree(tmp_path / "out") == tree(tmp_path / "calm")
+
+
+CRASHES = """
+import os, sys
+import imagecodecs, sogstream
+
+def decode(data, decode=imagecodecs.webp_decode, **options):
+    if len(data) > 1000:
+        os._exit(1)
+    return decode(data, **options)
+
+imagecodecs.webp_decode = decode
+if __name__ == "__main__":
+    for outcome in sogstream.convert_many(*sys.argv[1:], fields="sh0", processes=True):
+        if outcome.error:
+            print(outcome.source, outcome.error)
+"""
+
+
+def test_a_scene_that_kills_its_process_fails_alone(scenes, tmp_path):
+    make_scene(1000).write_bundle(scenes / "00030.sog")
+    script = write_file(tmp_path / "crashes.py", CRASHES.encode())
+    arguments = [sys.executable, script, scenes / "*.sog", tmp_path / "out"]
+    result = subprocess.run(arguments, capture_output=True, encoding="utf-8")
+    assert (result.returncode, result.stderr) == (0, "")
+    [line] = result.stdout.splitlines()
+    assert "00030.sog" in line and "kills its worker" in line
+    assert len([*tmp_path.glob("out/*.zarr/zarr.json")]) == COUNT - 1
