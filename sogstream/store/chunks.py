@@ -78,49 +78,72 @@ class Shard(Chunk):
         self.nbytes = len(wanted) * self._array.chunk_bytes
         return self
 
-    def fetch(self) -> dict[int, Any]:
-        """Each wanted chunk: its values if the cache has them, else its bytes."""
-        found: dict[int, Any] = {number: self._cached(number) for number in self._wanted}
-        missing = [number for number in self._wanted if found[number] is None]
-        with self._explaining():
-            if self._is_all and missing == self._wanted:  # one request, with the index in it
-                whole = memoryview(self._file.read(self._array.most_bytes()).data)
-                spans = self._array.spans(whole[: self._array.index_bytes], self._file.name)
-                return {
-                    number: whole[spans[number].start : spans[number].stop] for number in missing
-                }
-            spans = self._spans() if missing else []
-            neighbours = groupby(enumerate(missing), lambda pair: pair[1] - pair[0])
-            runs = [[number for _, number in run] for _, run in neighbours]
+    def fetch(self) -> dict[int, Array]:
+        """The values of each wanted chunk."""
+        if not (self.keep and self.remote):
+            return self._chunks(self._wanted)
+        # Two parts of a packed store may share a chunk, and so may two threads' queries.
+        turns = {number: cache.turn((self._name, number)) for number in self._wanted}
+        mine = [number for number, turn in turns.items() if turn.acquire(blocking=False)]
+        try:
+            found = self._chunks(mine)
+        finally:
+            for number in mine:
+                turns[number].release()
+        theirs = [number for number in self._wanted if number not in found]
+        for number in theirs:
+            with turns[number]:  # by then it is in the cache
+                pass
+        return found | self._chunks(theirs)
 
-            def fetch_run(run: list[int]) -> None:
-                start = spans[run[0]].start
-                data = memoryview(self._file.read_range(start, spans[run[-1]].stop))
-                for number in run:
-                    found[number] = data[spans[number].start - start : spans[number].stop - start]
-
-            gather(fetch_run, runs, remote=self.remote)
-        return found
-
-    def decode(self, data: dict[int, Any]) -> Array:
+    def decode(self, data: dict[int, Array]) -> Array:
         array, rows = self._array, self._array.chunk_rows
         values = np.empty((array.file_rows, *array.shape[1:]), array.dtype)
         for number, chunk in data.items():
-            if not isinstance(chunk, np.ndarray):
-                chunk = self._decode_chunk(number, chunk)
-                if self.keep:
-                    cache.put((self._name, number), chunk.copy())
             values[number * rows : (number + 1) * rows] = chunk
         return values
+
+    def _chunks(self, numbers: list[int]) -> dict[int, Array]:
+        found = {number: one for number in numbers if (one := self._cached(number)) is not None}
+        if missing := [number for number in numbers if number not in found]:
+            with self._explaining():
+                is_all = self._is_all and missing == self._wanted
+                fetched = self._read_all() if is_all else self._read_ranges(missing)
+            for number in missing:
+                found[number] = self._decode_chunk(number, fetched[number])
+                if self.keep:
+                    cache.put((self._name, number), found[number].copy())
+        return found
+
+    def _read_all(self) -> dict[int, Data]:
+        """One request, with the index in it."""
+        whole = memoryview(self._file.read(self._array.most_bytes()).data)
+        spans = self._array.spans(whole[: self._array.index_bytes], self._file.name)
+        return {number: whole[span.start : span.stop] for number, span in enumerate(spans)}
+
+    def _read_ranges(self, numbers: list[int]) -> dict[int, Data]:
+        """One request for each run of neighbouring chunks, side by side."""
+        spans, found = self._spans(), dict[int, Data]()
+
+        def read(run: list[int]) -> None:
+            start = spans[run[0]].start
+            data = memoryview(self._file.read_range(start, spans[run[-1]].stop))
+            for number in run:
+                found[number] = data[spans[number].start - start : spans[number].stop - start]
+
+        neighbours = groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])
+        gather(read, [[number for _, number in run] for _, run in neighbours], remote=self.remote)
+        return found
 
     def _spans(self) -> list[range]:
         if not self._array.compress:
             return self._array.spans(None, self._file.name)
-        if (index := self._cached("index")) is None:
-            index = np.frombuffer(self._file.read_range(0, self._array.index_bytes), np.uint8)
-        spans = self._array.spans(index.data, self._file.name)
-        if self.keep:
-            cache.put((self._name, "index"), index)
+        with cache.turn((self._name, "index")):
+            if (index := self._cached("index")) is None:
+                index = np.frombuffer(self._file.read_range(0, self._array.index_bytes), np.uint8)
+            spans = self._array.spans(index.data, self._file.name)
+            if self.keep:
+                cache.put((self._name, "index"), index)
         return spans
 
     def _cached(self, what: int | str) -> Array | None:
