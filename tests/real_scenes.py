@@ -145,12 +145,11 @@ def sog_outputs(
         scratch / "joined.sog"
     )
     yield "joined", scratch / "joined.sog", None, None
-    if level is not None:
+    if level is not None and source.suffix != ".lcc2":
         index = scratch / "streamed/lod-meta.json"
-        with suppress(sogstream.OptionError):  # an LCC2 scene does not stay streamed
-            sogstream.convert(source, index, where=["opacity>0.5"])
-            rows = slice(None) if level == "environment" else solid
-            yield "streamed", index, level, rows if scene.info.version > 1 else None
+        sogstream.convert(source, index, where=["opacity>0.5"])
+        rows = slice(None) if level == "environment" else solid
+        yield "streamed", index, level, rows if scene.info.version > 1 else None
 
 
 def agrees(source: Path, server: Server) -> bool:

@@ -198,8 +198,6 @@ class Job:
         graph: Graph = {}
 
         def add_image(image: Image) -> None:
-            if image.source is not None and image.key not in held:
-                add_image(self._images[image.source.key])
             if image.key in held and not running.client_of(self.scheduler):
                 array = held[image.key]  # a cluster knows a held image by its key
                 graph[image.key] = DataNode(image.key, getattr(array, "result", lambda: array)())
@@ -211,6 +209,9 @@ class Job:
             inputs = [one for one in keys if one in shared]
             for one in (*inputs, *needed):
                 if one in self._images and one not in graph:
+                    # No recursion: a closure that calls itself would keep the images alive.
+                    if (source := self._images[one].source) and one not in held:
+                        add_image(self._images[source.key])
                     add_image(self._images[one])
             if plans is not None:
                 own = {one: self._images[one] for one in keys if one not in shared}

@@ -132,3 +132,11 @@ def test_selections_of_one_scene_join_without_loss(tmp_path):
     assert_same(sogstream.open(tmp_path / "out.sog").read(), joined.read())
     entries = len(np.unique(scene.read()["shN"], axis=0))
     assert load(tmp_path / "out.sog").meta["shN"]["count"] == entries
+
+
+def test_a_blind_field_keeps_the_name_that_viewers_know(tmp_path):
+    made = make_scene(9, version=3, blind=[[("opacity", "u8"), ("tree height", "f16")]])
+    scene = sogstream.open(made.bundle_bytes())
+    scene.to_sog(tmp_path / "out.sog")
+    assert load(tmp_path / "out.sog").meta["blind"] == made.meta["blind"]
+    assert sogstream.open(tmp_path / "out.sog").fields == scene.fields

@@ -1,8 +1,11 @@
 """A streamed scene stays streamed."""
 
+import gc
 import json
 import shutil
+import tracemalloc
 
+import dask
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -154,3 +157,31 @@ def test_leaves_that_overlap_are_refused(tmp_path):
     source.write_text(source.read_text().replace('"offset": 25', '"offset": 20'))
     with pytest.raises(sogstream.FormatError, match="overlap"):
         sogstream.convert(source, tmp_path / "out/lod-meta.json")
+
+
+def test_parts_keep_their_own_bands_and_blind_fields(tmp_path):
+    labelled = make_scene(60, version=3, bands=2, blind=[[("label", "u8")]])
+    source = write_streamed(tmp_path / "in", [[labelled, make_scene(40)]])
+    sogstream.convert(source, tmp_path / "out/lod-meta.json", where=["label<200"])
+    assert_same(decoded(tmp_path / "out/0_1"), decoded(tmp_path / "in/0_1"))
+    wanted = oracle.decode(labelled)
+    assert_same(decoded(tmp_path / "out/0_0"), rows_of(wanted, wanted["label"] < 200))
+
+
+def test_memory_does_not_grow_with_the_scene(tmp_path):
+    source = write_streamed(tmp_path / "in", [[make_scene(20_000, seed=n) for n in range(8)]])
+    held = []
+    gc.disable()  # what only a collection would free counts as held
+    tracemalloc.start()
+    try:
+        with dask.config.set(scheduler="sync"):
+            sogstream.convert(
+                source,
+                tmp_path / "out/lod-meta.json",
+                where=["opacity>0.1"],
+                progress=lambda _: held.append(tracemalloc.get_traced_memory()[0]),
+            )
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+    assert held[7] - held[1] < 20_000 * 17  # one part's codes

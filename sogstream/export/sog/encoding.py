@@ -35,7 +35,8 @@ def encode(
     needs |= versions.needs_of_opacities(opacities.min(), opacities.max())
     palette = palettes.join(gathered.palettes, bands) if bands else None
     gathered.palettes.clear()
-    needs |= versions.needs_of_palette(len(palette.entries) if palette else 0)
+    if palette:  # a label past the last entry needs room too
+        needs |= versions.needs_of_palette(max(len(palette.entries), int(palette.labels.max()) + 1))
     version = versions.choose_version(version, view.info.version, needs)
 
     targets: dict[str, Any] = {

@@ -32,9 +32,11 @@ _OF_STREAMED = rf"{re.escape(INDEX)}|((\d+_\d+|{SKY})/)?({_OF_PART})"
 def check_may_write_folder(folder: Location, *, overwrite: bool, origins: Sequence[str]) -> None:
     """Refuse to replace what must stay: a scene unless asked, and anything else always."""
     files = _scene_files(folder)
-    near = [posixpath.dirname(origin) for origin in origins] if files else []
-    if any(holds(folder.address, one) or holds(one, folder.address) for one in near):
-        raise ExistsError(f"{folder.name} holds the source's files; write elsewhere")
+    address = folder.address
+    for home, name in map(posixpath.split, origins if files else ()):
+        may_be_a_part = name != meta.NAME and holds(home, address)
+        if may_be_a_part or holds(address, home):
+            raise ExistsError(f"{folder.name} holds the source's files; write elsewhere")
     if not overwrite and {INDEX, meta.NAME} & set(files):
         raise ExistsError(f"{folder.name} holds a scene; pass overwrite to replace it")
 

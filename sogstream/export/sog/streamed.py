@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -15,7 +14,7 @@ from sogstream.io.location import Location
 from sogstream.scene import running
 from sogstream.scene.cache import HeldImages
 from sogstream.scene.finding import Document
-from sogstream.scene.job import call
+from sogstream.scene.job import graph_of_calls
 from sogstream.scene.parts import SogPart
 from sogstream.scene.progress import Progress
 from sogstream.scene.reading import read
@@ -132,17 +131,14 @@ def _run(
 ) -> list[tuple[dict[int, Kept], list[str]]]:
     stays_here = drafts.folder.in_process or parts[0].view.in_process
     scheduler = None if stays_here else running.chosen_scheduler()
-    label = f"write-part-{os.urandom(8).hex()}"
-    by_key = {(label, number): part for number, part in enumerate(parts)}
-    graph = {
-        key: call(key, partial(part.write, keep, version, drafts, alone=scheduler is not None))
-        for key, part in by_key.items()
-    }
+    alone = scheduler is not None
+    calls = [partial(part.write, keep, version, drafts, alone=alone) for part in parts]
+    graph = graph_of_calls("write-part", calls)
     total, done = sum(len(part.view) for part in parts), 0
 
     def advance(key: tuple[str, int], _: object) -> None:
         nonlocal done
-        done += len(by_key[key].view)
+        done += len(parts[key[1]].view)
         progress(done / total)
 
     if scheduler is not None:
