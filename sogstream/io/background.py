@@ -1,8 +1,7 @@
 """Waiting for a network side by side, and giving up when the job is cancelled."""
 
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import CancelledError, Future, wait
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from threading import Event, Thread
@@ -66,11 +65,22 @@ def gather(function: Callable[[T], R], items: Iterable[T], *, remote: bool) -> l
     items = list(items)
     if not remote or len(items) < 2:
         return [function(item) for item in items]
-    results: list[R] = []
-    running: deque[Future[R]] = deque()
+    futures: list[Future[R]] = []
+    running: list[Future[R]] = []
     with cancelled_on_exit():
         for item in items:
-            if len(running) == REQUESTS:
-                results.append(result_of(running.popleft()))
-            running.append(in_background(function, item))
-        return results + [result_of(future) for future in running]
+            _wait_until_fewer(running, REQUESTS)
+            futures.append(in_background(function, item))
+            running.append(futures[-1])
+        _wait_until_fewer(running, 1)
+    return [future.result() for future in futures]
+
+
+def _wait_until_fewer(running: list[Future[R]], count: int) -> None:
+    """A failure is raised at once, so that it need not wait for another request that stalls."""
+    while len(running) >= count:
+        check_cancelled()
+        wait(running, 0.1, FIRST_COMPLETED)
+        for future in [future for future in running if future.done()]:
+            future.result()
+            running.remove(future)

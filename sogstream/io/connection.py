@@ -10,7 +10,7 @@ from typing import Any
 
 import fsspec
 
-from sogstream.errors import MissingExtraError, SourceError
+from sogstream.errors import AccessError, MissingExtraError, NotFoundError, SogError, SourceError
 from sogstream.extras import require
 from sogstream.redaction import describe, without_secrets
 
@@ -24,6 +24,16 @@ def protocols_of(filesystem: object) -> set[str]:
     return {protocol} if isinstance(protocol, str) else set(protocol)
 
 
+def _kind_of(error: Exception) -> type[SogError]:
+    """What a failure to connect is raised as."""
+    if isinstance(error, ImportError):
+        return MissingExtraError
+    if isinstance(error, FileNotFoundError):  # the archive in a chain
+        return NotFoundError
+    is_login = type(error).__name__ in ("error_perm", "AuthenticationException")  # FTP's, SFTP's
+    return AccessError if is_login or isinstance(error, PermissionError) else SourceError
+
+
 class Connection:
     """A URL and its options. Each process asks fsspec for a filesystem of its own."""
 
@@ -34,6 +44,7 @@ class Connection:
         self.protocols = protocols_of(self.filesystem)
         self.is_local = "file" in self.protocols and "::" not in url
         self.is_object_store = bool(self.protocols & _OBJECT_STORES)
+        self.stays_connected = bool(self.protocols & {"ftp", "sftp", "smb"})
         self.in_process = "memory://" in url
         link, chained, self._rest = url.partition("::")
         self._rest = chained + self._rest
@@ -52,14 +63,20 @@ class Connection:
             self._connect()
         return self._opened[os.getpid()]
 
-    @property
-    def turn(self) -> AbstractContextManager[object]:
+    def turn(self, filesystem: Any) -> AbstractContextManager[object]:
         """SFTP, FTP, tar and their like have one handle, so threads take turns."""
-        filesystem = self.filesystem
         if self.is_local or filesystem.async_impl:
             return nullcontext()
-        lock: threading.RLock = vars(filesystem).setdefault("_sogstream_turn", threading.RLock())
+        name = f"_sogstream_turn_{os.getpid()}"  # a fork may copy a lock that is held
+        lock: threading.RLock = vars(filesystem).setdefault(name, threading.RLock())
         return lock
+
+    def reconnect(self, failed: Any) -> None:
+        """Replace a filesystem that has failed, unless another thread has done so."""
+        with self.turn(failed):
+            if self.filesystem is failed:
+                failed.clear_instance_cache()
+                self._connect()
 
     def url(self, path: str) -> str:
         """What opens this path again. It may hold a password."""
@@ -85,8 +102,8 @@ class Connection:
         try:
             filesystem, path = fsspec.url_to_fs(self._url, **self.options)
         except Exception as error:
-            kind = MissingExtraError if isinstance(error, ImportError) else SourceError
-            failure = kind(f"{without_secrets(self._url)}: {describe(error, self.options)}")
+            cause = describe(error, self.options)
+            failure = _kind_of(error)(f"{without_secrets(self._url)}: {cause}")
         else:
             # A parent's filesystem is kept, because closing it here would close it there too.
             self._opened[os.getpid()] = filesystem

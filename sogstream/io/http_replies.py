@@ -11,11 +11,15 @@ from http import HTTPStatus
 from typing import BinaryIO, NamedTuple
 
 import aiohttp
+from aiohttp import compression_utils
 
 from sogstream.errors import AccessError, NotFoundError, SourceError
 from sogstream.io.adapter import check_size
 
 DENIED = (401, 403, 407)
+_ENCODINGS = {"identity", "gzip", "deflate", "br"}  # those that aiohttp decodes
+if getattr(compression_utils, "HAS_ZSTD", False):
+    _ENCODINGS.add("zstd")
 _CONTENT_RANGE = re.compile(r"bytes[ =](\d+)-(\d+)/(\d+)")
 
 
@@ -91,7 +95,11 @@ async def receive(answer: aiohttp.ClientResponse, name: str, into: Into, limit: 
 
 def _reply(answer: aiohttp.ClientResponse, name: str) -> Reply:
     headers = answer.headers
-    compressed = headers.get("Content-Encoding", "identity").lower() != "identity"
+    encoding = headers.get("Content-Encoding", "identity").lower()
+    if encoding == "zstd" and encoding not in _ENCODINGS:
+        raise SourceError(f"{name}: the server sends zstd, which needs aiohttp 3.13; upgrade it")
+    # Buckets repeat whatever an upload said here, such as "utf-8", and send the bytes as they are.
+    compressed = encoding != "identity" and encoding in _ENCODINGS
     span, size = None, None if compressed else answer.content_length
     if answer.status == HTTPStatus.PARTIAL_CONTENT:
         stated = _CONTENT_RANGE.fullmatch(headers.get("Content-Range", "").strip())

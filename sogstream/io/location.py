@@ -5,7 +5,7 @@ from __future__ import annotations
 import glob
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,7 +13,14 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from sogstream.errors import AccessError, DestinationError, NotFoundError, SogError, SourceError
+from sogstream.errors import (
+    AccessError,
+    DestinationError,
+    ExistsError,
+    NotFoundError,
+    SogError,
+    SourceError,
+)
 from sogstream.io.adapter import Adapter, Data, Fetched, check_size
 from sogstream.io.connection import Connection
 from sogstream.redaction import describe, without_secrets
@@ -194,8 +201,11 @@ class Location:
         """The files below this folder, by relative path, from one listing."""
 
         def listed(filesystem: Any) -> Iterable[Mapping[str, Any]]:
+            if recursive and not (self.is_local or self.is_object_store):
+                return list(_walk(filesystem, self.path))
             if recursive:
-                return filesystem.find(self.path, detail=True).values()  # type: ignore[no-any-return]
+                found = filesystem.find(self.path, detail=True)
+                return found.values() if isinstance(found, dict) else []  # Azure's, for a file
             return filesystem.ls(self.path, detail=True)  # type: ignore[no-any-return]
 
         start = f"{self.path.strip('/')}/".lstrip("/")
@@ -230,7 +240,7 @@ class Location:
     def reading(self, action: Callable[[Any], T], *, fresh: bool = False) -> T:
         failure: SogError
         try:
-            return self._call(action, fresh=fresh)
+            return self._call_again_if_dropped(action, fresh=fresh)
         except (SogError, MemoryError):
             raise
         except IsADirectoryError:
@@ -259,14 +269,26 @@ class Location:
         except (SogError, MemoryError):
             raise
         except Exception as error:
-            failure = DestinationError(
-                f"{name or self.name} cannot be written: {self._cause(error)}"
-            )
+            kind = ExistsError if isinstance(error, FileExistsError) else DestinationError
+            failure = kind(f"{name or self.name} cannot be written: {self._cause(error)}")
         raise failure
+
+    def _call_again_if_dropped(self, action: Callable[[Any], T], *, fresh: bool) -> T:
+        """FTP and SFTP servers hang up on idle clients, and fsspec keeps the dead connection."""
+        filesystem = self.filesystem
+        try:
+            return self._call(action, fresh=fresh)
+        except (FileNotFoundError, PermissionError):
+            raise
+        except Exception:
+            if isinstance(self.via, Adapter) or not self.via.stays_connected:
+                raise
+        self.via.reconnect(filesystem)
+        return self._call(action, fresh=fresh)
 
     def _call(self, action: Callable[[Any], T], *, fresh: bool = False) -> T:
         filesystem = self.filesystem
-        with nullcontext() if isinstance(self.via, Adapter) else self.via.turn:
+        with nullcontext() if isinstance(self.via, Adapter) else self.via.turn(filesystem):
             if fresh and not self.is_local:
                 filesystem.invalidate_cache()
             return action(filesystem)
@@ -277,6 +299,16 @@ class Location:
 
 class _EmptyRangeError(SourceError):
     """S3 refuses a range that starts past the end, and so any range of an empty file."""
+
+
+def _walk(filesystem: Any, folder: str) -> Iterator[Mapping[str, Any]]:
+    """fsspec's own walk takes a folder that it cannot list for an empty one."""
+    for details in filesystem.ls(folder, detail=True):
+        if details["type"] != "directory":
+            yield details
+        elif details["name"].strip("/") != folder.strip("/"):
+            with suppress(FileNotFoundError, PermissionError):  # just removed, or lost+found
+                yield from _walk(filesystem, details["name"])
 
 
 def holds(outer: str, inner: str) -> bool:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import io
 import os
 import posixpath
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 from sogstream.errors import DestinationError, ExistsError, NotFoundError, SogError, SourceError
 from sogstream.io.connection import protocols_of
@@ -48,8 +49,6 @@ def write_file(file: Location, fill: Callable[[BinaryIO], None], *, overwrite: b
         return
     except SogError:
         raise
-    except FileExistsError:
-        failure: SogError = ExistsError(f"{file.name} exists; another writer was first")
     except OSError as error:
         cause = describe(error, getattr(file.via, "options", {}))
         failure = DestinationError(f"{file.name} cannot be written: {cause}")
@@ -82,16 +81,33 @@ def _upload(file: Location, overwrite: bool) -> Iterator[BinaryIO]:
         lambda fs: fs.open(file.path, "wb" if overwrite else "xb", autocommit=False)
     )
     try:
-        with opened:
-            yield opened
-        opened.commit()
+        yield cast(BinaryIO, _Upload(file, opened))
+        file.writing(lambda _: opened.close())
+        file.writing(lambda _: opened.commit())
     except BaseException:
         with suppress(Exception):
             opened.discard()
+        opened.closed = True  # else it would send the rest when it is collected
         raise
     if hasattr(file.filesystem, "call_s3"):
         with suppress(Exception):  # the file is whole, and these keys may not allow this
             _abort_abandoned_uploads(file.filesystem, file.path)
+
+
+class _Upload(io.RawIOBase):
+    """A file being uploaded, whose failures are DestinationErrors whatever the client raises."""
+
+    def __init__(self, file: Location, opened: BinaryIO) -> None:
+        self._file, self._opened = file, opened
+
+    def writable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._opened.tell()
+
+    def write(self, data: Any) -> int:
+        return self._file.writing(lambda _: self._opened.write(data))
 
 
 def _abort_abandoned_uploads(s3: Any, path: str) -> None:
@@ -113,7 +129,8 @@ def _spooled(file: Location, overwrite: bool) -> Iterator[BinaryIO]:
         with open(local := os.path.join(folder, "file"), "wb") as opened:
             yield opened
         if file.is_object_store:
-            file.writing(lambda fs: fs.put_file(local, file.path))
+            only_new = {} if overwrite else {"mode": "create"}
+            file.writing(lambda fs: fs.put_file(local, file.path, **only_new))
             return
         partial = aside(file, os.urandom(4).hex())
         make_folder(file.parent)

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import errno
 import io
 import os
-from collections.abc import Iterable, Iterator, Sequence
+import shutil
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
 from sogstream.errors import DestinationError
 from sogstream.io.background import gather
+from sogstream.io.connection import protocols_of
 from sogstream.io.location import Location
 
 LOCK = ".sogstream-lock"  # inside a folder that has no room beside it
@@ -71,7 +74,8 @@ def create(file: Location, data: bytes) -> bool:
         except Exception:  # the filesystems differ in what they raise for it
             if not file.exists():
                 raise
-            return False
+            # A request that was sent twice finds its own file.
+            return bool(filesystem.cat_file(file.path) == data)
         return True
 
     return file.writing(action)
@@ -91,17 +95,41 @@ def move(source: Location, target: Location) -> None:
 
 
 def _rename(filesystem: Any, source: Location, target: Location) -> None:
-    rename = os.replace if target.is_local else filesystem.mv
+    rename = _renamer(filesystem, target)
     try:
-        rename(source.path, target.path)
+        return rename(source.path, target.path)
     except Exception:
         filesystem.invalidate_cache()
         if not filesystem.exists(source.path):
             raise
+    if target.is_local or not filesystem.isfile(target.path):
         filesystem.makedirs(target.parent.path, exist_ok=True)
-        if not target.is_local and filesystem.isfile(target.path):  # some servers replace nothing
-            filesystem.rm_file(target.path)
+        return rename(source.path, target.path)
+    # Some servers rename only to a free name. The old file is kept until the new one is in place.
+    rename(target.path, old := f"{source.path}-old")
+    try:
         rename(source.path, target.path)
+    except BaseException:
+        rename(old, target.path)
+        raise
+    filesystem.rm_file(old)
+
+
+def _renamer(filesystem: Any, target: Location) -> Callable[[str, str], None]:
+    if target.is_local:
+        return _rename_on_disk
+    if "webdav" in protocols_of(filesystem):  # its `mv` copies, and reads brackets as a pattern
+        return lambda old, new: filesystem.client.move(old, new, overwrite=True)
+    return filesystem.mv  # type: ignore[no-any-return]
+
+
+def _rename_on_disk(old: str, new: str) -> None:
+    try:
+        os.replace(old, new)
+    except OSError as error:
+        if error.errno != errno.EXDEV:
+            raise
+        shutil.move(old, new)  # into a bind mount, which looks like any other folder
 
 
 def make_folder(folder: Location) -> None:
@@ -131,10 +159,15 @@ def prune(folder: Location, paths: Iterable[str]) -> None:
 
 
 def remove_if_empty(folder: Location) -> None:
-    # WebDAV would remove a folder with all that is in it.
-    if not folder.is_object_store and (folder.is_local or not folder.files()):
+    def action(filesystem: Any) -> None:
+        filesystem.invalidate_cache()
+        # Some servers would remove a folder with all that is in it.
+        if folder.is_local or not filesystem.ls(folder.path):
+            filesystem.rmdir(folder.path)
+
+    if not folder.is_object_store:
         with suppress(DestinationError):
-            folder.writing(lambda fs: fs.rmdir(folder.path))
+            folder.writing(action)
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Coroutine
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from zarr.abc.store import RangeByteRequest, Store
@@ -35,7 +36,7 @@ class ZarrFiles(Adapter):
         while isinstance(store, WrapperStore):
             store = store._store
         # Icechunk takes only Zarr's own keys, and its commit is what makes a store whole.
-        is_session = type(store).__module__.startswith("icechunk")
+        self._is_session = is_session = type(store).__module__.startswith("icechunk")
         self.keeps_scratch = store.supports_deletes and not is_session
         in_memory = isinstance(store, MemoryStore) or "memory" in protocols_of(_filesystem(store))
         self.in_process = in_memory or is_session or isinstance(store, ZipStore)
@@ -77,11 +78,14 @@ class ZarrFiles(Adapter):
     def rm_file(self, path: str) -> None:
         if not self._store.supports_deletes:
             raise ExistsError(f"{self._name} cannot delete, so it cannot be overwritten")
-        self._run(self._store.delete(path))
+        with suppress(KeyError):  # Icechunk has removed it with its group
+            self._run(self._store.delete(path))
 
     def _get(self, path: str, span: RangeByteRequest | None) -> bytes:
         if not path:
             raise IsADirectoryError
+        if self._is_session and not (path.endswith("zarr.json") or "/c/" in path):
+            raise FileNotFoundError  # where Icechunk would raise an error of its own
         found = self._run(self._store.get(path, default_buffer_prototype(), span))
         if found is None:
             raise FileNotFoundError

@@ -85,7 +85,7 @@ class ZipFiles(Adapter):
         """No CRC covers these bytes: they are a header, or have checksums of their own."""
         member = self._member(path)
         span = range(member.size)[start:stop]
-        if start == 0 and len(span) <= _LONGEST_HEAD:
+        if start == 0 and len(span) <= _LONGEST_HEAD and not self._copies.has(path):
             data = self._unpack(path, _USUAL_HEADER + len(span), len(span))
             if len(data) < len(span):
                 data = self._unpack(path, 2 * _LONGEST_HEADER + len(span), len(span))

@@ -20,7 +20,7 @@ from sogstream.io.writing import aside, is_fixed, locked, make_folder, move, pru
 from sogstream.scene.progress import Progress
 from sogstream.scene.view import View
 from sogstream.store import destination
-from sogstream.store.destination import SCRATCH, Survey, keeps_scratch, survey
+from sogstream.store.destination import SCRATCH, Marker, Survey, keeps_scratch, survey
 from sogstream.store.filling import Filling
 from sogstream.store.layout import Layout
 from sogstream.store.metadata import ROOT
@@ -96,7 +96,7 @@ def _check_may_write(found: Survey, filling: Filling, *, overwrite: bool) -> Non
     )
     if found.finished and not (overwrite or is_broken):
         raise ExistsError(f"{name} exists; pass overwrite to replace it")
-    if not found.finished and marker and marker.request in (filling.marker.request, ""):
+    if not found.finished and marker and _may_resume(marker, filling.marker, found.folder):
         return
     found.refuse_foreign()
     # Without a lock, a marker alone may be that of a writer that has just started.
@@ -106,6 +106,15 @@ def _check_may_write(found: Survey, filling: Filling, *, overwrite: bool) -> Non
             f"{name} is an unfinished store of another source or other options "
             f"({brief(marker.sources)}); let that conversion finish, or pass overwrite"
         )
+
+
+def _may_resume(old: Marker, new: Marker, folder: Location) -> bool:
+    if not old.request:  # a power cut emptied it
+        return True
+    # Bytes, and URLs that differ only in their query, share one name. Without a lock, a marker
+    # with no part in common may therefore be that of a running writer of another scene.
+    is_related = folder.is_local or old.pieces == new.pieces or set(old.pieces) & set(new.pieces)
+    return old.request == new.request and bool(is_related)
 
 
 def _fill_in_place(found: Survey, filling: Filling) -> None:

@@ -5,9 +5,11 @@ import shutil
 import time
 from email.utils import formatdate
 
+import aiohttp
 import brotli
 import numcodecs
 import pytest
+from packaging.version import Version
 
 import sogstream
 from tests.filesystems.scenes import FIRST, LARGE, SECOND, as_scene, holds
@@ -15,6 +17,7 @@ from tests.support.assets import ASSETS
 from tests.support.file_servers import HttpsServer
 from tests.support.responses import Response
 from tests.support.server import Server
+from tests.support.synthetic import write_file, zip_bytes
 
 
 @pytest.fixture
@@ -84,7 +87,8 @@ def test_anonymous_azure_is_read_by_ranges(server, tmp_path):
         response.headers.pop("Accept-Ranges", None)
         handler.send(response)
 
-    LARGE.write_bundle(tmp_path / "a.sog")
+    # A small file would be taken whole.
+    write_file(tmp_path / "a.sog", zip_bytes({"padding": bytes(2**21), **LARGE.files()}))
     server.switches.suffix_ranges = False
     always(server, without_accept_ranges)
     scene = sogstream.open(server.url("a.sog"))
@@ -107,7 +111,11 @@ def test_bodies_that_are_compressed_unasked(server, key, encoding, compress, tmp
     FIRST.write_bundle(tmp_path / "scan.sog")
     server.switches.ranges = False
     always(server, compressed)
-    assert holds(sogstream.open(server.url(key)), FIRST)
+    if encoding == "zstd" and Version(aiohttp.__version__) < Version("3.13"):
+        with pytest.raises(sogstream.SourceError, match="needs aiohttp"):
+            sogstream.open(server.url(key))
+    else:
+        assert holds(sogstream.open(server.url(key)), FIRST)
 
 
 @pytest.mark.parametrize("link", ["s/x7", "latest/meta.json"])

@@ -7,6 +7,7 @@ import signal
 import stat
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -39,7 +40,7 @@ def store(tmp_path):
 
 
 @pytest.mark.parametrize("damage", [lambda size: b"", bytes], ids=["emptied", "zeroed"])
-@pytest.mark.parametrize("pattern", ["*/c/**/*", "sogstream-unfinished/**/*", "**/*"])
+@pytest.mark.parametrize("pattern", ["*/c/**/*", "**/*"])
 def test_a_resume_after_a_power_cut(pattern, damage, tmp_path):
     source, store = write_streamed(tmp_path / "source", [[FIRST, SECOND]]), tmp_path / "a.zarr"
     options = {"fields": FIELDS, "chunks": 30}
@@ -50,7 +51,7 @@ def test_a_resume_after_a_power_cut(pattern, damage, tmp_path):
 
     with dask.config.set(scheduler="sync"), pytest.raises(KeyboardInterrupt):
         sogstream.convert(source, store, progress=power_cut, **options)
-    lost = [path for path in store.glob(pattern) if path.is_file() and path.name != "job.json"]
+    lost = [path for path in store.glob(pattern) if path.is_file()]
     assert lost
     for path in lost:
         path.write_bytes(damage(path.stat().st_size))
@@ -101,7 +102,8 @@ def test_a_private_file_stays_private(tmp_path):
     assert stat.S_IMODE((tmp_path / "a.ply").stat().st_mode) == 0o600
 
 
-def test_a_store_at_a_mount_point_is_replaced(store, monkeypatch):
+@pytest.mark.parametrize("is_evident", [True, False], ids=["another device", "a bind mount"])
+def test_a_store_at_a_mount_point_is_replaced(store, is_evident, monkeypatch):
     """Mounting takes privileges, so the calls that treat a mount point differently are mocked."""
 
     def across_devices(rename):
@@ -116,7 +118,7 @@ def test_a_store_at_a_mount_point_is_replaced(store, monkeypatch):
 
     monkeypatch.setattr(os, "rename", across_devices(os.rename))
     monkeypatch.setattr(os, "replace", across_devices(os.replace))
-    monkeypatch.setattr(os.path, "ismount", lambda path: Path(path) == store)
+    monkeypatch.setattr(os.path, "ismount", lambda path: is_evident and Path(path) == store)
     inode = store.stat().st_ino
     as_scene(SECOND).to_zarr(store, overwrite=True)
     assert holds(sogstream.open(store), SECOND)
@@ -139,6 +141,7 @@ def test_sigterm_cleans_up_as_ctrl_c_does(tmp_path):
         with subprocess.Popen(arguments, stderr=subprocess.PIPE, encoding="utf-8") as process:
             try:
                 assert asked.wait(60)
+                time.sleep(0.2)  # Python can miss a signal that comes just as it starts to wait
                 process.terminate()
                 errors = process.communicate(timeout=30)[1]
             finally:

@@ -1,11 +1,14 @@
 """Names that are hard to take apart: URLs with secrets, links, and Windows's paths."""
 
+import ntpath
 import os
 import sys
+from types import SimpleNamespace
 
 import pytest
 
 import sogstream
+from sogstream.io import locating, location
 from tests.filesystems.scenes import FIRST, as_scene, holds
 from tests.support import command
 from tests.support.server import Server
@@ -55,3 +58,27 @@ def test_links_on_an_sftp_server_are_followed(site_of):
     for path in originals.iterdir():
         (site.folder / "links/scan" / path.name).symlink_to(path)
     assert holds(sogstream.open(site.url("links/scan"), storage_options=site.options), FIRST)
+
+
+@pytest.fixture
+def on_windows(monkeypatch):
+    """Gives the Location of a name by Windows's rules. No public call can run under those here."""
+    windows = SimpleNamespace(**vars(os) | {"name": "nt", "sep": "\\", "path": ntpath})
+    monkeypatch.setattr(locating, "os", windows)
+    monkeypatch.setattr(location, "os", windows)
+    return lambda name: locating.locate(name, None, sogstream.Limits())
+
+
+def test_a_file_url_with_a_drive(on_windows):
+    assert on_windows("file:///Q:/my%20scans/a.sog").path == "Q:/my scans/a.sog"
+
+
+@pytest.mark.timeout(10)
+def test_a_glob_on_a_missing_drive_ends(on_windows):
+    assert on_windows("Q:\\scans\\*.sog").matches() == []
+
+
+def test_a_folder_holds_its_files_whatever_the_slashes_and_the_case(on_windows):
+    source = on_windows("Q:\\Scans\\a.zarr\\zarr.json").address
+    assert location.holds(on_windows("q:/scans/A.zarr\\").address, source)
+    assert not location.holds(on_windows("Q:\\Scans\\a").address, source)

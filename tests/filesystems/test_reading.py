@@ -70,6 +70,10 @@ def test_many_threads_read_at_once(site):
 
 
 def test_a_glob_finds_its_matches_in_order(site):
+    if site.base.startswith("http"):  # there are no listings, so a star is a star
+        with pytest.raises(sogstream.NotFoundError, match=r"\*\.sog"):
+            sogstream.open_many(site.url("read/many/*.sog"), storage_options=site.options)
+        return
     many = sogstream.open_many(site.url("read/many/*.sog"), storage_options=site.options)
     assert holds(many.select("opacities"), FIRST, SECOND)
 

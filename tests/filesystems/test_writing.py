@@ -1,5 +1,6 @@
 """The same writes and failed overwrites on every filesystem."""
 
+import gc
 import io
 
 import numpy as np
@@ -11,6 +12,7 @@ import sogstream
 from tests.filesystems.scenes import FIRST, SECOND, as_scene, failing_scene, holds, in_folder
 from tests.filesystems.sites import WRITABLE, files_in
 from tests.support import oracle
+from tests.support.synthetic import make_scene
 
 
 @pytest.fixture(params=WRITABLE)
@@ -20,8 +22,8 @@ def site(request, site_of):
 
 @pytest.fixture
 def folder(tmp_path):
-    """A name for the test's own folder on the site."""
-    return tmp_path.name
+    """A name for the test's own folder on the site. fsspec could take it for a pattern."""
+    return f"{tmp_path.name}/scans [1]"
 
 
 def x_column(suffix, data):
@@ -85,13 +87,15 @@ def test_other_files_and_the_source_are_never_replaced(site, folder, tmp_path):
     site.put(in_folder(folder, files))
     options = {"storage_options": site.options}
     scene = sogstream.open(site.url(f"{folder}/a.zarr"), **options)[:10]
-    for name, reason in ("a.zarr", "is the source"), ("mine", "did not write"):
+    reasons = {"a.zarr": "is the source", "mine": "did not write", "mine/notes.txt": "file"}
+    for name, reason in reasons.items():
         with pytest.raises(sogstream.ExistsError, match=reason):
             scene.to_zarr(site.url(f"{folder}/{name}"), overwrite=True, **options)
     assert site.files(folder) == files
 
 
-def test_a_batch_within_one_filesystem_is_skipped_when_run_again(site, folder):
+def test_a_batch_within_one_filesystem_is_skipped_when_run_again(site, tmp_path):
+    folder = tmp_path.name
     site.put({f"{folder}/a.sog": FIRST.bundle_bytes(), f"{folder}/b.sog": SECOND.bundle_bytes()})
     options = {"storage_options": site.options, "dest_storage_options": site.options}
     for status in "written", "skipped":
@@ -100,3 +104,24 @@ def test_a_batch_within_one_filesystem_is_skipped_when_run_again(site, folder):
         )
         assert [(outcome.status, outcome.error) for outcome in outcomes] == [(status, None)] * 2
     assert sorted(site.files(f"{folder}/out")) == ["a.ply", "b.ply"]
+
+
+def test_a_file_of_several_pieces_on_s3(s3, tmp_path):
+    scene = sogstream.open(make_scene(30_000, bands=3).bundle_bytes(), chunks=10_000)
+    options = {"storage_options": s3.storage_options | {"default_block_size": 5 * 2**20}}
+    url = s3.put("pieces/a.ply", b"old")
+
+    def interrupt(fraction):
+        if fraction > 0.9:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        scene.to_ply(url, overwrite=True, progress=interrupt, **options)
+    gc.collect()  # a file that is collected open would be sent
+    assert s3.fs.cat_file(url) == b"old"
+    assert "Uploads" not in s3.fs.call_s3(
+        "list_multipart_uploads", Bucket=s3.bucket, Prefix="pieces"
+    )
+    scene.to_ply(url, overwrite=True, **options)
+    scene.to_ply(tmp_path / "a.ply")
+    assert s3.fs.cat_file(url) == (tmp_path / "a.ply").read_bytes()

@@ -7,6 +7,7 @@ import pytest
 
 import sogstream
 from tests.support.reference import assert_same
+from tests.support.server import Server
 from tests.support.synthetic import make_scene, write_file, write_streamed, zip_bytes
 
 IMAGES = {
@@ -55,7 +56,10 @@ def test_a_field_costs_its_images_alone(host, files, bundled):
     for field, images in IMAGES.items():
         log.reset()
         scene.read(field)
-        assert len(log.requests) == len(images), field
+        # Over HTTP, a folder's JSON is confirmed once its images have arrived.
+        confirmations = [asked for asked in log.requests if asked.status == 304]
+        assert len(confirmations) == (not bundled and isinstance(log, Server))
+        assert len(log.requests) == len(images) + len(confirmations), field
         assert log.bytes_sent <= sum(len(files[name]) + MEMBER_HEADER for name in images)
 
 
@@ -85,7 +89,7 @@ def test_a_server_without_ranges_is_asked_once(server, expected):
 def test_images_download_side_by_side(server, files, expected):
     scene = sogstream.open(server.url("scan/meta.json"))
     all_asked_for = threading.Barrier(len(files) - 1, timeout=20)
-    server.switches.before = lambda _: all_asked_for.wait()
+    server.switches.before = lambda request: ".webp" in request.path and all_asked_for.wait()
     assert_same(scene.read(), expected)
     assert not all_asked_for.broken
 

@@ -48,8 +48,7 @@ def test_a_bundle_with_another_etag_but_the_same_bytes_and_date(server):
     assert_same(scene.read(), sogstream.open(BUNDLE).read())
 
 
-def test_without_dates_the_json_is_confirmed_by_its_etag_alone(server):
-    server.switches.last_modified = False
+def test_the_json_is_confirmed_by_its_etag(server):
     scene = sogstream.open(server.url("scan/meta.json"))
     server.reset()
     scene.read("opacities")

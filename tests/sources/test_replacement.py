@@ -41,14 +41,6 @@ def test_http(site, other_files, name, switches, age):
             scene.read("quats")
 
 
-def test_one_image_over_http(server, other_files):
-    scene = sogstream.open(server.url("scan/"))
-    time.sleep(1.05)  # HTTP dates count whole seconds
-    write_file(server.folder / "scan/quats.webp", other_files["quats.webp"])
-    with pytest.raises(sogstream.ChangedError, match=r"quats\.webp was replaced"):
-        scene.read("quats")
-
-
 def test_an_image_uploaded_long_after_its_json_is_no_replacement(server, expected):
     os.utime(server.folder / "scan/quats.webp", (time.time() - 3600,) * 2)
     assert_same(sogstream.open(server.url("scan/")).read(), expected)

@@ -43,15 +43,15 @@ class HttpsServer(Server):
 
 
 @contextlib.contextmanager
-def ftp_server(accounts):
+def ftp_server(accounts, *, permissions="elradfmw", idle_seconds=300):
     """Yield the port. `accounts` maps each user to the folder that is their root."""
 
     class Handler(FTPHandler):
         authorizer = DummyAuthorizer()
-        auth_failed_timeout = 0
+        auth_failed_timeout, timeout = 0, idle_seconds
 
     for user, folder in accounts.items():
-        Handler.authorizer.add_user(user, PASSWORD, str(folder), perm="elradfmwMT")
+        Handler.authorizer.add_user(user, PASSWORD, str(folder), perm=permissions)
     server = FTPServer(("127.0.0.1", 0), Handler, ioloop=IOLoop())
     stopping = threading.Event()
 

@@ -166,5 +166,5 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(piece)
 
     def end_body(self):
-        if self.framing == "chunked" and self.command != "HEAD":
+        if self.framing == "chunked" and self.command != "HEAD" and self.entry.status != 304:
             self.wfile.write(b"0\r\n\r\n")
