@@ -92,6 +92,7 @@ class Job:
         self._token = os.urandom(8).hex()  # it may write, so its results are never reused
         self._images: dict[Key, Image] = {}
         self._tasks: dict[Key, tuple[Callable[..., Any], list[_Plan] | None, Sequence[Key]]] = {}
+        self._after: dict[Key, Key] = {}
         self.weights: dict[Key, float] = {}
 
     def run_rows(self, count: int) -> int:
@@ -106,6 +107,11 @@ class Job:
                 one.keep = bool(self._keep and self._keep(one))
                 self._images.setdefault(one.key, one)
         return image.key
+
+    def postpone(self, image: Image, until: Key) -> None:
+        """Decode an image that is not in use yet only once a task is done, to spare memory."""
+        if (file := image.source or image).key not in self._images:
+            self._after[file.key] = until
 
     def add(self, label: str, function: Callable[..., Any], *needed: Key, weight: float = 0) -> Key:
         """A task that gets the results of other tasks, or images that were given to `use`."""
@@ -201,6 +207,8 @@ class Job:
             if image.key in held and not running.client_of(self.scheduler):
                 array = held[image.key]  # a cluster knows a held image by its key
                 graph[image.key] = DataNode(image.key, getattr(array, "result", lambda: array)())
+            elif (until := self._after.get(image.key)) is not None:
+                graph[image.key] = call(image.key, partial(_load_after, image, downloads), until)
             elif image.array is None:
                 graph[image.key] = image_tasks(image, downloads)[image.key]
 
@@ -287,6 +295,10 @@ def graph_of_calls(label: str, calls: Sequence[Callable[[], Any]]) -> Graph:
     """The key of each task ends in the place of its call."""
     name = f"{label}-{os.urandom(8).hex()}"
     return {(name, place): call((name, place), one) for place, one in enumerate(calls)}
+
+
+def _load_after(image: Image, downloads: Downloads | None, _: object) -> Array:
+    return load(image, downloads)
 
 
 def _weight(plans: list[_Plan]) -> float:

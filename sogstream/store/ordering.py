@@ -1,8 +1,11 @@
 """A k-d order of rows, in which each chunk of a store holds one compact cell of space."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
+STEP = 2**19  # rows that are moved at once, since an index takes eight bytes for each
 SAMPLE = 1024  # centres that choose a cut
 SHARES = np.linspace(0.25, 0.75, 17)  # where a cut may fall, as a share of the chunks
 
@@ -25,9 +28,7 @@ def kd_order(centres: NDArray[np.float32], first: int, cell: int) -> NDArray[np.
             continue
         axis, count = _sparsest_cut(centres[:, start:stop], boundaries)
         lower = _least(centres[axis, start:stop], count)
-        below, above = np.flatnonzero(lower), np.flatnonzero(~lower)
-        for values in (*centres[:, start:stop], order[start:stop]):
-            values[:count], values[count:] = values.take(below), values.take(above)
+        _move_to_front([*centres[:, start:stop], order[start:stop]], lower, count)
         pending += [(start, start + count), (start + count, stop)]
     return order
 
@@ -59,3 +60,21 @@ def _least(values: NDArray[np.float32], count: int) -> NDArray[np.bool_]:
     if missing := count - np.count_nonzero(mask):
         mask[np.flatnonzero(values == limit)[:missing]] = True
     return mask
+
+
+def _move_to_front(arrays: list[NDArray[Any]], chosen: NDArray[np.bool_], count: int) -> None:
+    """A stable partition of each array, in place. `count` rows are chosen."""
+    if len(chosen) <= STEP:
+        front, back = np.flatnonzero(chosen), np.flatnonzero(~chosen)
+        for values in arrays:
+            values[:count], values[count:] = values.take(front), values.take(back)
+        return
+    for values in arrays:
+        others, filled = [], 0
+        for start in range(0, len(chosen), STEP):
+            some, mask = values[start : start + STEP], chosen[start : start + STEP]
+            others.append(some.compress(~mask))
+            some = some.compress(mask)
+            values[filled : filled + len(some)] = some
+            filled += len(some)
+        np.concatenate(others, out=values[count:])

@@ -12,11 +12,11 @@ from itertools import accumulate
 import numpy as np
 
 from sogstream.scene.blocks import Block, split
-from sogstream.scene.images import Key, Use
+from sogstream.scene.images import Image, Key, Use
 from sogstream.scene.job import Job
 from sogstream.scene.joining import Joined, Segment
 from sogstream.scene.pieces import MakeDecoder, Piece
-from sogstream.scene.rows import Selection, unpacked
+from sogstream.scene.rows import Selection, ends, unpacked
 from sogstream.scene.view import Run, View
 from sogstream.sog.copying import STEP, narrowed
 from sogstream.sog.decoders import Decoder
@@ -59,20 +59,31 @@ class Reordering:
         )
         self._spans = dict(zip(self.view.starts, spans, strict=False))
         self._centres = view.decoders(["means"])["means"]
+        self._may_wait = not view.has_graphs
         self._orders: dict[int, Key] = {}
 
     def decoders(self, run: Run, decoders: Mapping[str, MakeDecoder]) -> dict[str, MakeDecoder]:
         """Any row of a span may land in a run, so each of these serves a whole span."""
-        spans = {id(piece): self._spans[start - piece.rows[0]] for start, piece in run}  # type: ignore[index]
+        starts = {id(piece): _span_start(start, piece) for start, piece in run}
 
         def whole(make: MakeDecoder, piece: Piece, use: Use) -> Decoder:
-            return _span_decoder(spans[id(piece)], make, use)
+            start = starts[id(piece)]
+            span, order = self._spans[start], self._order(start)
+
+            def use_later(image: Image) -> Key:
+                self._job.postpone(image, order)
+                return use(image)
+
+            # Ordering a large part takes as much memory as its images, so they take turns.
+            # A user's graph may need those images for the centres.
+            is_large = span[0].part.count > _MOST_JOINED_ROWS and len(span) == 1
+            return _span_decoder(span, make, use_later if is_large and self._may_wait else use)
 
         return {name: partial(whole, make) for name, make in decoders.items()}
 
     def orders(self, run: Run) -> list[Key]:
         """For each piece of a run, the task that orders its span."""
-        return [self._order(start - piece.rows[0]) for start, piece in run]  # type: ignore[index]
+        return [self._order(_span_start(start, piece)) for start, piece in run]
 
     def _order(self, start: int) -> Key:
         if start not in self._orders:
@@ -89,6 +100,11 @@ class Reordering:
 def reordered(blocks: Iterator[Block], orders: tuple[Array, ...]) -> Iterator[Block]:
     for block, order in zip(blocks, orders, strict=True):
         yield block._replace(rows=order[block.rows[0] : block.rows[-1] + 1])
+
+
+def _span_start(start: int, piece: Piece) -> int:
+    """The row of the store where a span begins, given one of its pieces in the new order."""
+    return start - ends(piece.rows)[0]
 
 
 def _span_decoder(span: list[Piece], make: MakeDecoder, use: Use) -> Decoder:

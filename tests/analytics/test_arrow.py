@@ -11,7 +11,6 @@ import sogstream
 from tests.analytics.scenes import assert_equal_fields
 from tests.scene.kinds import columns_of
 from tests.store.scenes import write_even_parts
-from tests.support import command
 from tests.support.assets import DEMO
 
 
@@ -71,7 +70,6 @@ def test_parquet_compresses_with_zstd(tmp_path):
     assert pq.read_table(small).equals(pq.read_table(plain))
 
 
-def test_the_command_compresses_parquet(index, tmp_path):
-    result = command.run("convert", index, tmp_path / "a.parquet", "--compress")
-    assert result.returncode == 0, result.stderr
+def test_convert_compresses_parquet(index, tmp_path):
+    sogstream.convert(index, tmp_path / "a.parquet", compress=True)
     assert pq.read_metadata(tmp_path / "a.parquet").row_group(0).column(0).compression == "ZSTD"

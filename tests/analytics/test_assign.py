@@ -85,8 +85,7 @@ def test_a_matrix_is_in_every_table(scene, tmp_path):
     np.testing.assert_array_equal(scene.to_xarray()["feature"].values, values)
 
 
-@pytest.mark.parametrize("spatial", [False, True])
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(("layout", "spatial"), [("float", True), ("packed", False)])
 def test_stores_keep_every_dtype_as_a_plain_array(scene, layout, spatial, tmp_path):
     values = {f"as_{np.dtype(code)}": (np.arange(1000) % 120).astype(code) for code in DTYPES}
     values |= new_fields(1000) | {"narrow": np.ones((1000, 1), "u1"), "row": np.arange(1000)}

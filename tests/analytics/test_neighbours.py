@@ -23,7 +23,7 @@ def assert_exact(scene, k=8):
 @pytest.fixture(params=["one group", "many groups"])
 def small_cells(request, monkeypatch):
     """Cut a small scene as one of many millions is cut."""
-    monkeypatch.setattr(graph, "CELL_ROWS", 150)
+    monkeypatch.setattr(graph, "CELL_ROWS", 200)
     if request.param == "many groups":
         monkeypatch.setattr(groups, "GROUP_ROWS", 300)
 

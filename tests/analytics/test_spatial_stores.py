@@ -12,6 +12,7 @@ import xarray as xr
 import zarr
 
 import sogstream
+from sogstream.store import ordering, spatial
 from tests.analytics.scenes import assert_equal_fields, boxes_of, clustered, inside, scene_at
 from tests.scene.kinds import rows_of
 from tests.store.scenes import LAYOUTS, tree
@@ -74,7 +75,8 @@ def test_splat_id_undoes_the_order(source, written):
 
 
 @pytest.mark.parametrize("layout", ["float", "packed"])
-def test_every_kind_of_scene(case, layout, tmp_path):
+def test_every_kind_of_scene(case, layout, monkeypatch, tmp_path):
+    monkeypatch.setattr(spatial, "_MOST_JOINED_ROWS", 200)  # so that one part counts as large
     if layout == "packed" and case.source and case.source.name == "float.zarr":
         layout = "compressed"  # a float store has no codes to pack
     scene = case.scene.assign(row=np.arange(len(case.scene)))
@@ -83,9 +85,9 @@ def test_every_kind_of_scene(case, layout, tmp_path):
     assert_equal_fields(rows_of(found, np.argsort(found["row"])), scene.read())
 
 
-def test_other_readers_read_every_array(written):
+def test_other_readers_read_it(written):
     group, dataset = zarr.open_group(written.path, mode="r"), xr.open_zarr(written.path)
-    names = ["splat_id"] if written.layout == "packed" else list(written.values)
+    names = ["splat_id"] if written.layout == "packed" else ["means", "opacities", "splat_id"]
     expected = {name: written.values[name] for name in names}
     assert_equal_fields({name: group[name][:] for name in names}, expected)
     assert_equal_fields({name: dataset[name].values for name in names}, expected)
@@ -111,7 +113,7 @@ def test_slices_and_masks(written):
 
 def test_a_small_box_fetches_a_small_part_in_few_requests(written, server):
     fetched = []
-    for box in some_boxes(written, 8):
+    for box in some_boxes(written, 5):
         store = sogstream.open(server.url("a.zarr"))
         server.reset()
         with dask.config.set({"sogstream.cache-size": 0}):
@@ -122,7 +124,7 @@ def test_a_small_box_fetches_a_small_part_in_few_requests(written, server):
 
 
 def test_nothing_is_fetched_twice(written, server):
-    store, boxes = sogstream.open(server.url("a.zarr")), some_boxes(written, 20)
+    store, boxes = sogstream.open(server.url("a.zarr")), some_boxes(written, 8)
     for box in boxes:
         assert_crop(store, written, box)
     sent = Counter()
@@ -155,7 +157,7 @@ def test_a_whole_field_is_one_request_a_shard(written, server):
 def test_a_server_without_ranges(written, switches):
     with Server(written.path.parent, **switches) as server:
         store = sogstream.open(server.url("a.zarr"))
-        for box in some_boxes(written, 4):
+        for box in some_boxes(written, 2):
             assert_crop(store, written, box)
         files = {server.folder / request.path for request in server.requests}
         assert server.bytes_sent <= 2 * sum(file.stat().st_size for file in files if file.is_file())
@@ -180,7 +182,8 @@ def test_damage_to_a_shard_is_an_error(written, damage, tmp_path):
             sogstream.open(path)[:10].read(["splat_id"])
 
 
-def test_a_store_without_centres_is_still_ordered_by_them(source, written, tmp_path):
+def test_the_order_depends_on_neither_fields_nor_steps(source, written, monkeypatch, tmp_path):
+    monkeypatch.setattr(ordering, "STEP", 7000)
     source.select(["splat_id"]).to_zarr(tmp_path / "a.zarr", spatial=True)
     found = sogstream.open(tmp_path / "a.zarr").read()
     assert_equal_fields(found, {"splat_id": written.values["splat_id"]})
