@@ -35,6 +35,9 @@ class OpenStore:
             contents,
         )
         self.token = os.urandom(16).hex()  # each `open` looks at the chunks anew
+        if self.folder.remote and contents.rows.sharded_rows and contents.rows.compress:
+            # Compressed shards cost a query two more round trips, so the first is spared this one.
+            _ = self.boxes
 
     def file(self, kind: type[C], path: str, index: int) -> C:
         array, listed = self.contents.arrays[path], self.contents.root.checksums
