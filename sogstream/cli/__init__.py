@@ -4,6 +4,8 @@ import io
 import os
 import signal
 import sys
+import threading
+import time
 from contextlib import suppress
 
 import click
@@ -25,6 +27,7 @@ def run() -> None:
         raise KeyboardInterrupt
 
     signal.signal(signal.SIGTERM, interrupt)  # so that it cleans up as Ctrl-C does
+    _wake_main_thread_after_signals()
     try:
         status = main(prog_name="sogstream", standalone_mode=False)
     except click.ClickException as error:
@@ -45,6 +48,25 @@ def run() -> None:
         with suppress(OSError):
             stream.flush()
     os._exit(status or 0)
+
+
+def _wake_main_thread_after_signals() -> None:
+    """dask waits for tasks without a timeout, and misses a signal that lands on another thread."""
+    if sys.platform == "win32":  # there dask polls
+        return
+    reader, writer = os.pipe()
+    os.set_blocking(writer, False)
+    signal.set_wakeup_fd(writer)
+    signal.signal(signal.SIGURG, lambda *_: None)
+    main_thread = threading.get_ident()
+
+    def wake() -> None:
+        while True:
+            if os.read(reader, 1)[0] != signal.SIGURG:
+                time.sleep(0.2)  # in case the main thread was only about to wait
+                signal.pthread_kill(main_thread, signal.SIGURG)
+
+    threading.Thread(target=wake, name="sogstream-signals", daemon=True).start()
 
 
 def _without_arguments_secrets(error: click.ClickException) -> str:

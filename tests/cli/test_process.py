@@ -64,6 +64,32 @@ def test_a_closed_pipe_is_no_traceback():
     assert done.stderr == b""
 
 
+STRAY_SIGNAL = """
+import signal, threading, time
+import imagecodecs
+from sogstream.cli import run
+from sogstream.io.background import check_cancelled
+
+def stall(*_, once=threading.Lock(), **options):
+    if once.acquire(blocking=False):
+        time.sleep(0.2)
+        signal.pthread_kill(threading.get_ident(), signal.SIGTERM)
+    while True:
+        check_cancelled()
+        time.sleep(0.01)
+
+imagecodecs.webp_decode = stall
+run()
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs signals to threads")
+def test_a_signal_that_lands_on_another_thread_still_ends_the_command(tmp_path):
+    arguments = [sys.executable, "-c", STRAY_SIGNAL, "convert", DEMO, "a.ply"]
+    done = subprocess.run(arguments, cwd=tmp_path, capture_output=True, timeout=20)
+    assert done.returncode == 143 and list(tmp_path.iterdir()) == []
+
+
 def on_a_terminal(*arguments, cwd):
     """Standard output, and what a terminal on standard error was sent."""
     import pty

@@ -45,7 +45,7 @@ def enormous_claims():
         return zip_bytes(members, compression=zipfile.ZIP_DEFLATED)
 
     huge = claiming(files["quats.webp"], 16_000, 16_000)
-    every_image = dict.fromkeys(scene.images, huge)
+    every_image = dict.fromkeys(scene.images.keys() - {"shN_centroids.webp"}, huge)
     tall = claiming(files["shN_centroids.webp"], 192, 16_000)
     return {
         "count": (bundle(count=10**12), "over the limit of 100,000,000"),
