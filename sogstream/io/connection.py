@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import threading
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -17,6 +18,16 @@ from sogstream.redaction import describe, without_secrets
 # A file appears there whole or not at all, and there are no folders.
 _OBJECT_STORES = {"s3", "gs", "abfs", "hf", "memory", "oss", "oci"}
 _SERVER_ATTRIBUTES = ("host", "port", "username", "account_name", "endpoint", "base_url")
+
+
+def _forget_the_event_loop() -> None:
+    """Its thread does not survive a fork. Newer versions of fsspec see to this themselves."""
+    if module := sys.modules.get("fsspec.asyn"):
+        module.reset_lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_the_event_loop)
 
 
 def protocols_of(filesystem: object) -> set[str]:

@@ -125,7 +125,8 @@ class Client:
             target = _verbatim(url)
             trusted = _same_site(first, target)
             request = self._options.credentials(first, redirected=hop > 0) if trusted else {}
-            request["headers"] = {**request.get("headers", {}), **headers}
+            login = self._options.proxy_login(target)
+            request["headers"] = {**request.get("headers", {}), **login, **headers}
             answer = await session.get(
                 target,
                 allow_redirects=False,

@@ -69,9 +69,19 @@ class HttpOptions:
             request.pop("params", None)
         login = request.pop("auth", None) or (url.user or "", url.password or "")
         if login[0] or login[1]:
-            pair = base64.b64encode(f"{login[0]}:{login[1]}".encode()).decode()
-            request["headers"]["Authorization"] = f"Basic {pair}"
+            request["headers"]["Authorization"] = _basic(login[0], login[1])
         return request
+
+    def proxy_login(self, url: URL) -> dict[str, str]:
+        """Older aiohttp forgets this header when it reuses a connection. A tunnel needs none."""
+        proxy = URL(self.connection(url).get("proxy") or "")
+        if url.scheme != "http" or not proxy.user:
+            return {}
+        return {"Proxy-Authorization": _basic(proxy.user, proxy.password or "")}
+
+
+def _basic(user: str, password: str) -> str:
+    return "Basic " + base64.b64encode(f"{user}:{password}".encode()).decode()
 
 
 def _mapping(options: Mapping[str, Any], key: str) -> dict[str, Any]:

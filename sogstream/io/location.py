@@ -213,7 +213,8 @@ class Location:
             return {
                 name.removeprefix(start): Entry.of(details)
                 for details in self.reading(listed, fresh=True)
-                if details["type"] != "directory"
+                if details  # an older fsspec finds a file in itself, and tells nothing of it
+                and details["type"] != "directory"
                 and (name := details["name"].lstrip("/")).startswith(start)
                 and not name.endswith("/")
             }

@@ -105,7 +105,7 @@ def test_anonymous_azure_is_read_by_ranges(server, tmp_path):
 def test_bodies_that_are_compressed_unasked(server, key, encoding, compress, tmp_path):
     def compressed(handler, response):
         headers = response.headers | {"Content-Encoding": encoding}
-        handler.send(Response(response.status, headers, compress(response.body)))
+        handler.send(Response(200, headers, compress(response.body)) if response.body else response)
 
     FIRST.write_folder(tmp_path / "scan")
     FIRST.write_bundle(tmp_path / "scan.sog")
