@@ -1,6 +1,7 @@
 """Texels to lossless WebP images."""
 
 import math
+import zlib
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,19 +15,25 @@ MOST_SPLATS = 16_380**2  # WebP's longest side is 16,383, and ours are multiples
 _EFFORTS = ((0, 0), (1, 0), (1, 50))
 _SAMPLE_TEXELS = 16_384
 _TOLERANCE = 1.04
+_SHARE_OF_LOW_BYTES = 0.06
 
 
-def splat_image(*fields: Sequence[Array]) -> bytes:
+def splat_image(*fields: Sequence[Array], slack: float = 0) -> bytes:
     """An image with a texel for each splat. Each field is runs of rows, and takes its channels."""
     count = sum(map(len, fields[0]))
     width = 4 * math.ceil(math.sqrt(count) / 4)
-    return _encode(_pixels(fields, width, 4 * math.ceil(count / width / 4), padding=0))
+    return _encode(_pixels(fields, width, 4 * math.ceil(count / width / 4), padding=0), slack)
 
 
 def centre_image(byte: int, runs: Sequence[Array]) -> bytes:
     """The low (0) or the high (1) bytes of the centres' codes."""
-    words = (np.ascontiguousarray(codes, "<u2") for codes in runs)
-    return splat_image([codes.view(np.uint8)[:, byte::2] for codes in words])
+    pairs = [np.ascontiguousarray(codes, "<u2").view(np.uint8) for codes in runs]
+    if byte == 0:
+        return splat_image([codes[:, ::2] for codes in pairs])
+    # The high bytes are the slowest to compress, and small beside the low ones, which are noise.
+    low = pairs[len(pairs) // 2][:4096, ::2]
+    low_bytes = min(3, len(zlib.compress(low.tobytes(), 1)) / len(low))
+    return splat_image([codes[:, 1::2] for codes in pairs], slack=_SHARE_OF_LOW_BYTES * low_bytes)
 
 
 def label_image(labels: Array) -> bytes:
@@ -53,15 +60,19 @@ def _pixels(fields: Sequence[Sequence[Array]], width: int, height: int, padding:
     return texels.reshape(height, width, 4)
 
 
-def _encode(pixels: Array) -> bytes:
-    """Effort is wasted on an image of near noise, so a sample shows how much a large one needs."""
+def _encode(pixels: Array, slack: float = 0) -> bytes:
+    """Effort is wasted on an image of near noise, so a sample shows how much a large one needs.
+
+    `slack` is how many more bytes a texel may take, for the sake of speed.
+    """
     height, width, _ = pixels.shape
     if height * width < 12 * _SAMPLE_TEXELS:
         return _webp(pixels, *_EFFORTS[-1])
     rows = max(2, _SAMPLE_TEXELS // width // 4)
     sample = np.concatenate([pixels[height * n // 8 :][:rows] for n in (1, 3, 5, 7)])
     sizes = {effort: len(_webp(sample, *effort)) for effort in _EFFORTS}
-    enough = next(one for one in _EFFORTS if sizes[one] <= _TOLERANCE * min(sizes.values()))
+    most = _TOLERANCE * min(sizes.values()) + slack * len(sample) * width
+    enough = next(one for one in _EFFORTS if sizes[one] <= most)
     return _webp(pixels, *enough)
 
 
