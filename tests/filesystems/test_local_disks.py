@@ -7,7 +7,6 @@ import signal
 import stat
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -141,7 +140,6 @@ def test_sigterm_cleans_up_as_ctrl_c_does(tmp_path):
         with subprocess.Popen(arguments, stderr=subprocess.PIPE, encoding="utf-8") as process:
             try:
                 assert asked.wait(60)
-                time.sleep(0.2)  # Python can miss a signal that comes just as it starts to wait
                 process.terminate()
                 errors = process.communicate(timeout=30)[1]
             finally:

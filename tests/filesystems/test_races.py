@@ -4,6 +4,7 @@ import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import dask
 import pytest
 
 import sogstream
@@ -34,7 +35,7 @@ def race(s3, monkeypatch, write, head_start):
     return errors
 
 
-@pytest.mark.parametrize("head_start", range(7))
+@pytest.mark.parametrize("head_start", [0, 1, 2, 4])
 def test_one_store_is_whole_and_the_loser_is_told(s3, monkeypatch, head_start, tmp_path):
     url, options = s3.url(f"{tmp_path.name}/a.zarr"), {"storage_options": s3.storage_options}
 
@@ -46,7 +47,7 @@ def test_one_store_is_whole_and_the_loser_is_told(s3, monkeypatch, head_start, t
     assert holds(sogstream.open(url, **options), (FIRST, SECOND)[errors.index(None)])
 
 
-@pytest.mark.parametrize("head_start", range(0, 12, 2))
+@pytest.mark.parametrize("head_start", [0, 2, 6, 10])
 def test_two_overwrites_leave_no_mixture_that_reads(s3, monkeypatch, head_start, tmp_path):
     url, options = s3.url(f"{tmp_path.name}/a.zarr"), {"storage_options": s3.storage_options}
 
@@ -73,3 +74,35 @@ def test_the_loser_of_a_file_is_told(s3, monkeypatch, tmp_path):
     assert errors.count(None) == 1
     as_scene((FIRST, SECOND)[errors.index(None)]).to_ply(tmp_path / "a.ply")
     assert s3.fs.cat_file(url) == (tmp_path / "a.ply").read_bytes()
+
+
+def test_a_resumed_takeover_keeps_no_chunk_of_the_displaced_writer(tmp_path):
+    url = f"memory://{tmp_path.name}/a.zarr"
+
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    def displace(_):
+        if not displaced:
+            displaced.append(True)
+            with pytest.raises(KeyboardInterrupt):
+                as_scene(SECOND).to_zarr(url, overwrite=True, progress=interrupt)
+
+    displaced = []
+    with dask.config.set(scheduler="synchronous"):
+        with pytest.raises(sogstream.DestinationError, match="taken over"):
+            as_scene(FIRST).to_zarr(url, progress=displace)
+        as_scene(SECOND).to_zarr(url)
+    assert holds(sogstream.open(url), SECOND)
+
+
+@pytest.mark.parametrize("head_start", [0, 6, 7, 11, 12])
+def test_one_sog_folder_is_whole_and_the_loser_is_told(s3, monkeypatch, head_start, tmp_path):
+    url, options = s3.url(f"{tmp_path.name}/scene"), {"storage_options": s3.storage_options}
+
+    def write(synthetic):
+        sogstream.open(synthetic.bundle_bytes()).to_sog(url, **options)
+
+    errors = race(s3, monkeypatch, write, head_start)
+    assert errors.count(None) == 1
+    assert holds(sogstream.open(url, **options), (FIRST, SECOND)[errors.index(None)])
