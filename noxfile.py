@@ -12,6 +12,9 @@ PROJECT = nox.project.load_toml("pyproject.toml")
 REFERENCE = "@playcanvas/splat-transform@3.13.1"
 EVERY_TEST = ["-q", "-n", "auto", "--dist", "loadfile"]
 
+# Many tests and all benchmarks start Python, which must not compile every import each time.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
 
 def install(session, group):
     session.install("-e", ".[all]", *nox.project.dependency_groups(PROJECT, group))
@@ -76,5 +79,4 @@ def viewer(session):
 def benchmarks(session):
     """Time every job beside its peer: `nox -s benchmarks -- --help`."""
     install(session, "test")
-    session.run("python", "-m", "compileall", "-q", "sogstream")  # as an installed wheel is
     session.run("python", "-m", "tests.benchmarks", *session.posargs, env=with_reference(session))

@@ -27,6 +27,8 @@ class Output:
     sog_version: int | None = None
 
     def __post_init__(self) -> None:
+        for flag in "packed", "compress", "spatial", "overwrite":  # they go into JSON
+            object.__setattr__(self, flag, bool(getattr(self, flag)))
         if self.format not in FORMATS:
             raise OptionError(
                 f"the format to write is {self.format!r}; expected {', '.join(FORMATS)}"
@@ -45,7 +47,9 @@ class Output:
     def job(self, view: View, *filters: object) -> str:
         """A fingerprint of writing this scene so, after any filters that are yet to be applied."""
         options = self.format, self.packed, self.compress, self.spatial
-        return fingerprint(view.fingerprint, options, [one for one in (*filters, self.sog_version) if one])
+        return fingerprint(
+            view.fingerprint, options, [one for one in (*filters, self.sog_version) if one]
+        )
 
     def write(
         self, view: View, location: Location, progress: Progress, *, job: str, stamped: bool = False

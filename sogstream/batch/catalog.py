@@ -15,6 +15,7 @@ from sogstream.extras import require
 from sogstream.io.locating import Source, StorageOptions
 from sogstream.limits import Limits
 from sogstream.scene.listing import Found, expand
+from sogstream.text import printable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -82,6 +83,9 @@ def _row(
             measured = _computed(measure(scene)) if measure else {}
     except SogError as error:
         return {**row, "error": str(error)}
+    except Exception as error:
+        error.add_note(printable(f"while measuring {found.location.name}"))
+        raise
     if clashes := [key for key in measured if key in _COLUMNS]:
         raise OptionError(f"measure gave the key {clashes[0]!r}, which is a column already")
     return {**row, **measured}

@@ -140,7 +140,9 @@ def convert(
         raise click.UsageError("several sources need a FOLDER/ as DEST")
     if not kind and not is_folder and not (to or recursive) and len(sources) == 1:
         suffixes = ", ".join(f".{one}" for one in FORMATS)
-        raise click.UsageError(f"DEST must end in {suffixes}, or in / for a batch")
+        raise click.UsageError(
+            f"DEST must end in {suffixes}, meta.json or lod-meta.json, or in / for a batch"
+        )
     to = kind or to or "zarr"
     if to != "zarr" and (how["packed"] or how["spatial"] or (how["compress"] and to != "parquet")):
         raise click.UsageError(

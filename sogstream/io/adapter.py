@@ -50,6 +50,7 @@ class Adapter(AbstractFileSystem, metaclass=_Plain):  # type: ignore[misc]
     remote = True
     in_process = False  # a copy in another process would not reach the same files
     listable = True
+    keeps_scratch = True  # a writer may put files of its own there for a while
     has_checksums = False  # `info` tells each file's, at no cost
     identity: object = None  # whatever, beside a file's address, decides what is read there
 

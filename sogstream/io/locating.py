@@ -51,6 +51,10 @@ def locate_destination(target: StoreDestination, storage_options: StorageOptions
         return _on_disk(os.path.realpath(path))
     if not isinstance(target, str):
         return _locate_store(target, "a path, a URL or a Zarr store")
+    if _protocol(target) in _CACHES:
+        raise DestinationError(
+            f"{without_secrets(target)} cannot be written: a cache is for reading"
+        )
     if target.lower().startswith(("http://", "https://")):
         raise DestinationError(f"{without_secrets(target)} cannot be written: HTTP is read-only")
     try:

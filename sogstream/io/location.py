@@ -106,6 +106,11 @@ class Location:
         return isinstance(self.via, Adapter) or self.via.is_object_store
 
     @property
+    def keeps_scratch(self) -> bool:
+        """A ZipStore cannot delete, and Icechunk takes only Zarr's own keys."""
+        return not isinstance(self.via, Adapter) or self.via.keeps_scratch
+
+    @property
     def listable(self) -> bool:
         return not isinstance(self.via, Adapter) or self.via.listable
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from sogstream.errors import NotFoundError, OptionError, SogError
 from sogstream.io.adapter import Adapter
 from sogstream.io.background import gather
+from sogstream.io.folders import SCRATCH
 from sogstream.io.locating import Source, StorageOptions, as_list, locate_many
 from sogstream.io.location import Location
 from sogstream.limits import Limits
@@ -22,7 +23,7 @@ from sogstream.sog.streamed import parse_index
 
 _INDEX = "lod-meta.json"
 _IMAGES = (".webp", ".png", ".jpg", ".jpeg", ".avif", ".tif", ".tiff", ".bmp", ".gif", ".qoi")
-_UNLISTED = (".", "__MACOSX", "sogstream-unfinished")
+_UNLISTED = (".", "__MACOSX", SCRATCH)
 
 
 class Found(NamedTuple):

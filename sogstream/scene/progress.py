@@ -13,11 +13,11 @@ def reporting(progress: Progress | None) -> Iterator[Progress]:
 
     def report(fraction: float) -> None:
         nonlocal most
-        if progress is not None and most < (fraction := min(fraction, 0.999)):
+        if progress and most < (fraction := min(fraction, 0.999)):
             progress(most := fraction)
 
     yield report
-    if progress is not None:
+    if progress:
         progress(1.0)
 
 

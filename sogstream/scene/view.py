@@ -8,7 +8,7 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, product
 
 import numpy as np
 
@@ -16,13 +16,15 @@ from sogstream.errors import FieldError, OptionError
 from sogstream.fingerprints import fingerprint
 from sogstream.scene.cache import HeldImages
 from sogstream.scene.images import Use
+from sogstream.scene.parts import CodedPart
 from sogstream.scene.pieces import MakeDecoder, Piece
 from sogstream.scene.rows import cut
 from sogstream.sog.decoders import Decoder
-from sogstream.sog.derived import FORMULAS
+from sogstream.sog.derived import FORMULAS, operands
 from sogstream.sog.fields import SPLAT_ID, Field, known_field, own_field
 from sogstream.sog.info import Info
 from sogstream.sog.tables import COEFFICIENTS, MOST_BANDS, Array
+from sogstream.sog.unreadable import check_is_readable
 from sogstream.text import brief
 
 CHUNKS = 65_536
@@ -121,11 +123,20 @@ class View:
             for name in names
         }
 
+    def check_codebooks(self) -> None:
+        """Refuse to copy the codes of a field that could never be read."""
+        names = {stored for name in self.fields for stored in operands(name)}
+        for piece, name in product(self.pieces, names):
+            if isinstance(part := piece.part, CodedPart) and piece.has_codes(name):
+                check_is_readable(name, part.tables, part.name)
+
     def row_bytes(self, names: Iterable[str]) -> int:
         fields = map(self.field, names)
         return sum(math.prod(one.shape) * np.dtype(one.dtype).itemsize for one in fields)
 
     def select(self, fields: str | Iterable[str] | None, sh_bands: int | None) -> View:
+        if isinstance(sh_bands, str):
+            raise TypeError(f"several fields go in one list: select([{fields!r}, {sh_bands!r}])")
         view = self if sh_bands is None else self._with_bands(sh_bands)
         names = tuple(name for name in view.names(fields) if name != "shN" or view.info.sh_bands)
         if not names:

@@ -25,8 +25,16 @@ class Unreadable(Decoder):
 
 def guarded(decoder: Decoder, field: str, tables: Tables, name: str) -> Decoder:
     """This decoder of a stored field of the part called `name`, or one that raises in its place."""
-    if field in _CODEBOOKS:
-        section, rows = _CODEBOOKS[field]
-        if np.isnan(tables.by_byte[rows]).all():
-            return Unreadable(empty_codebook(name, section), decoder.shape)
-    return decoder
+    section = _empty_section(field, tables)
+    return Unreadable(empty_codebook(name, section), decoder.shape) if section else decoder
+
+
+def check_is_readable(field: str, tables: Tables, name: str) -> None:
+    """For a writer that copies a field's codes, and so never calls its decoder."""
+    if section := _empty_section(field, tables):
+        raise FormatError(empty_codebook(name, section))
+
+
+def _empty_section(field: str, tables: Tables) -> str | None:
+    section, rows = _CODEBOOKS.get(field, (None, 0))
+    return section if section and np.isnan(tables.by_byte[rows]).all() else None

@@ -11,11 +11,11 @@ from dataclasses import dataclass
 
 import msgspec
 
-from sogstream.errors import DestinationError, ExistsError, NotFoundError, SogError, SourceError
+from sogstream.errors import ExistsError, SogError
 from sogstream.fingerprints import fingerprint
+from sogstream.io.folders import SCRATCH, Claim, files_in, text_of
 from sogstream.io.location import Entry, Location
-from sogstream.io.writing import LOCK, create, make_folder, remove, remove_if_empty, write
-from sogstream.io.zip_directory import is_litter
+from sogstream.io.writing import make_folder, remove, remove_if_empty
 from sogstream.limits import Limits
 from sogstream.sog.documents import parse_json
 from sogstream.store.metadata import (
@@ -29,7 +29,6 @@ from sogstream.store.metadata import (
 )
 from sogstream.text import brief
 
-SCRATCH = "sogstream-unfinished"  # what is below it is no part of the finished store
 MARKER = f"{SCRATCH}/job.json"
 
 _NODE_KEY = re.compile(r"(.+?)/(?:zarr\.json|c(?:/\d+)+)")
@@ -45,6 +44,7 @@ class Marker(msgspec.Struct):
     arrays: list[str]
     run: str = ""  # tells two writers of one request apart
     replaces: bool = False  # a finished store's files are being moved in
+    contested: bool = False  # it displaced a writer whose chunks may still land, so keep none
 
     def text(self) -> bytes:
         return json.dumps(msgspec.to_builtins(self)).encode()
@@ -86,19 +86,14 @@ class Survey:
 
 
 def survey(folder: Location, expected: tuple[str, ...] = ()) -> Survey:
-    """If a power cut has emptied the marker, the `expected` arrays are taken for its own."""
-    try:
-        files = folder.files()
-        if not files and folder.path and folder.exists():
-            raise ExistsError(f"{folder.name} is a file; expected a folder, or nothing")
-        root, text = (_read(folder, key) if key in files else None for key in (ROOT, MARKER))
-    except SourceError as error:
-        raise DestinationError(str(error)) from None
+    """If a power cut has emptied the marker or the root, the `expected` arrays count as theirs."""
+    files = files_in(folder)
+    root, text = (text_of(folder.child(key)) if key in files else None for key in (ROOT, MARKER))
     finished, marker = None if root is None else _finished(root, folder.name), None
-    if text is not None:
+    if text is not None or (root is not None and not root.strip(b"\0")):
         marker = Marker([], "", "", [], list(expected))
         with suppress(ValueError):
-            marker = msgspec.convert(json.loads(text), Marker)
+            marker = msgspec.convert(json.loads(text or b""), Marker)
     arrays = {*(finished.arrays if finished else ()), *(marker.arrays if marker else ())}
     nodes = arrays | {path.partition("/")[0] for path in arrays}
 
@@ -109,37 +104,22 @@ def survey(folder: Location, expected: tuple[str, ...] = ()) -> Survey:
         return key.startswith(f"{SCRATCH}/") or (node is not None and node[1] in nodes)
 
     ours = {key: entry for key, entry in files.items() if is_ours(key)}
-    others = (key for key in files if key not in ours and key != LOCK and not is_litter(key))
-    foreign = sorted(key for key in others if not key.startswith("lost+found/"))
-    return Survey(folder, root, finished, marker, ours, foreign)
-
-
-def keeps_scratch(folder: Location) -> bool:
-    """A ZipStore cannot delete, and Icechunk takes only Zarr's own keys."""
-    return getattr(folder.via, "keeps_scratch", True)
+    return Survey(folder, root, finished, marker, ours, sorted(set(files) - set(ours)))
 
 
 def claim(found: Survey, marker: Marker) -> None:
     """Make the folder this run's. Of two writers that both found it free, one fails."""
-    folder, file = found.folder, found.folder.child(MARKER)
-    if not keeps_scratch(folder):
-        return
-    if found.marker is not None or folder.is_local:  # a disk has a lock
-        return write(file, [marker.text()])
-    if create(file, marker.text()):
-        if _read(folder, ROOT) == found.root:
-            return
-        remove(folder, [MARKER])
-    raise ExistsError(f"{folder.name} is being written, or was just written, by another conversion")
-
-
-def is_claimed(folder: Location, marker: Marker) -> bool:
-    return not keeps_scratch(folder) or _read(folder, MARKER) == marker.text()
+    folder, is_free = found.folder, found.marker is None
+    if folder.keeps_scratch:
+        Claim(folder, MARKER, marker.text()).take(from_another=not is_free)
+        if is_free and not folder.is_local and text_of(folder.child(ROOT)) != found.root:
+            remove(folder, [MARKER])
+            raise ExistsError(f"{folder.name} was just written by another conversion")
 
 
 def check_is_claimed(folder: Location, marker: Marker) -> None:
-    if not is_claimed(folder, marker):
-        raise DestinationError(f"{folder.name} was taken over by another conversion")
+    if folder.keeps_scratch:
+        Claim(folder, MARKER, marker.text()).check()
 
 
 def open_drafts(folder: Location, run: str) -> Location:
@@ -169,17 +149,11 @@ def close_drafts(folder: Location) -> None:
 
 def discard(folder: Location, keys: list[str]) -> None:
     """Remove what a conversion left: the marker last, and then the folder if it is empty."""
-    if keeps_scratch(folder):
+    if folder.keeps_scratch:
         close_drafts(folder)
         remove(folder, [key for key in keys if key != MARKER])
         remove(folder, [MARKER])
         remove_if_empty(folder)
-
-
-def _read(folder: Location, key: str) -> bytes | None:
-    with suppress(NotFoundError):
-        return bytes(folder.child(key).read(Limits().index_bytes).data)
-    return None
 
 
 def _finished(root: bytes, name: str) -> Attributes | None:

@@ -11,13 +11,14 @@ import numpy as np
 
 from sogstream.errors import DestinationError
 from sogstream.fingerprints import fingerprint
+from sogstream.io.folders import SCRATCH
 from sogstream.io.location import Location
 from sogstream.io.writing import remove
 from sogstream.scene.job import Job
 from sogstream.scene.progress import Progress
 from sogstream.sog.boxes import as_bounds, union
 from sogstream.store import destination, documents
-from sogstream.store.destination import SCRATCH, Marker, Survey
+from sogstream.store.destination import Marker, Survey
 from sogstream.store.files import Files
 from sogstream.store.layout import Layout
 from sogstream.store.metadata import FORMAT, ROOT, Attributes
@@ -69,14 +70,14 @@ class Filling:
         drafts = destination.open_drafts(folder, self.marker.run)
         files, job = Files(folder, drafts, self._name), Job(layout.view, here=folder.in_process)
         try:
-            if not destination.keeps_scratch(folder):  # Icechunk wants an array before its chunks
+            if not folder.keeps_scratch:  # Icechunk wants an array before its chunks
                 self._write_nodes(files)
             written = write_files(job, layout, files, kept, self._progress)
             destination.check_is_claimed(folder, self.marker)
             if job.scheduler is not None:
                 self._check_arrived(folder, written)
             self._write_tables(files, written)
-            if destination.keeps_scratch(folder):
+            if folder.keeps_scratch:
                 self._write_nodes(files)
             files.finish()
             destination.check_is_claimed(folder, self.marker)
@@ -89,7 +90,9 @@ class Filling:
     def _keep_what_fits(self, found: Survey) -> Written:
         """Remove what this run would not have written, and mark the folder as its own."""
         folder, old, new, kept = found.folder, found.marker, self.marker, Written()
-        if old and not found.finished and (old.request, old.shapes) == (new.request, new.shapes):
+        if old and not folder.is_local:
+            new.contested = old.contested or old.pieces != new.pieces or old.request != new.request
+        if old and not new.contested and (old.request, old.shapes) == (new.request, new.shapes):
             size, spans = self.layout.file_rows, pairwise(self._starts)
             changed = {
                 index

@@ -44,6 +44,7 @@ WIDTHS = {role: (width,) for roles in IMAGES.values() for role, width in roles.i
 def packed_layout(view: View, *, compress: bool, spatial: bool) -> Layout:
     """Fields that were assigned have no codes, and are kept as compressed plain arrays."""
     if all(isinstance(piece.part, CodedPart) for piece in view.pieces):
+        view.check_codebooks()
         return PackedLayout(view, compress=compress, spatial=spatial)
     if view.held <= view.assigned:
         return Layout(view, compress=True, spatial=spatial)

@@ -10,17 +10,19 @@ import json
 import os
 import shutil
 from contextlib import suppress
+from dataclasses import replace
 
 import msgspec
 
-from sogstream.errors import ExistsError, FormatError, SogError
+from sogstream.errors import DestinationError, ExistsError, FormatError, SogError
 from sogstream.io.background import gather
+from sogstream.io.folders import SCRATCH
 from sogstream.io.location import Location, holds
 from sogstream.io.writing import aside, is_fixed, locked, make_folder, move, prune, remove
 from sogstream.scene.progress import Progress
 from sogstream.scene.view import View
 from sogstream.store import destination
-from sogstream.store.destination import SCRATCH, Marker, Survey, keeps_scratch, survey
+from sogstream.store.destination import Marker, Survey, survey
 from sogstream.store.filling import Filling
 from sogstream.store.layout import Layout
 from sogstream.store.metadata import ROOT
@@ -57,16 +59,16 @@ def write_store(
     filling = Filling(layout, job, folder, progress)
     with locked(folder):
         found = survey(folder, filling.paths)
-        if found.marker and found.is_whole(job):  # only the cleaning up was cut short
-            return _tidy(folder, found)
         _check_may_write(found, filling, overwrite=overwrite)
         if found.finished and (view.remote or not folder.is_local):
             _check_is_not_an_alias(view, found)
-        is_replacing = found.finished or (found.marker and found.marker.replaces)
-        if is_replacing and keeps_scratch(folder):
+        # With this job's root and marker, only the cleaning up was cut short.
+        is_anothers = found.finished and not (found.marker and found.finished.job == job)
+        if folder.keeps_scratch and (is_anothers or (found.marker and found.marker.replaces)):
             _replace(found, filling)
         else:
             _fill_in_place(found, filling)
+        _tidy(folder)
 
 
 def _check_is_apart(view: View, folder: Location) -> None:
@@ -90,18 +92,17 @@ def _check_is_not_an_alias(view: View, found: Survey) -> None:
 
 def _check_may_write(found: Survey, filling: Filling, *, overwrite: bool) -> None:
     name, marker = found.folder.name, found.marker
-    # This job's own store is written again if it has lost chunks.
-    is_broken = (
-        found.finished and found.finished.job == filling.job and not found.is_whole(filling.job)
-    )
-    if found.finished and not (overwrite or is_broken):
-        raise ExistsError(f"{name} exists; pass overwrite to replace it")
+    if found.finished and not overwrite:
+        # This job's own store is finished again if it has lost chunks, or was not cleaned up.
+        is_own = found.finished.job == filling.job
+        if not is_own or (found.is_whole(filling.job) and not marker):
+            raise ExistsError(f"{name} exists; pass overwrite to replace it")
     if not found.finished and marker and _may_resume(marker, filling.marker, found.folder):
         return
     found.refuse_foreign()
     # Without a lock, a marker alone may be that of a writer that has just started.
     is_taken = found.has_chunks or not found.folder.is_local
-    if marker and not found.finished and is_taken and not overwrite:
+    if marker and marker.request and not found.finished and is_taken and not overwrite:
         raise ExistsError(
             f"{name} is an unfinished store of another source or other options "
             f"({brief(marker.sources)}); let that conversion finish, or pass overwrite"
@@ -109,8 +110,6 @@ def _check_may_write(found: Survey, filling: Filling, *, overwrite: bool) -> Non
 
 
 def _may_resume(old: Marker, new: Marker, folder: Location) -> bool:
-    if not old.request:  # a power cut emptied it
-        return True
     # Bytes, and URLs that differ only in their query, share one name. Without a lock, a marker
     # with no part in common may therefore be that of a running writer of another scene.
     is_related = folder.is_local or old.pieces == new.pieces or set(old.pieces) & set(new.pieces)
@@ -130,7 +129,6 @@ def _fill_in_place(found: Survey, filling: Filling) -> None:
             if is_useless and left.marker == filling.marker:
                 destination.discard(folder, list(left.ours))
         raise
-    _tidy(folder, found)
 
 
 def _replace(old: Survey, filling: Filling) -> None:
@@ -141,33 +139,39 @@ def _replace(old: Survey, filling: Filling) -> None:
         make_folder(staging)
         staging.writing(lambda _: shutil.copymode(folder.path, staging.path))  # private stays so
     try:
-        found = survey(staging, filling.paths)
-        # If moving in was cut short, some of a finished store's files are there already.
-        is_moving = old.marker and old.marker.replaces and found.finished
-        if not (found.finished and found.finished.job == filling.job and is_moving):
-            filling.fill(found)
-        now = survey(folder)
+        filling.fill(survey(staging, filling.paths))
+        now = survey(folder, filling.paths)
         now.refuse_foreign()
-        arrays = {*filling.paths, *(now.finished.arrays if now.finished else ())}
-        arrays.update(now.marker.arrays if now.marker else ())
+        arrays = {
+            path for one in (filling.marker, now.finished, now.marker) if one for path in one.arrays
+        }
         marker = msgspec.structs.replace(filling.marker, arrays=sorted(arrays), replaces=True)
-        now.marker = now.marker if old.marker else None  # one that has appeared is a rival's
-        destination.claim(now, marker)
-    except SogError:
+        # A marker that has appeared meanwhile is a rival's, and is not taken over.
+        destination.claim(replace(now, marker=now.marker if old.marker else None), marker)
+    except Exception:
         with suppress(SogError):
-            if not (old.marker and old.marker.replaces) and not _is_a_rivals(staging, filling):
+            if not _is_a_rivals(staging, filling):
                 destination.discard(staging, list(staging.files()))
                 prune(folder, [f"{SCRATCH}/"])
         raise
-    wanted = filling.keys()
+    try:
+        _move_in(staging, now, marker, filling.keys())
+    except DestinationError as error:
+        raise DestinationError(
+            f"{error}; the rest of the new store is in {staging.name}, "
+            "and the same call finishes it"
+        ) from None
+
+
+def _move_in(staging: Location, old: Survey, marker: Marker, keys: set[str]) -> None:
+    """The old root goes first, and the new one comes last."""
+    folder, others = old.folder, sorted(keys - {ROOT})
     remove(folder, [ROOT])
-    remove(folder, [key for key in now.ours if key not in wanted and not key.startswith(SCRATCH)])
-    staged = [key for key in staging.files() if key in wanted and key != ROOT]
-    gather(lambda key: move(staging.child(key), folder.child(key)), staged, remote=folder.remote)
+    remove(folder, [key for key in old.ours if key not in keys and not key.startswith(SCRATCH)])
+    gather(lambda key: move(staging.child(key), folder.child(key)), others, remote=folder.remote)
     destination.check_is_claimed(folder, marker)
     move(staging.child(ROOT), folder.child(ROOT))
-    prune(staging, staged)
-    _tidy(folder, None)
+    prune(staging, others)
 
 
 def _is_a_rivals(staging: Location, filling: Filling) -> bool:
@@ -180,12 +184,9 @@ def _beside(folder: Location) -> Location | None:
     return aside(folder, "new") if folder.is_local and not is_fixed(folder) else None
 
 
-def _tidy(folder: Location, found: Survey | None) -> None:
+def _tidy(folder: Location) -> None:
     """Remove all that is no part of the finished store, an abandoned overwrite included."""
     if (beside := _beside(folder)) and os.path.isdir(beside.path):
         shutil.rmtree(beside.path, ignore_errors=True)
-    if found is None or any(key.startswith(SCRATCH) for key in found.ours):
-        left = [f"{SCRATCH}/{key}" for key in folder.child(SCRATCH).files()]
-        destination.discard(folder, left)
-    else:
-        destination.discard(folder, [])
+    if folder.keeps_scratch:
+        destination.discard(folder, [f"{SCRATCH}/{key}" for key in folder.child(SCRATCH).files()])

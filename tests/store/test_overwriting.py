@@ -145,3 +145,38 @@ def test_on_s3_a_writer_that_was_displaced_does_not_finish(small, s3):
     with dask.config.set(scheduler=displaced), pytest.raises(sogstream.SogError, match="taken"):
         small.to_zarr(url, **options)
     assert_same_scene(sogstream.open(url, **options), small.select("quats"))
+
+
+def test_an_overwrite_that_was_cut_while_moving_in_trusts_no_chunk(mixed, tmp_path, monkeypatch):
+    store, rename = tmp_path / "a.zarr", os.replace
+    mixed[:100].to_zarr(store)
+
+    def cut(source, target):
+        if target == str(store / "sh0/c/0/0"):
+            raise KeyboardInterrupt
+        rename(source, target)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(os, "replace", cut)
+        mixed[100:200].to_zarr(store, overwrite=True)
+    (store / "means/c/0/0").write_bytes(b"")
+    mixed[100:200].to_zarr(store, overwrite=True)
+    assert_same_scene(sogstream.open(store), mixed[100:200])
+    assert os.listdir(tmp_path) == ["a.zarr"]
+
+
+def test_a_root_that_a_power_cut_emptied_is_written_again(small, tmp_path):
+    small.to_zarr(store := tmp_path / "a.zarr", spatial=1)
+    before = tree(store)
+    (store / "zarr.json").write_bytes(b"")
+    small.to_zarr(store, spatial=True)
+    assert tree(store) == before
+
+
+def test_an_error_in_a_users_array_leaves_no_staging_folder(small, tmp_path):
+    small.to_zarr(tmp_path / "a.zarr")
+    before = tree(tmp_path)
+    broken = small.assign(label=small.opacities.map_blocks(lambda _: 1 / 0, dtype="f4"))
+    with pytest.raises(ZeroDivisionError):
+        broken.to_zarr(tmp_path / "a.zarr", overwrite=True)
+    assert tree(tmp_path) == before

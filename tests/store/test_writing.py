@@ -296,3 +296,12 @@ def test_progress_rises_to_one(mixed, tmp_path):
     assert seen == sorted(seen)
     assert 0 < seen[0] < 0.5
     assert seen[-1] == 1
+
+
+@pytest.mark.parametrize(("name", "options"), [("a.zarr", {"packed": True}), ("a.sog", {})])
+def test_codes_without_a_codebook_are_not_copied(name, options, tmp_path):
+    flat = make_scene(20)
+    flat.meta["scales"]["codebook"] = [None] * 256
+    with pytest.raises(sogstream.FormatError, match="all null"):
+        sogstream.convert(flat.bundle_bytes(), tmp_path / name, **options)
+    assert not list(tmp_path.iterdir())

@@ -78,12 +78,14 @@ def check_fields(view: View, version: int | None) -> dict[str, str]:
             f"{view.name}: the harmonics are floats with no palette, and sogstream does not "
             "cluster them; drop them with sh_bands=0, or write a PLY file for splat-transform"
         )
+    view.check_codebooks()
     needs = {}
     for field in map(view.field, _scalars(view)):
         if field.shape or field.dtype not in blind.DTYPES:
             raise OptionError(
-                f"{view.name}: {brief(field.name)} cannot be blind data, which is one uint32 or "
-                "float32 for each splat; assign it as such, or select the other fields"
+                f"{view.name}: {brief(field.name)} cannot be blind data, SOG's custom values, "
+                "which are one uint32 or float32 a splat; assign it as such, or select the other "
+                f"fields: {','.join(name for name in view.fields if name != field.name)}"
             )
         needs[f"blind data, such as {brief(field.name)}"] = "select the other fields"
     if _bands(view) > 3:
