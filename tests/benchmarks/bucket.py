@@ -38,6 +38,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scenes", type=int, default=1000)
     parser.add_argument("--splats", type=int, default=10_000, help="in each scene")
+    parser.add_argument("--to", default="zarr", help="the format of the results")
     parser.add_argument("--s3", action="store_true", help="from and to moto, on loopback")
     parser.add_argument("--cluster", action="store_true", help="on two worker processes")
     arguments = parser.parse_args()
@@ -56,16 +57,14 @@ def main():
             local = {"host": "127.0.0.1", "dashboard_address": None}
             stack.enter_context(Client(n_workers=2, threads_per_worker=2, **local))
 
-        def convert(to):
-            options = {"recursive": True, "to": to, "processes": not arguments.cluster}
+        def convert():
+            options = {"recursive": True, "to": arguments.to, "processes": not arguments.cluster}
             return Counter(one.status for one in sogstream.convert_many(root, out, **options))
 
         jobs = {
             "find": lambda: len(sogstream.find(root)),
-            "stores": lambda: convert("zarr"),
-            "stores, rerun": lambda: convert("zarr"),
-            "thumbnails": lambda: convert("png"),
-            "thumbnails, rerun": lambda: convert("png"),
+            "first run": convert,
+            "rerun": convert,
             "catalog": lambda: len(sogstream.catalog(root, recursive=True)),
         }
         for name, job in jobs.items():
