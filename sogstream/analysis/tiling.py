@@ -14,7 +14,7 @@ from sogstream.scene.job import Job
 from sogstream.scene.reading import is_remote_chunk
 from sogstream.scene.rows import Selection, packed
 from sogstream.scene.selecting import by_piece, narrowed_to
-from sogstream.scene.view import CHUNKS, View
+from sogstream.scene.view import View
 from sogstream.sog.boxes import union
 from sogstream.sog.copying import narrowed
 from sogstream.sog.tables import Array, as_box
@@ -29,7 +29,7 @@ _BLOCK_ROWS = 2**19
 def tiles(view: View, size: float | Sequence[float]) -> dict[Cell, View]:
     sides = _sides(size)
     job, decoders = Job(view, keep=is_remote_chunk), view.decoders(view.names("means"))
-    runs = view.runs_of_about(max(CHUNKS, job.run_rows(len(view))))
+    runs = job.runs()
     shares: dict[Cell, list[_Share]] = {}
     for result in job.run(
         [job.over("tiles", partial(_shares, sides), run, decoders) for run in runs]

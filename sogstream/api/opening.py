@@ -17,7 +17,6 @@ from sogstream.limits import Limits
 from sogstream.scene import listing, merging, opening
 from sogstream.scene.finding import Document, find_document
 from sogstream.scene.view import View
-from sogstream.sog.fields import SCENE_ID
 from sogstream.sog.findings import Finding, Findings
 from sogstream.sog.streamed import ENVIRONMENT, is_index
 from sogstream.text import brief
@@ -149,13 +148,9 @@ def _checked(chunks: int | None) -> int | None:
 
 
 def _with_all_sources(scene: Scene) -> View:
-    """Ids that were assigned may go past the scenes that have names."""
-    view = scene._view
-    if SCENE_ID not in view.assigned or not view:
-        return view
-    unnamed = int(scene.scene_id.max().compute()) + 1 - len(view.sources)
-    Limits().check("parts", unnamed, view.name, "scene ids")
-    return replace(view, sources=(*view.sources, *[view.name] * unnamed))
+    from sogstream.scene.assigning import with_all_sources
+
+    return with_all_sources(scene._view)
 
 
 def _view(document: Document, lod: int | str, limits: Limits) -> View:

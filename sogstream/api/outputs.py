@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sogstream.errors import ExistsError, OptionError, SourceError
 from sogstream.export.stamps import Stamp, stamp_of_tail
@@ -13,6 +13,7 @@ from sogstream.io.location import Location
 from sogstream.io.output import check_may_write
 from sogstream.scene.progress import Progress
 from sogstream.scene.view import View
+from sogstream.sog.fields import SCENE_ID
 
 FORMATS = ("zarr", "ply", "parquet", "png", "sog")
 
@@ -56,6 +57,8 @@ class Output:
     ) -> None:
         """A store always records its job. A file does if it is `stamped`, as a batch's are."""
         stamp, overwrite = Stamp(job, len(view)) if stamped else None, self.overwrite
+        if view.assigned and self.format in ("zarr", "parquet"):
+            view = _with_true_metadata(view)
         if self.format == "zarr":
             from sogstream.store.writing import write_store
 
@@ -113,3 +116,13 @@ class Output:
 
             return single.read_stamp(file)
         return stamp_of_tail(file)
+
+
+def _with_true_metadata(view: View) -> View:
+    """Assigned ids and centres decide `sources` and the bounds. Writers measure what they write."""
+    from sogstream.scene.assigning import with_all_sources
+    from sogstream.scene.bounds import measured_info
+
+    if "means" in view.assigned and "means" not in view.fields:
+        view = replace(view, info=measured_info(view))
+    return with_all_sources(view) if SCENE_ID in view.fields else view

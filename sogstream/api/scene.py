@@ -123,9 +123,9 @@ class Scene:
         if isinstance(key, slice):
             return Scene(selecting.sliced(self._view, key))
         if hasattr(key, "__dask_graph__"):
-            from sogstream.scene.assigning import as_array
+            from sogstream.scene.assigning import user_array
 
-            key = as_array(key)
+            key = user_array(key)
         mask = key if hasattr(key, "__dask_graph__") else np.asarray(key)
         if mask.ndim == 0 or mask.dtype.kind in "OU":
             raise TypeError(

@@ -114,7 +114,9 @@ def _computing_on_this_thread() -> Iterator[None]:
     with _lock:
         if not _measuring:
             others = get_scheduler(cls=da.Array)
-            _setting.enter_context(dask.config.set(scheduler=partial(by_thread, others)))
+            get: Any = partial(by_thread, others)
+            get.for_other_threads = others
+            _setting.enter_context(dask.config.set(scheduler=get))
         _measuring.add(threading.get_ident())
     try:
         yield

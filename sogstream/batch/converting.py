@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import posixpath
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal, Unpack
@@ -115,46 +115,49 @@ def plan(
 
 
 def run(items: list[Item], on_done: Callable[[int], None], *, processes: bool) -> list[Outcome]:
-    """`on_done` is told how many scenes are done."""
+    """Small scenes go first, where they run best. `on_done` is told how many scenes are done."""
     from sogstream.batch import scheduling
-    from sogstream.scene import running
+    from sogstream.scene.running import ClusterError
 
     outcomes: dict[Item, Outcome] = {}
 
-    def attempt(runner: Callable[..., None], chosen: list[Item], *, only_if_small: bool) -> None:
-        def record(place: int, result: Outcome | SogError | None) -> None:
-            if result is not None:
-                item = left[place]
-                outcomes[item] = item.failed(result) if isinstance(result, SogError) else result
-                on_done(len(outcomes))
+    def record(chosen: list[Item], place: int, result: Outcome | SogError | None) -> None:
+        if result is not None:  # else it was too large
+            item = chosen[place]
+            outcomes[item] = item.failed(result) if isinstance(result, SogError) else result
+            on_done(len(outcomes))
 
+    for runner, chosen in _runners_of_small_scenes(items, processes):
         if left := [item for item in chosen if item not in outcomes]:
-            runner(
-                "convert",
-                [partial(one.convert, only_if_small=only_if_small) for one in left],
-                record,
-            )
+            calls = [partial(item.convert, only_if_small=True) for item in left]
+            runner("convert", calls, partial(record, left))
+    large = [item for item in items if item not in outcomes]
+    scheduling.on_threads(
+        "convert", [item.convert for item in large], partial(record, large), waits=True
+    )
+    # A cluster also blames the jobs that ran beside a deadly one, so each goes again alone.
+    for item in large if len(large) > 1 else ():
+        if isinstance(outcomes[item].error, ClusterError):
+            outcomes[item] = item.convert() or outcomes[item]
+    return [outcomes[item] for item in items]
+
+
+def _runners_of_small_scenes(
+    items: list[Item], processes: bool
+) -> Iterator[tuple[Callable[..., None], list[Item]]]:
+    """Each way to run one task a scene, with the scenes that it suits. The first that does wins."""
+    from sogstream.batch import scheduling
+    from sogstream.scene import running
 
     scheduler, threads = running.chosen_scheduler(), running.thread_count()
     local = [item for item in items if not item.waits]
-    portable = [item for item in items if not (item.source.in_process or item.target.in_process)]
     if processes and threads > 1 and len(local) >= _SCENES_PER_PROCESS * threads:
-        attempt(
-            scheduling.in_processes,
-            [item for item in local if item.source.is_local],
-            only_if_small=True,
-        )
+        yield scheduling.in_processes, [item for item in local if item.source.is_local]
     if scheduler is not None:
-        attempt(partial(scheduling.on_scheduler, scheduler), portable, only_if_small=True)
-    else:
-        if len(local) >= 2 * threads:
-            attempt(partial(scheduling.on_threads, waits=False), local, only_if_small=True)
-        if len(remote := [item for item in items if item.waits]) > 1:
-            attempt(scheduling.on_waiting_threads, remote, only_if_small=True)
-    large = [item for item in items if item not in outcomes]
-    attempt(partial(scheduling.on_threads, waits=True), large, only_if_small=False)
-    # A cluster also blames the jobs that ran beside a deadly one, so each goes again alone.
-    for item in large if len(large) > 1 else ():
-        if isinstance(outcomes[item].error, running.ClusterError):
-            outcomes[item] = item.convert() or outcomes[item]
-    return [outcomes[item] for item in items]
+        portable = [one for one in items if not (one.source.in_process or one.target.in_process)]
+        yield partial(scheduling.on_scheduler, scheduler), portable
+        return
+    if len(local) >= 2 * threads:
+        yield partial(scheduling.on_threads, waits=False), local
+    if len(remote := [item for item in items if item.waits]) > 1:
+        yield scheduling.on_waiting_threads, remote

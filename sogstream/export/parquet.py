@@ -44,8 +44,10 @@ def write_parquet(
                 if "means" in view.assigned and "means" in view.fields:
                     centres = np.column_stack([batch[axis].to_numpy() for axis in "xyz"])
                     boxes += map(finite_box_of, np.array_split(centres, -(-len(centres) // STEP)))
-            if "means" in view.assigned:
+            if boxes:
                 info = replace(info, bounds=as_bounds(union(boxes)))
+            elif not np.isfinite(info.bounds).all():  # there are no rows
+                info = replace(info, bounds=as_bounds(union([])))
             about = json.dumps(as_json(info))
             writer.add_key_value_metadata({"sogstream": about})
             writer.add_key_value_metadata({"sogstream_sources": json.dumps(view.sources)})

@@ -17,7 +17,7 @@ from sogstream.io.location import Location
 from sogstream.io.output import check_may_write, is_streamed, write_file
 from sogstream.scene.blocks import Block, split
 from sogstream.scene.images import Use
-from sogstream.scene.job import Job
+from sogstream.scene.job import Job, scheduler_for
 from sogstream.scene.pieces import MakeDecoder, Piece
 from sogstream.scene.progress import Progress
 from sogstream.scene.streaming import stream
@@ -62,7 +62,7 @@ def _fill(
         decoders["shN"] = partial(_planar, COEFFICIENTS[view.info.sh_bands])
     size, slabs = max(1, min(STEP, _BLOCK_BYTES // width)), partial(_slabs, layout, width, watch)
     file.write(header)
-    if not may_seek or (view.has_graphs and Job(view).scheduler):
+    if not may_seek or (view.has_graphs and scheduler_for(view)):
         done = 0
         for data in stream(view, decoders, partial(_joined, slabs), rows=size, row_bytes=width):
             file.write(data)

@@ -6,7 +6,7 @@ import math
 import os
 from bisect import bisect_left, bisect_right
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -14,13 +14,16 @@ import dask.array as da
 import numpy as np
 
 from sogstream.errors import OptionError
+from sogstream.limits import Limits
+from sogstream.scene.arrays import field_array
 from sogstream.scene.images import Image, Use
 from sogstream.scene.joining import Joined, Segment
 from sogstream.scene.pieces import Piece
 from sogstream.scene.rows import Selection, cut, ends
 from sogstream.scene.view import CHUNKS, View
 from sogstream.sog import blind
-from sogstream.sog.decoders import Copy, Decoder
+from sogstream.sog.copying import Rows
+from sogstream.sog.decoders import Copy, Decoder, Images
 from sogstream.sog.derived import FORMULAS
 from sogstream.sog.fields import (
     OWN_DTYPES,
@@ -40,7 +43,7 @@ _EVERYWHERE = as_box([[-np.inf] * 3, [np.inf] * 3])
 def assigned(view: View, arrays: Mapping[str, Any]) -> View:
     for name, values in arrays.items():
         check_is_not_derived(name)
-        view = with_field(view, name, as_array(values))
+        view = with_field(view, name, user_array(values))
     return view
 
 
@@ -50,7 +53,7 @@ def check_is_not_derived(name: str) -> None:
         raise OptionError(f"{name} is derived from {stored}, so it cannot be set; set {stored}")
 
 
-def as_array(values: Any) -> Array | da.Array:
+def user_array(values: Any) -> Array | da.Array:
     """A dask array, or a NumPy array that later changes to the user's cannot reach.
 
     An array that is in a file stays there until its rows are needed.
@@ -85,13 +88,7 @@ def with_field(view: View, name: str, array: Array | da.Array) -> View:
     if not is_known(name):
         view = replace(view, own={**view.own, name: field})
     else:
-        # A store may hold a derived field without all that it could be made from anew.
-        held = view.held | {name}
-        stale = {
-            one for one, (_, needs) in FORMULAS.items() if name in needs and held < {*held, *needs}
-        }
-        fields = tuple(one for one in view.fields if one not in stale)
-        view = replace(view, held=held - stale, fields=fields)
+        view = _without_stale(replace(view, present=view.present | {name}), name)
     if name == "means":
         view = replace(view, info=replace(view.info, bounds=_EVERYWHERE))
     if name == "shN":
@@ -99,6 +96,29 @@ def with_field(view: View, name: str, array: Array | da.Array) -> View:
     listed = name in view.fields or (name == "shN" and not view.info.sh_bands)
     fields = view.fields if listed else (*view.fields, name)
     return replace(view, fields=fields, assigned=view.assigned | {name})
+
+
+def _without_stale(view: View, stored: str) -> View:
+    """Derived fields follow a new stored one. Those that cannot be made anew are dropped."""
+    derived = {name for name, (_, operands) in FORMULAS.items() if stored in operands}
+    lost = {name for name in derived if not view.present.issuperset(FORMULAS[name][1])}
+    pieces = (
+        piece._replace(
+            overlays={key: one for key, one in piece.overlays.items() if key not in derived}
+        )
+        for piece in view.pieces
+    )
+    fields = tuple(name for name in view.fields if name not in lost)
+    return replace(view.with_pieces(pieces), present=view.present - lost, fields=fields)
+
+
+def with_all_sources(view: View) -> View:
+    """Ids that were assigned may go past the scenes that have names."""
+    if SCENE_ID not in view.assigned or not view:
+        return view
+    unnamed = int(field_array(view, SCENE_ID).max().compute()) + 1 - len(view.sources)
+    Limits().check("parts", unnamed, view.name, "scene ids")
+    return replace(view, sources=(*view.sources, *[view.name] * unnamed))
 
 
 def with_mask(view: View, mask: da.Array) -> tuple[View, str]:
@@ -135,8 +155,8 @@ def _check_names_are_free(view: View, field: Field) -> None:
             raise OptionError(f"{SCENE_ID} is {field.dtype}; expected one uint32 for each splat")
         return
     others = [one for one in view.own.values() if one.name != field.name]
-    taken = {name.lower() for one in others for name in (one.name, *one.columns, *one.labels)}
-    for name in (field.name, *field.columns, *field.labels):
+    taken = {name.lower() for one in others for name in one.all_names}
+    for name in field.all_names:
         if name.lower() in taken or is_reserved(name):
             raise OptionError(
                 f"{field.name} cannot name a field: another field, a column or a dimension "
@@ -148,7 +168,7 @@ def _overlaid(view: View, field: Field, array: Array | da.Array) -> View:
     """Each piece gets the blocks of the array that hold its rows."""
     # A dask array's name need not change with its values, so nothing of it is ever resumed.
     token = os.urandom(16).hex()
-    blocks: list[Image]
+    blocks: list[_ArrayBlock]
     if isinstance(array, da.Array):
         by_rows = array.rechunk(dict.fromkeys(range(1, array.ndim), -1))
         starts = [0, *accumulate(by_rows.chunks[0])]
@@ -181,7 +201,7 @@ class _Overlay:
     """One piece's share of an array: runs of its rows, each with its block and its rows there."""
 
     def __init__(
-        self, token: str, field: Field, runs: list[tuple[Selection, Image, range]]
+        self, token: str, field: Field, runs: list[tuple[Selection, _ArrayBlock, range]]
     ) -> None:
         self._token, self._field = token, field
         self._runs = sorted(runs, key=lambda run: ends(run[0]))
@@ -192,24 +212,56 @@ class _Overlay:
 
     def __call__(self, piece: Piece, use: Use) -> Decoder:
         first, last = (bisect_right(self._firsts, row) - 1 for row in ends(piece.rows))
-        shape, dtype = self._field.shape, self._field.dtype
+        name, shape, dtype = self._field.name, self._field.shape, self._field.dtype
         runs = self._runs[first : last + 1]
         return Joined(
-            [Segment(rows, Copy(use(one), shape, dtype), inner) for rows, one, inner in runs]
+            [
+                Segment(
+                    rows, _CheckedCopy(use(one), shape, dtype, name=name, count=one.count), inner
+                )
+                for rows, one, inner in runs
+            ]
         )
 
 
-class _DaskBlock(Image):
+@dataclass(kw_only=True)
+class _CheckedCopy(Copy):
+    """dask does not check that a block is what its array says, and NumPy would broadcast it."""
+
+    name: str
+    count: int
+
+    def _fill(self, out: Array, images: Images, rows: Rows) -> None:
+        values, wanted = images[self.image], (self.count, *self.shape)
+        if np.shape(values) != wanted:
+            raise OptionError(
+                f"a block of {self.name} has the shape {np.shape(values)}, "
+                f"but its array's chunks say {wanted}"
+            )
+        if np.ma.is_masked(values):
+            raise OptionError(
+                f"{self.name} has masked values, which a field cannot hold; fill them"
+            )
+        super()._fill(out, images, rows)
+
+
+class _ArrayBlock(Image):
+    count: int
+
+
+class _DaskBlock(_ArrayBlock):
     """The array's own graph computes it."""
 
     def __init__(self, array: da.Array, index: int) -> None:
         self.array, self.key = array, (array.name, index, *[0] * (array.ndim - 1))
-        self.nbytes = array.chunks[0][index] * array.itemsize * math.prod(array.shape[1:])
+        self.count = array.chunks[0][index]
+        self.nbytes = self.count * array.itemsize * math.prod(array.shape[1:])
 
 
-class _NumpyBlock(Image):
+class _NumpyBlock(_ArrayBlock):
     def __init__(self, key: tuple[str, int], values: Array) -> None:
         self.key, self.nbytes, self._values = (f"array-{key[0]}", key[1]), 0, values
+        self.count = len(values)
 
     def fetch(self) -> Array:
         return self._values

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from sogstream.scene.blocks import Block, split
 from sogstream.scene.job import Job
-from sogstream.scene.view import CHUNKS, View
+from sogstream.scene.view import View
 from sogstream.sog.boxes import as_bounds, finite_box_of, union
 from sogstream.sog.copying import STEP
 from sogstream.sog.info import Info
@@ -14,7 +14,7 @@ from sogstream.sog.tables import Array
 
 def measured_info(view: View) -> Info:
     job, decoders = Job(view), view.decoders(["means"])
-    runs = view.runs_of_about(max(CHUNKS, job.run_rows(len(view))))
+    runs = job.runs()
     boxes = job.run([job.over("bounds", _box, run, decoders) for run in runs])
     return replace(view.info, bounds=as_bounds(union(boxes)))
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from sogstream.scene.rows import Selection
 from sogstream.scene.view import View
 from sogstream.sog.derived import FORMULAS
 from sogstream.sog.documents import MODELS
-from sogstream.sog.fields import STORED, known_field
+from sogstream.sog.fields import SCENE_ID, STORED, is_known, known_field
 from sogstream.sog.info import Info
 from sogstream.sog.tables import COEFFICIENTS, Box, as_box
 from sogstream.text import brief
@@ -44,6 +45,9 @@ class _Rows(Part):
 
 
 def view_of_arrays(mapping: Mapping[str, Any], model: str | None, chunks: int | None) -> View:
+    attributes = getattr(mapping, "attrs", {})
+    if attributes.get("sogstream_layout") == "packed":
+        raise OptionError("only sogstream.open can decode a packed store; add fields with assign")
     if not hasattr(mapping, "items") or not (names := list(mapping)):
         raise OptionError("from_arrays needs a mapping of at least one name to an array")
     for name in names:
@@ -51,9 +55,9 @@ def view_of_arrays(mapping: Mapping[str, Any], model: str | None, chunks: int | 
         domain = getattr(mapping[name], "attrs", {}).get("domain")
         if name in FORMULAS and domain != known_field(name, 0).domain:
             assigning.check_is_not_derived(name)
-    arrays = {name: assigning.as_array(mapping[name]) for name in names}
+    arrays = {name: assigning.user_array(_in_order(name, mapping[name])) for name in names}
     count = max(array.shape[0] if array.ndim else 0 for array in arrays.values())
-    starts, attributes = range(0, count, _PART_ROWS), getattr(mapping, "attrs", {})
+    starts, sources = range(0, count, _PART_ROWS), attributes.get("sogstream_sources", ())
     sizes = [min(_PART_ROWS, count - start) for start in starts]
     view = View(
         name=_NAME,
@@ -62,16 +66,33 @@ def view_of_arrays(mapping: Mapping[str, Any], model: str | None, chunks: int | 
         ),
         info=_info(count, _bands(arrays.get("shN")), model, attributes),
         fields=(),
-        held=frozenset(),
+        present=frozenset(),
         own={},
-        sources=tuple(attributes.get("sogstream_sources", [_NAME])),
+        sources=tuple(sources)
+        if len(sources) == 1 or (sources and SCENE_ID in names)
+        else (_NAME,),
         chunks=chunks,
     )
+    for name in sorted(names, key=FORMULAS.__contains__):  # derived ones last, to be kept as given
+        view = assigning.with_field(view, name, arrays[name])
     # xarray lists variables by name. A store says in which order they were written.
     order = [*attributes.get("sogstream_fields", STORED), *STORED, *names]
-    for name in sorted(names, key=order.index):
-        view = assigning.with_field(view, name, arrays[name])
-    return view
+    return replace(view, fields=tuple(sorted(view.fields, key=order.index)))
+
+
+def _in_order(name: str, values: Any) -> Any:
+    """An xarray variable with sogstream's dimensions may have been transposed or reindexed."""
+    if not is_known(name) or not hasattr(values, "coords"):
+        return values
+    field = known_field(name, 0)
+    if set(values.dims) != set(field.dimensions):
+        return values
+    labels = {one: list(field.labels[one]) for one in field.labels if one in values.coords}
+    labels.update({"sh": sorted(values["sh"].values)} if "sh" in labels else {})
+    moved = {one: wanted for one, wanted in labels.items() if list(values[one].values) != wanted}
+    if any(set(wanted) - set(values[one].values) for one, wanted in moved.items()):
+        return values.transpose(*field.dimensions)  # the labels are the user's own
+    return values.transpose(*field.dimensions).sel(moved)
 
 
 def _bands(harmonics: Any) -> int:

@@ -61,7 +61,7 @@ class ImageFile:
         return isinstance(self.location.via, Adapter) and self.location.via.has_checksums
 
     def read(self, limit: int) -> Data:
-        if self.stamp is None:
+        if self.stamp is None or self.has_crc:
             return self.location.read(limit).data
         return read_unchanged(self.location, limit, self.stamp)
 

@@ -24,7 +24,7 @@ from sogstream.scene.pieces import MakeDecoder
 from sogstream.scene.progress import Progress
 from sogstream.scene.rows import Selection, unpacked
 from sogstream.scene.running import Graph
-from sogstream.scene.view import Run, View
+from sogstream.scene.view import CHUNKS, Run, View
 from sogstream.sog.decoders import Decoder
 from sogstream.sog.tables import Array
 
@@ -58,6 +58,11 @@ def image_tasks(image: Image, downloads: Downloads | None = None) -> Graph:
     return {**image_tasks(image.source, downloads), image.key: made}
 
 
+def scheduler_for(view: View) -> Any:
+    """The user's scheduler, if there is one and it can reach the scene."""
+    return None if view.in_process else running.chosen_scheduler()
+
+
 class _Plan(NamedTuple):
     """A block before its images are loaded."""
 
@@ -87,7 +92,7 @@ class Job:
         hold: bool = False,
     ) -> None:
         self._view, self._keep, self._hold = view, keep, hold and view.held_images is not None
-        self.scheduler = None if here or view.in_process else running.chosen_scheduler()
+        self.scheduler = None if here else scheduler_for(view)
         self.threads = running.thread_count(self.scheduler)
         self._token = os.urandom(8).hex()  # it may write, so its results are never reused
         self._images: dict[Key, Image] = {}
@@ -100,6 +105,10 @@ class Job:
         if self.scheduler is None:
             return min(2**19, count // (8 * self.threads) + 1)
         return min(2**21, count // (4 * self.threads) + 1)
+
+    def runs(self) -> Iterator[Run]:
+        """The whole scene, in runs that suit one task each."""
+        return self._view.runs_of_about(max(CHUNKS, self.run_rows(len(self._view))))
 
     def use(self, image: Image) -> Key:
         if image.key not in self._images:
@@ -193,39 +202,47 @@ class Job:
         return results[: len(keys)]
 
     def graph(self, also_wanted: Iterable[Key] = ()) -> Graph:
-        theirs: Graph = {}
-        arrays = (image.array for image in self._images.values() if image.array is not None)
-        for array in {array.name: array for array in arrays}.values():
-            theirs.update(array.__dask_graph__())
+        """In the order in which the tasks were added, each after the images that it shares."""
+        theirs = self._users_graphs()
         held = self._view.held_images.arrays if self._view.held_images else {}
         shared = {*also_wanted, *held, *theirs, *self._shared_images()}
         to_load = (one for key, one in self._images.items() if key not in held)
         downloads = Downloads(to_load) if self.scheduler is None else None
         graph: Graph = {}
-
-        def add_image(image: Image) -> None:
-            if image.key in held and not running.client_of(self.scheduler):
-                array = held[image.key]  # a cluster knows a held image by its key
-                graph[image.key] = DataNode(image.key, getattr(array, "result", lambda: array)())
-            elif (until := self._after.get(image.key)) is not None:
-                graph[image.key] = call(image.key, partial(_load_after, image, downloads), until)
-            elif image.array is None:
-                graph[image.key] = image_tasks(image, downloads)[image.key]
-
         for key, (function, plans, needed) in self._tasks.items():
             keys = {one: None for plan in plans or () for one in plan.keys}
             inputs = [one for one in keys if one in shared]
             for one in (*inputs, *needed):
                 if one in self._images and one not in graph:
-                    # No recursion: a closure that calls itself would keep the images alive.
-                    if (source := self._images[one].source) and one not in held:
-                        add_image(self._images[source.key])
-                    add_image(self._images[one])
+                    graph.update(self._tasks_of(self._images[one], held, downloads))
             if plans is not None:
                 own = {one: self._images[one] for one in keys if one not in shared}
                 function = partial(_run_blocks, function, plans, own, inputs, downloads)
             graph[key] = call(key, function, *inputs, *needed)
         return {**theirs, **graph} if theirs else graph
+
+    def _users_graphs(self) -> Graph:
+        graph: Graph = {}
+        arrays = (image.array for image in self._images.values() if image.array is not None)
+        for array in {array.name: array for array in arrays}.values():
+            graph.update(array.__dask_graph__())
+        if not running.client_of(self.scheduler):  # what was persisted on a cluster is fetched
+            graph.update({key: _data(key, one) for key, one in graph.items() if _is_future(one)})
+        return graph
+
+    def _tasks_of(self, image: Image, held: dict[Key, Any], downloads: Downloads | None) -> Graph:
+        """Those that give a shared image."""
+        key = image.key
+        if key in held and not running.client_of(self.scheduler):  # which knows it by its key
+            return {key: _data(key, held[key])}
+        if image.array is not None:
+            return {}
+        if image.source is not None:
+            source = self._tasks_of(self._images[image.source.key], held, downloads)
+            return {**source, key: image_tasks(image)[key]}
+        if key in self._after:
+            return {key: call(key, partial(_load_after, image, downloads), self._after[key])}
+        return image_tasks(image, downloads)
 
     def _add(
         self,
@@ -252,15 +269,15 @@ class Job:
         return plans
 
     def _shared_images(self) -> set[Key]:
+        """Those that several tasks use, that a task asks for by key, or that others are made of."""
         users: Counter[Key] = Counter()
+        shared: set[Key] = set()
         for _, plans, needed in self._tasks.values():
             users.update({key for plan in plans or () for key in plan.keys})
-            users.update(2 * list(needed))
-        made = [image for image in self._images.values() if image.source is not None]
-        return {
-            *(key for key, count in users.items() if count > 1),
-            *(one.key for image in made for one in (image, image.source) if one),
-        }
+            shared.update(needed)
+        for image in self._images.values():
+            shared.update((image.key, image.source.key) if image.source else ())
+        return shared | {key for key, count in users.items() if count > 1}
 
     def _to_hold(self) -> list[Key]:
         """One part's images are held at any size, because they are in memory at once anyway."""
@@ -295,6 +312,14 @@ def graph_of_calls(label: str, calls: Sequence[Callable[[], Any]]) -> Graph:
     """The key of each task ends in the place of its call."""
     name = f"{label}-{os.urandom(8).hex()}"
     return {(name, place): call((name, place), one) for place, one in enumerate(calls)}
+
+
+def _is_future(value: object) -> bool:
+    return hasattr(value, "result") and hasattr(value, "client")
+
+
+def _data(key: Key, value: Any) -> DataNode:
+    return DataNode(key, value.result() if _is_future(value) else value)
 
 
 def _load_after(image: Image, downloads: Downloads | None, _: object) -> Array:

@@ -52,13 +52,13 @@ def concatenate(views: Sequence[View], name: str) -> View:
     for piece in (piece for view in views for piece in view.pieces):
         pieces.append(piece._replace(numbers=RowNumbers(start, piece.rows)))
         start += len(piece.rows)
-    held = {field for view in views for field in view.held}
+    present = {field for view in views for field in view.present}
     return View(
         name=name,
         pieces=tuple(pieces),
         info=info,
         fields=tuple(fields),
-        held=frozenset(filter(is_known, offered & held)),
+        present=frozenset(filter(is_known, offered & present)),
         own=own,
         sources=tuple(source for view in views for source in view.sources),
         origins=tuple(origin for view in views for origin in view.origins),
@@ -120,4 +120,10 @@ def _own_fields(views: Sequence[View]) -> dict[str, Field]:
                     f"{earlier.dtype}{list(earlier.shape) or ''} in an earlier part; "
                     "one name needs one type"
                 )
+    owners: dict[str, str] = {}
+    for name, taken in ((name, taken) for name, field in own.items() for taken in field.all_names):
+        if (other := owners.setdefault(taken, name)) != name:
+            raise FormatError(
+                f"the fields {other} and {name} both need the name {taken}; rename one"
+            )
     return dict(sorted(own.items(), key=lambda item: item[0] == SCENE_ID))

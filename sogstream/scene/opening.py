@@ -89,7 +89,7 @@ def streamed_view(document: Document, lod: int | str, limits: Limits) -> View:
 def part_view(part: SogPart, index: Index | None = None) -> View:
     """One part as a scene. The model of the index that lists it wins over its own."""
     remarks = part.meta.remarks
-    held = [name for name in STORED if name != "shN" or part.sh_bands]
+    present = [name for name in STORED if name != "shN" or part.sh_bands]
     info = Info(
         count=part.count,
         version=part.tables.version,
@@ -105,8 +105,8 @@ def part_view(part: SogPart, index: Index | None = None) -> View:
         name=part.name,
         pieces=(Piece.of(part, range(part.count)),),
         info=info,
-        fields=(*held, *part.meta.blind),
-        held=frozenset(held),
+        fields=(*present, *part.meta.blind),
+        present=frozenset(present),
         own={name: own_field(name, field.dtype) for name, field in part.meta.blind.items()},
         sources=(part.name,),
         opacity_above_one=part.meta.opacity_above_one,

@@ -15,7 +15,7 @@ from sogstream.sog import harmonics, lookups
 from sogstream.sog.copying import Rows
 from sogstream.sog.decoders import Constant, Decoder, Formula, Images
 from sogstream.sog.derived import FORMULAS
-from sogstream.sog.fields import Field, known_field
+from sogstream.sog.fields import SPLAT_ID, Field, known_field
 from sogstream.sog.tables import COEFFICIENTS, Array
 
 # Gives the decoder of one field for any piece.
@@ -60,9 +60,12 @@ class Piece(NamedTuple):
         if field.name == "shN":
             return self.harmonics(field.shape[0], "values", use)
         function, operands = FORMULAS.get(field.name, (None, ()))
-        is_stale = any(operand in self.overlays for operand in operands)
+        # A derived field that the part holds is stale once one of its operands is assigned.
+        is_stale = field.name not in self.overlays and any(one in self.overlays for one in operands)
         if not is_stale and (found := self.stored(field.name, use)):
             return found
+        if field.name == SPLAT_ID and not field.shape:  # only other scenes have one of their own
+            return Formula(np.asarray, (self.numbers,), (), field.dtype)
         if function is None:
             return Constant(0, field.shape, field.dtype)
         decoders = tuple(self.decoder(known_field(operand, 0), use) for operand in operands)

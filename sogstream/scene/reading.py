@@ -6,12 +6,11 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from sogstream.scene import running
 from sogstream.scene.blocks import Block
 from sogstream.scene.images import Image
-from sogstream.scene.job import Job
+from sogstream.scene.job import Job, scheduler_for
 from sogstream.scene.streaming import stream
-from sogstream.scene.view import CHUNKS, View
+from sogstream.scene.view import View
 from sogstream.sog.tables import Array
 
 
@@ -41,7 +40,7 @@ def read(
             for name in block.decoders:
                 block.fill(name, array(name)[block.start : block.stop])
 
-    if view.has_graphs and running.chosen_scheduler():  # a cluster cannot fill this memory
+    if view.has_graphs and scheduler_for(view):  # a cluster cannot fill this memory
         for start, values in _stream(view, names, view.block_rows):
             for name, part in values.items():
                 array(name)[start : start + len(part)] = part
@@ -49,7 +48,7 @@ def read(
         job = Job(view, here=True, keep=keep, hold=hold)
         # The widest field goes first, or it would keep one thread busy after all others.
         decoders = view.decoders(sorted(names, key=lambda name: -view.row_bytes([name])))
-        runs = view.runs_of_about(max(CHUNKS, job.run_rows(len(view))))
+        runs = job.runs()
         job.run([key for run in runs for key in job.by_image("read", fill, run, decoders).values()])
     return {name: array(name) for name in names}
 

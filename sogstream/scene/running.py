@@ -151,7 +151,8 @@ def _configured() -> Any:
         return None
     from dask.base import get_scheduler
 
-    return get_scheduler()
+    get = get_scheduler()
+    return getattr(get, "for_other_threads", get)  # a catalog may have put its own in front
 
 
 @cache

@@ -12,7 +12,7 @@ import numpy as np
 from sogstream.errors import OptionError
 from sogstream.scene.blocks import Block
 from sogstream.scene.rows import Selection, as_array, packed, unpacked
-from sogstream.scene.view import CHUNKS, View
+from sogstream.scene.view import View
 from sogstream.sog.copying import STEP, narrowed
 from sogstream.sog.tables import Array
 
@@ -57,7 +57,7 @@ def passing(view: View, names: list[str], test: Callable[[Block], Array]) -> dic
     from sogstream.scene.reading import is_remote_chunk
 
     job, decoders = Job(view, keep=is_remote_chunk, hold=True), view.decoders(names)
-    runs = view.runs_of_about(max(CHUNKS, job.run_rows(len(view))))
+    runs = job.runs()
     keys = [job.over("select", partial(_passing, test), run, decoders) for run in runs]
     return by_piece(view, (found for result in job.run(keys) for found in result))
 

@@ -41,7 +41,7 @@ class View:
     pieces: tuple[Piece, ...]
     info: Info
     fields: tuple[str, ...]
-    held: frozenset[str]  # those of SOG's stored and derived fields that the pieces hold
+    present: frozenset[str]  # those of SOG's stored and derived fields that the pieces hold
     own: dict[str, Field]  # the other fields: blind, assigned, and scene_id
     sources: tuple[str, ...]  # by scene_id
     origins: tuple[str, ...] = ()  # the addresses of the JSON files, which no writer may replace
@@ -89,9 +89,9 @@ class View:
     @cached_property
     def offered(self) -> tuple[str, ...]:
         """Every field that can be asked for."""
-        derived = [name for name, (_, needs) in FORMULAS.items() if self.held.issuperset(needs)]
+        derived = [name for name, (_, needs) in FORMULAS.items() if self.present.issuperset(needs)]
         empty = [] if self.info.sh_bands else ["shN"]
-        names = [*self.fields, *sorted(self.held), *self.own, *derived, SPLAT_ID, *empty]
+        names = [*self.fields, *sorted(self.present), *self.own, *derived, SPLAT_ID, *empty]
         return tuple(dict.fromkeys(names))
 
     def field(self, name: str) -> Field:
@@ -146,9 +146,9 @@ class View:
     def _with_bands(self, sh_bands: int) -> View:
         if not 0 <= operator.index(sh_bands) <= MOST_BANDS:
             raise OptionError(f"sh_bands is {sh_bands}; expected 0 to {MOST_BANDS}")
-        fields, held, bands = list(self.fields), self.held, int(sh_bands)
+        fields, present, bands = list(self.fields), self.present, int(sh_bands)
         if bands and not self.info.sh_bands:
-            held |= {"shN"}
+            present |= {"shN"}
             if "sh0" in fields:
                 fields.insert(fields.index("sh0") + 1, "shN")
         return replace(
@@ -156,7 +156,7 @@ class View:
             pieces=tuple(piece._replace(bands=min(piece.bands, bands)) for piece in self.pieces),
             info=replace(self.info, sh_bands=bands),
             fields=tuple(fields),
-            held=held,
+            present=present,
         )
 
     # Rows

@@ -55,6 +55,11 @@ class Field:
         return (SPLAT, *self.labels)
 
     @property
+    def all_names(self) -> list[str]:
+        """Its own, and those of its columns and its dimensions after the rows."""
+        return list(dict.fromkeys([self.name, *self.columns, *self.labels]))
+
+    @property
     def columns(self) -> list[str]:
         """In a table, in the order of the flattened values."""
         return [self.column_pattern.format(*index) for index in product(*self.labels.values())]

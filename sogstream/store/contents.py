@@ -43,7 +43,7 @@ class Contents:
         for path, array in self.arrays.items():
             fits = self._fits(array, limits)
             self._expect(fits, f"the array {brief(path)} has a wrong shape or type")
-        self.held = frozenset(filter(is_known, self.arrays)) | self._coded_fields()
+        self.present = frozenset(filter(is_known, self.arrays)) | self._coded_fields()
         self.own = {
             name: own_field(name, self.arrays[name].dtype, self.arrays[name].shape[1:])
             for name in self.attributes.fields
@@ -122,8 +122,8 @@ class Contents:
         fields = self.attributes.fields
         self._expect(0 < len(fields) == len(set(fields)), "its fields are none, or listed twice")
         for name in fields:
-            is_there = name in self.own or name in self.held
-            is_derived = self.packed and self.held.issuperset(operands(name))
+            is_there = name in self.own or name in self.present
+            is_derived = self.packed and self.present.issuperset(operands(name))
             self._expect(is_there or is_derived, f"it lacks the field {brief(name)}")
 
 

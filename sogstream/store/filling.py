@@ -156,6 +156,6 @@ class Filling:
             checksums=np.array(checksums, "<u4").tobytes(),
         )
         info = view.info
-        if "means" in view.assigned:
+        if "means" in view.assigned and layout.boxes:
             info = replace(info, bounds=as_bounds(union(written.extents.values())))
         return documents.root_of(info, attributes, layout.arrays)

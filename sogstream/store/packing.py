@@ -46,7 +46,7 @@ def packed_layout(view: View, *, compress: bool, spatial: bool) -> Layout:
     if all(isinstance(piece.part, CodedPart) for piece in view.pieces):
         view.check_codebooks()
         return PackedLayout(view, compress=compress, spatial=spatial)
-    if view.held <= view.assigned:
+    if view.present <= view.assigned:
         return Layout(view, compress=True, spatial=spatial)
     floats = next(piece.part for piece in view.pieces if not isinstance(piece.part, CodedPart))
     raise OptionError(
@@ -84,7 +84,7 @@ class PackedLayout(Layout):
         self._parts = parts = [_coded(run[0]) for run in runs]
         needed = dict.fromkeys(stored for name in view.fields for stored in operands(name))
         if {"sh0", "opacities"} & set(needed):  # one image has both, so neither may be stale
-            needed |= dict.fromkeys(sorted({"sh0", "opacities"} & view.held))
+            needed |= dict.fromkeys(sorted({"sh0", "opacities"} & view.present))
         for name in needed:
             if name in IMAGES and all(piece.has_codes(name) for piece in view.pieces):
                 for role, channels in IMAGES[name].items():

@@ -31,7 +31,7 @@ def store_view(document: Document, limits: Limits) -> View:
         pieces=tuple(pieces(OpenStore(document, contents))) if contents.info.count else (),
         info=contents.info,
         fields=contents.attributes.fields,
-        held=contents.held,
+        present=contents.present,
         own=contents.own,
         sources=_sources(contents),
         origins=(document.location.address,),
@@ -42,8 +42,9 @@ def store_view(document: Document, limits: Limits) -> View:
 
 def _sources(contents: Contents) -> tuple[str, ...]:
     """Format 1 kept no names, but a collection's extras have an entry for each scene."""
-    if contents.attributes.sources:
-        return contents.attributes.sources
+    sources = contents.attributes.sources
+    if len(sources) == 1 or (sources and SCENE_ID in contents.own):  # without ids, it is one scene
+        return sources
     if SCENE_ID in contents.own and isinstance(extras := contents.info.extras, list):
         return tuple(f"{contents.name}, scene {number}" for number in range(len(extras)))
     return (contents.name,)

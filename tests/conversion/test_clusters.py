@@ -167,3 +167,9 @@ def test_a_killed_worker_changes_no_byte(client, source, server, tmp_path):
         scene.to_zarr(tmp_path / "calm.zarr")
     assert tree(tmp_path / "killed.zarr") == tree(tmp_path / "calm.zarr")
     client.wait_for_workers(2)
+
+
+def test_a_persisted_array_reaches_a_job_that_stays_here(client, source, tmp_path):
+    scene, url = sogstream.open(source), f"memory://{tmp_path.name}/a.zarr"
+    scene.assign(kept=scene.opacities.persist()).select("kept").to_zarr(url)
+    np.testing.assert_array_equal(sogstream.open(url).read()["kept"], scene.read()["opacities"])
