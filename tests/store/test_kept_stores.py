@@ -25,7 +25,7 @@ def kept(name):
     return sogstream.open(ASSETS / "stores" / f"{name}.zarr")
 
 
-@pytest.mark.parametrize("name", LAYOUTS)
+@pytest.mark.parametrize("name", [*LAYOUTS, *(f"format-2/{name}" for name in LAYOUTS)])
 def test_it_opens_with_the_same_values(name):
     scene, floats = kept(name), kept("float").read()
     info = scene.info
@@ -33,8 +33,17 @@ def test_it_opens_with_the_same_values(name):
     assert (info.extras, info.comments) == ({"crs": "EPSG:4978"}, ("kept",))
     assert scene.fields == tuple(SHA256_STARTS)
     for field, values in scene.read().items():
-        if name == "packed" and field in ("means", "quats"):  # by this machine's exp and sin
+        if "packed" in name and field in ("means", "quats"):  # by this machine's exp and sin
             np.testing.assert_allclose(values, floats[field], rtol=1e-6, atol=1e-6)
         else:
             assert hashlib.sha256(values.tobytes()).hexdigest()[:16] == SHA256_STARTS[field]
+    assert len(scene.crop((1.5, -2, -2), (7.5, 2, 2))) == 97
+
+
+def test_a_spatial_store_opens_with_the_same_splats():
+    scene, packed = kept("format-2/spatial"), kept("packed").read()
+    ids = scene.read(["splat_id"])["splat_id"]
+    assert sorted(ids) == list(range(300))
+    for field in SHA256_STARTS:
+        np.testing.assert_array_equal(scene.read([field])[field], packed[field][ids])
     assert len(scene.crop((1.5, -2, -2), (7.5, 2, 2))) == 97
