@@ -16,6 +16,7 @@ from sogstream.errors import LimitError, NotFoundError, SogError
 from sogstream.io.background import in_background, result_of
 from sogstream.io.locating import Source, locate_destination
 from sogstream.io.location import Location
+from sogstream.io.writing import remove_stale_lock
 from sogstream.redaction import without_secrets
 from sogstream.scene.listing import expand
 from sogstream.scene.progress import Progress, reporting
@@ -68,11 +69,12 @@ class Item:
             opening = partial(conversion.open, self.source, self.name)
             # Ctrl-C waits for writers to clean up, but not for a stalled server to answer this.
             view = result_of(in_background(opening)) if self.source.remote else opening()
-            if (
-                count := conversion.output.finished_count(self.target, conversion.job(view))
-            ) is None:
-                if only_if_small and len(view) > SMALL_SCENE:
-                    return None
+            count = conversion.output.finished_count(self.target, conversion.job(view))
+            if count is not None:
+                remove_stale_lock(self.target)
+            elif only_if_small and len(view) > SMALL_SCENE:
+                return None
+            else:
                 status = "written"
                 count = conversion.write(view, self.target, lambda _: None, stamped=True)
         except SogError as error:

@@ -178,8 +178,7 @@ def locked(location: Location) -> Iterator[None]:
         return
     from filelock import FileLock, Timeout
 
-    inside = location.child(LOCK) if is_fixed(location) else aside(location, "lock")
-    lock = FileLock(inside.path, blocking=False)
+    lock = FileLock(_lock_file(location), blocking=False)
 
     def acquire(_: object) -> None:
         try:
@@ -196,6 +195,17 @@ def locked(location: Location) -> Iterator[None]:
         with suppress(OSError):  # filelock sees if the file it waited for has gone
             os.remove(lock.lock_file)
         lock.release()
+
+
+def remove_stale_lock(location: Location) -> None:
+    """A writer that was killed just as it finished leaves its lock's file."""
+    if location.is_local and os.path.exists(_lock_file(location)):
+        with suppress(DestinationError), locked(location):
+            pass
+
+
+def _lock_file(location: Location) -> str:
+    return (location.child(LOCK) if is_fixed(location) else aside(location, "lock")).path
 
 
 def is_fixed(folder: Location) -> bool:

@@ -125,3 +125,11 @@ def test_a_scene_that_kills_its_process_fails_alone(scenes, tmp_path):
     [line] = result.stdout.splitlines()
     assert "00030.sog" in line and "kills its worker" in line
     assert len([*tmp_path.glob("out/*.zarr/zarr.json")]) == COUNT - 1
+
+
+def test_a_rerun_removes_the_lock_of_a_writer_that_was_killed_as_it_finished(scenes, tmp_path):
+    sogstream.convert_many([scenes / "00000.sog"], tmp_path / "out")
+    (tmp_path / "out/.00000.zarr.sogstream-lock").touch()
+    (outcome,) = sogstream.convert_many([scenes / "00000.sog"], tmp_path / "out")
+    assert outcome.status == "skipped"
+    assert os.listdir(tmp_path / "out") == ["00000.zarr"]
