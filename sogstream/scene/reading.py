@@ -48,8 +48,11 @@ def read(
         job = Job(view, here=True, keep=keep, hold=hold)
         # The widest field goes first, or it would keep one thread busy after all others.
         decoders = view.decoders(sorted(names, key=lambda name: -view.row_bytes([name])))
-        runs = job.runs()
-        job.run([key for run in runs for key in job.by_image("read", fill, run, decoders).values()])
+        if len(view.pieces) > 4 * job.threads:  # enough work for all, and fewer tasks cost less
+            job.run([job.over("read", fill, run, decoders) for run in job.runs()])
+        else:
+            groups = [job.by_image("read", fill, run, decoders) for run in job.runs()]
+            job.run([key for group in groups for key in group.values()])
     return {name: array(name) for name in names}
 
 
