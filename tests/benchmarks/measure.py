@@ -7,7 +7,7 @@ import tempfile
 import time
 from typing import NamedTuple
 
-TOUCHED_BYTES = 2000 * 2**20
+TOUCHED_BYTES = 3000 * 2**20  # more than any job takes
 
 
 class Run(NamedTuple):
