@@ -270,7 +270,8 @@ class Job:
 
     def _shared_images(self) -> set[Key]:
         """Those that several tasks use, that a task asks for by key, or that others are made of."""
-        if self.scheduler is None and len(self._tasks) < self.threads:
+        blocks = sum(len(plans or ()) for _, plans, _ in self._tasks.values())
+        if self.scheduler is None and blocks < self.threads:
             return set(self._images)  # in tasks of their own, they keep the other threads busy
         users: Counter[Key] = Counter()
         shared: set[Key] = set()
