@@ -69,7 +69,7 @@ def test_few_images_are_alive(source, job, tmp_path, monkeypatch):
     census = census_of(images, "decode", monkeypatch)
     JOBS[job](sogstream.open(source, chunks=70), tmp_path)
     assert census.ever >= PARTS
-    assert census.most <= 8 * IMAGES
+    assert census.most <= PARTS * IMAGES // 10
 
 
 def test_blocks_wait_for_a_slow_consumer(source, monkeypatch):
