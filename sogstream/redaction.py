@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 _USER = re.compile(r"(?<=://)(?:[^/?#\s]*|[^/?#\s:\[]*:(?!:|\d+(?![^/?#\s:])).*?)@")
 # Outside HTTP a question mark may be a glob's, so there it takes `name=` to make a query.
 _QUERY = re.compile(r"(https?://[^?#\s]*)[?#]\S*|\?[\w.-]+=\S*", re.IGNORECASE)
+_MISPLACED = re.compile(r"[^/\\:]+:[^/\\]*@|(?<=\w)\?(?:[\w.-]+=.*|[^/.]{2,}$)")
 _PUBLIC_OPTIONS = {"endpoint_url", "region_name", "host", "cache_storage"}
 
 
@@ -15,6 +16,17 @@ def without_secrets(text: str, options: Mapping[str, object] | None = None) -> s
     for secret in sorted(_strings(options), key=len, reverse=True):
         text = re.sub(rf"(?<![\w/.-]){re.escape(secret)}(?![\w-])", "***", text)
     return _QUERY.sub(r"\1", without_login(text))
+
+
+def without_misplaced_secrets(path: str) -> str:
+    """A local name may be a URL that has lost its scheme."""
+    return _MISPLACED.sub("", without_secrets(path))
+
+
+def harmless_part(text: str) -> str:
+    """Of text that may be a mistyped URL or JSON: what is past any login, and before any query."""
+    start, stop = text.rfind("@") + 1, len(re.split(r"[?#{]", text)[0])
+    return "..." * (start > 0) + text[start:stop] + "..." * (stop < len(text))
 
 
 def without_login(text: str) -> str:

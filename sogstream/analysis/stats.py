@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import product
 from typing import Any
 
 from sogstream.analysis.distribution import Distribution
@@ -44,9 +45,7 @@ def _count(fields: dict[str, Field], blocks: Iterator[Block]) -> Columns:
     columns: Columns = {}
     for block in blocks:
         size = -(-len(block.rows) // max(1, round(len(block.rows) / _BLOCK_ROWS)))
-        for small, name in (
-            (small, name) for small in block.split(size) for name in block.decoders
-        ):
+        for small, name in product(block.split(size), block.decoders):
             for column, tally in zip(fields[name].columns, small.tally(name), strict=True):
                 columns.setdefault(column, Distribution(fields[name].dtype)).add(tally)
     return columns

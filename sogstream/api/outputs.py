@@ -103,19 +103,11 @@ class Output:
         return None
 
     def _read_stamp(self, file: Location) -> Stamp | None:
-        if self.format == "ply":
-            from sogstream.export import ply_layout
+        if self.format != "ply":
+            return stamp_of_tail(file, self.format)
+        from sogstream.export.ply_layout import read_stamp
 
-            return ply_layout.read_stamp(file)
-        if self.format == "png":
-            from sogstream.export import png
-
-            return png.read_stamp(file)
-        if self.format == "sog":
-            from sogstream.export.sog import single
-
-            return single.read_stamp(file)
-        return stamp_of_tail(file)
+        return read_stamp(file)
 
 
 def _with_true_metadata(view: View) -> View:

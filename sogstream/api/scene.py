@@ -122,6 +122,7 @@ class Scene:
             return field_array(self._view, key)
         if isinstance(key, slice):
             return Scene(selecting.sliced(self._view, key))
+        selecting.check_is_in_row_order(key)
         if hasattr(key, "__dask_graph__"):
             from sogstream.scene.assigning import user_array
 

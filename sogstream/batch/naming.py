@@ -53,7 +53,7 @@ def _stem(scene: Found) -> str:
     path = scene.path
     if path is None:
         name = scene.location.name.partition("::")[0].replace("\\", "/")
-        path = posixpath.normpath(name if scene.location.listable else unquote(name))
+        path = posixpath.normpath(name if scene.location.via.listable else unquote(name))
         path = posixpath.dirname(path) if path.lower().endswith(JSON_SUFFIXES) else path
         path = posixpath.basename(path)
     path = "/".join(filter(None, path.split("/")))  # an object's key may have `//` in it

@@ -13,7 +13,7 @@ import click
 from sogstream.cli.commands import main
 from sogstream.errors import SogError
 from sogstream.io.copies import delete_temporary_files
-from sogstream.redaction import describe, without_secrets
+from sogstream.redaction import describe, harmless_part
 from sogstream.text import printable
 
 
@@ -74,6 +74,6 @@ def _without_arguments_secrets(error: click.ClickException) -> str:
     error.show(shown := io.StringIO())
     text = shown.getvalue()
     for argument in sorted(sys.argv[1:], key=len, reverse=True):
-        safe = "{...}" if "{" in argument else printable(without_secrets(argument))
+        safe = printable(harmless_part(argument))
         text = text.replace(repr(argument), repr(safe)).replace(argument, safe)
     return text

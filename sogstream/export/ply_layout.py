@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sogstream.errors import OptionError
-from sogstream.export.stamps import Stamp, stamp_in
+from sogstream.export.stamps import CUT_SHORT, Stamp, stamp_in
 from sogstream.io.location import Location
 from sogstream.scene.view import View
 from sogstream.sog.fields import Field, known_field
@@ -76,7 +76,6 @@ def header_of(view: View, layout: list[Properties], stamp: Stamp | None) -> byte
 
 
 def read_stamp(file: Location) -> Stamp | None:
-    """A file that was cut short has the stamp of no job."""
     head, size, *_ = file.head(2**14)
     if _END not in bytes(head):
         head = file.read_range(0, 2**24)
@@ -85,7 +84,7 @@ def read_stamp(file: Location) -> Stamp | None:
         return None
     sizes = {kind.encode(): np.dtype(dtype).itemsize for dtype, kind in _TYPES.items()}
     row = sum(sizes.get(kind, 0) for kind in re.findall(rb"\nproperty (\w+)", header))
-    return stamp if size == len(header) + len(_END) + row * stamp.count else Stamp("", 0)
+    return stamp if size == len(header) + len(_END) + row * stamp.count else CUT_SHORT
 
 
 def _other(view: View, field: Field) -> Properties:

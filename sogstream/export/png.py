@@ -5,7 +5,7 @@ from typing import BinaryIO
 
 from PIL import Image, PngImagePlugin
 
-from sogstream.export.stamps import Stamp, stamp_in
+from sogstream.export.stamps import Stamp
 from sogstream.io.location import Location
 from sogstream.io.output import write_file
 
@@ -18,12 +18,8 @@ def write_png(
     write_file(file, partial(_save, picture, stamp), overwrite=overwrite)
 
 
-def read_stamp(file: Location) -> Stamp | None:
-    return stamp_in(bytes(file.head(256).data))
-
-
 def _save(picture: Image.Image, stamp: Stamp | None, file: BinaryIO) -> None:
     text = PngImagePlugin.PngInfo()
     if stamp is not None:
-        text.add_text("Comment", str(stamp))
+        text.add(b"soGs", str(stamp).encode(), after_idat=True)  # a private chunk, at the end
     picture.save(file, "PNG", pnginfo=text, compress_level=1, compress_type=_RUN_LENGTHS)

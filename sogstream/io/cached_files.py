@@ -17,10 +17,10 @@ import fsspec
 
 from sogstream.errors import ChangedError, SogError, SourceError
 from sogstream.fingerprints import fingerprint
-from sogstream.io.adapter import Adapter, Data, Fetched, check_size
 from sogstream.io.changes import Snapshot
-from sogstream.io.copies import Copies, read_part
+from sogstream.io.copies import Copies, part_of
 from sogstream.io.location import Location
+from sogstream.io.via import Adapter, Data, Fetched, check_size
 
 _default_storage = Copies()  # left to fsspec, each thread would get a folder of its own
 
@@ -28,13 +28,13 @@ _default_storage = Copies()  # left to fsspec, each thread would get a folder of
 class CachedFiles(Adapter):
     def __init__(self, origin: Location, protocol: str, options: Mapping[str, Any]) -> None:
         self._origin, self._protocol, self._options = origin, protocol, options
-        self.listable, self.in_process = origin.listable, origin.in_process
+        self.listable, self.in_process = origin.via.listable, origin.in_process
         self._document: Snapshot | None = None
 
     def at_origin(self, path: str) -> Location:
         return replace(self._origin, path=path)
 
-    def unstrip_protocol(self, path: str) -> str:
+    def name(self, path: str) -> str:
         return self.at_origin(path).name
 
     def address(self, path: str) -> str:
@@ -49,10 +49,10 @@ class CachedFiles(Adapter):
         files._document = document
         return files
 
-    def exists(self, path: str, **_: object) -> bool:
+    def exists(self, path: str) -> bool:
         return self.at_origin(path).exists()
 
-    def glob(self, path: str, **_: object) -> list[str]:
+    def glob(self, path: str) -> list[str]:
         return [match.path for match in self.at_origin(path).matches()]
 
     def find(self, path: str, **options: object) -> Any:
@@ -63,11 +63,11 @@ class CachedFiles(Adapter):
 
     def read_whole(self, path: str, limit: int) -> Fetched:
         local = self._local(path)
-        check_size(self.unstrip_protocol(path), os.path.getsize(local), limit)
-        return read_part(local, 0, None)
+        check_size(self.name(path), os.path.getsize(local), limit)
+        return part_of(local, 0, None)
 
-    def read_range(self, path: str, start: int, stop: int | None) -> Fetched:
-        return read_part(self._local(path), start, stop)
+    def read_part(self, path: str, start: int, stop: int | None) -> Fetched:
+        return part_of(self._local(path), start, stop)
 
     def download(self, path: str) -> Data:
         data = self.at_origin(path).read(sys.maxsize - 1).data
@@ -88,11 +88,8 @@ class CachedFiles(Adapter):
         except (OSError, TypeError, ValueError) as error:
             raise SourceError(f"{self._protocol} cannot be set up: {error}") from None
         # One path may hold other files on another server, or for another account.
-        via = self._origin.via
-        account = via.identity if isinstance(via, Adapter) else via.filesystem.storage_options
-        key = fingerprint(
-            self.address(path), account, self._document and self._document.fingerprint
-        )
+        document = self._document and self._document.fingerprint
+        key = fingerprint(self.address(path), path, self._origin.via.identity, document)
         with _Origin.locks.setdefault(key, threading.Lock()):
             _Origin.files[key] = self, path
             try:
@@ -101,9 +98,7 @@ class CachedFiles(Adapter):
             except SogError:
                 raise
             except OSError as error:
-                raise SourceError(
-                    f"{self.unstrip_protocol(path)} cannot be cached: {error}"
-                ) from None
+                raise SourceError(f"{self.name(path)} cannot be cached: {error}") from None
             finally:
                 del _Origin.files[key]
 

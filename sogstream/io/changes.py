@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 from sogstream.errors import ChangedError, NotFoundError, SourceError
 from sogstream.fingerprints import fingerprint
-from sogstream.io.adapter import Adapter, Data, Fetched, TooLargeError
 from sogstream.io.location import Location
+from sogstream.io.via import Data, Fetched, TooLargeError
 
 
 def changed(name: str) -> ChangedError:
@@ -46,21 +46,17 @@ class Snapshot:
 
 def alone(file: Location, document: Snapshot | None = None) -> Location:
     """A location that holds no more than it takes to read this one file."""
-    if isinstance(file.via, Adapter):
-        return Location(file.via.for_file(file.path, document), file.path)
-    return file
+    return Location(file.via.for_file(file.path, document), file.path)
 
 
 def stamps_in(folder: Location, names: Iterable[str]) -> dict[str, str]:
     """The stamps of those of these files that have one, if asking is cheap."""
     found: dict[str, str | None] = {}
-    if isinstance(folder.via, Adapter) and not folder.via.has_checksums:
-        return {}
-    if folder.is_local or isinstance(folder.via, Adapter):
+    if folder.is_local or folder.via.has_checksums:
         for name in names:
             with suppress(SourceError):  # reading it will say what is wrong
                 found[name] = folder.child(name).entry().stamp
-    else:
+    elif folder.via.lists_stamps:
         with suppress(SourceError):  # a bucket may allow reading but not listing
             listed = folder.files(recursive=False)
             found = {name: listed[name].stamp for name in names if name in listed}
@@ -71,8 +67,7 @@ def read_unchanged(file: Location, limit: int, stamp: str) -> Data:
     """The whole file, provided that it still has this stamp afterwards."""
     data = file.read(limit).data
     # Most object stores' ETags are the file's MD5, which saves asking again.
-    may_be_md5 = file.remote and not isinstance(file.via, Adapter)
-    if may_be_md5 and hashlib.md5(data, usedforsecurity=False).hexdigest() in stamp:
+    if file.remote and hashlib.md5(data, usedforsecurity=False).hexdigest() in stamp:
         return data
     if file.entry().stamp == stamp:
         return data

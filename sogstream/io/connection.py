@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import os
+import posixpath
 import sys
 import threading
-from collections.abc import Mapping
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
 
 import fsspec
+import numpy as np
 
 from sogstream.errors import AccessError, MissingExtraError, NotFoundError, SogError, SourceError
 from sogstream.extras import require
+from sogstream.io.via import Data, Fetched, Via, check_size
 from sogstream.redaction import describe, without_secrets
 
-# A file appears there whole or not at all, and there are no folders.
 _OBJECT_STORES = {"s3", "gs", "abfs", "hf", "memory", "oss", "oci"}
-_SERVER_ATTRIBUTES = ("host", "port", "username", "account_name", "endpoint", "base_url")
+_SERVER_ATTRIBUTES = ("host", "port", "username", "account_name", "endpoint", "base_url", "base")
 
 
 def _forget_the_event_loop() -> None:
@@ -35,27 +37,18 @@ def protocols_of(filesystem: object) -> set[str]:
     return {protocol} if isinstance(protocol, str) else set(protocol)
 
 
-def _kind_of(error: Exception) -> type[SogError]:
-    """What a failure to connect is raised as."""
-    if isinstance(error, ImportError):
-        return MissingExtraError
-    if isinstance(error, FileNotFoundError):  # the archive in a chain
-        return NotFoundError
-    is_login = type(error).__name__ in ("error_perm", "AuthenticationException")  # FTP's, SFTP's
-    return AccessError if is_login or isinstance(error, PermissionError) else SourceError
-
-
-class Connection:
+class Connection(Via):
     """A URL and its options. Each process asks fsspec for a filesystem of its own."""
 
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
         self._url, self.options = url, dict(options)
-        self._opened: dict[int, Any] = {}  # by process
-        self.path = self._connect()
-        self.protocols = protocols_of(self.filesystem)
+        filesystem, self.path = self._connect()
+        # By process. A parent's is kept, because closing it here would close it there too.
+        self._opened = {os.getpid(): filesystem}
+        self.identity, self.protocols = filesystem.storage_options, protocols_of(filesystem)
         self.is_local = "file" in self.protocols and "::" not in url
+        self.remote = self.lists_stamps = not self.is_local
         self.is_object_store = bool(self.protocols & _OBJECT_STORES)
-        self.stays_connected = bool(self.protocols & {"ftp", "sftp", "smb"})
         self.in_process = "memory://" in url
         link, chained, self._rest = url.partition("::")
         self._rest = chained + self._rest
@@ -64,59 +57,132 @@ class Connection:
         path = self.path.lstrip("/")
         known = link.endswith(path) and "://" in link.removesuffix(path)
         self._start = link.removesuffix(path) if known else f"{link.partition(':')[0]}://"
+        if self.path and not (self.is_object_store or chained):  # else fsspec would not find `a//b`
+            self.path = posixpath.normpath(self.path)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_opened": {}}
 
-    @property
-    def filesystem(self) -> Any:
-        if os.getpid() not in self._opened:
-            self._connect()
-        return self._opened[os.getpid()]
-
-    def turn(self, filesystem: Any) -> AbstractContextManager[object]:
-        """SFTP, FTP, tar and their like have one handle, so threads take turns."""
-        if self.is_local or filesystem.async_impl:
-            return nullcontext()
-        name = f"_sogstream_turn_{os.getpid()}"  # a fork may copy a lock that is held
-        lock: threading.RLock = vars(filesystem).setdefault(name, threading.RLock())
-        return lock
-
-    def reconnect(self, failed: Any) -> None:
-        """Replace a filesystem that has failed, unless another thread has done so."""
-        with self.turn(failed):
-            if self.filesystem is failed:
-                failed.clear_instance_cache()
-                self._connect()
+    # Names
 
     def url(self, path: str) -> str:
-        """What opens this path again. It may hold a password."""
         if self.is_local:
             return path
         separator = "" if self._start.endswith("/") else "/"
         return f"{self._start}{separator}{path.lstrip('/')}{self._rest}"
 
-    @property
-    def server(self) -> str:
+    def name(self, path: str) -> str:
+        return path if self.is_local else without_secrets(self.url(path))
+
+    def address(self, path: str) -> str:
+        if self.is_local:
+            return os.path.normcase(os.path.realpath(path)).replace(os.sep, "/")
+        return self._server() + posixpath.normpath(f"/{path.lstrip('/')}")
+
+    def _server(self) -> str:
         """What tells this filesystem from another of its kind, without any secret."""
         filesystem = self.filesystem
         given = filesystem.storage_options
         marks = [given.get(name) or getattr(filesystem, name, None) for name in _SERVER_ATTRIBUTES]
-        if "s3" in self.protocols:  # its endpoint may come from the environment
+        # These two may take their endpoint from the environment.
+        if "s3" in self.protocols:
             marks.append(filesystem.s3.meta.endpoint_url)
+        if "abfs" in self.protocols:
+            marks.append(filesystem.service_client.url)
         named = [str(mark) for mark in marks if isinstance(mark, str | int)]
         return without_secrets(" ".join([min(self.protocols), *named, self._rest]))
 
-    def _connect(self) -> str:
+    # Reading
+
+    def info(self, path: str) -> Mapping[str, Any]:
+        self.filesystem.invalidate_cache()
+        return self.filesystem.info(path)  # type: ignore[no-any-return]
+
+    def read_whole(self, path: str, limit: int) -> Fetched:
+        if "s3" in self.protocols:  # a range saves asking for the size first
+            data = self.read_range(path, 0, limit + 1)
+            check_size(self.name(path), len(data), limit)
+            return Fetched(data, len(data))
+        size, stamp = self.entry(path)
+        check_size(self.name(path), size or 0, limit)
+        return Fetched(self.read_range(path, 0, size or 0), size or 0, stamp)
+
+    def read_part(self, path: str, start: int, stop: int | None) -> Fetched:
+        size, stamp = self.entry(path)
+        span = range(size or 0)[start:stop]
+        return Fetched(self.read_range(path, span.start, span.stop), size or 0, stamp)
+
+    def read_range(self, path: str, start: int, stop: int) -> Data:
+        if stop <= start:
+            return b""
+        if self.is_local:
+            buffer = np.empty(stop - start, np.uint8).data  # its huge pages fault far less
+            with self.filesystem.open(path, "rb") as file:
+                file.seek(start)
+                return buffer[: file.readinto(buffer)]
+        try:
+            return self.filesystem.cat_file(path, start=start, end=stop)  # type: ignore[no-any-return]
+        except Exception as error:
+            if "range is not satisfiable" in str(error):  # it starts past the end
+                return b""
+            raise
+
+    # Connecting
+
+    @property
+    def filesystem(self) -> Any:
+        if (process := os.getpid()) not in self._opened:
+            self._opened.setdefault(process, self._connect()[0])  # of two threads, the first wins
+        return self._opened[process]
+
+    def using(self) -> AbstractContextManager[Any]:
+        filesystem = self.filesystem
+        return nullcontext(filesystem) if self.is_local or filesystem.async_impl else self._turn()
+
+    @contextmanager
+    def _turn(self) -> Iterator[Any]:
+        """SFTP, FTP, tar and their like have one handle, so threads take turns."""
+        with _lock_of(filesystem := self.filesystem):
+            if filesystem is self.filesystem and self._has_hung_up(filesystem):
+                filesystem.clear_instance_cache()
+                self._opened[os.getpid()] = self._connect()[0]
+            with _lock_of(self.filesystem):
+                yield self.filesystem
+
+    def _has_hung_up(self, filesystem: Any) -> bool:
+        """Servers drop idle clients, and fsspec may then take a folder for an empty one."""
+        with suppress(Exception):
+            if "ftp" in self.protocols:
+                filesystem.ftp.voidcmd("NOOP")
+            elif "sftp" in self.protocols:
+                filesystem.ftp.normalize(".")
+            return False
+        return True
+
+    def _connect(self) -> tuple[Any, str]:
         if self._url.startswith(("s3://", "s3a://")):
             require("s3")
         try:
             filesystem, path = fsspec.url_to_fs(self._url, **self.options)
         except Exception as error:
-            cause = describe(error, self.options)
-            failure = _kind_of(error)(f"{without_secrets(self._url)}: {cause}")
+            failure = _failure_to_connect(without_secrets(self._url), error, self.options)
         else:
-            # A parent's filesystem is kept, because closing it here would close it there too.
-            self._opened[os.getpid()] = filesystem
-            return str(path).rstrip("/")
+            return filesystem, str(path).rstrip("/")
         raise failure  # out here, the other library's error and its secrets are not chained to it
+
+
+def _lock_of(filesystem: Any) -> threading.RLock:
+    name = f"_sogstream_turn_{os.getpid()}"  # a fork may copy a lock that is held
+    return vars(filesystem).setdefault(name, threading.RLock())  # type: ignore[no-any-return]
+
+
+def _failure_to_connect(name: str, error: Exception, options: Mapping[str, Any]) -> SogError:
+    if isinstance(error, ValueError) and str(error).startswith("Port "):  # it quotes the password
+        return SourceError(f"{name} is not a valid URL; a password in one must be percent-encoded")
+    said = f"{name}: {describe(error, options)}"
+    if isinstance(error, ImportError):
+        return MissingExtraError(said)
+    if isinstance(error, FileNotFoundError):  # the archive in a chain
+        return NotFoundError(said)
+    is_login = type(error).__name__ in ("error_perm", "AuthenticationException")  # FTP's, SFTP's
+    return (AccessError if is_login or isinstance(error, PermissionError) else SourceError)(said)

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import BinaryIO
 
 from sogstream.fingerprints import fingerprint
-from sogstream.io.adapter import Fetched
+from sogstream.io.via import Fetched
 
 _alive: weakref.WeakValueDictionary[str, Copies] = weakref.WeakValueDictionary()
 _received: deque[Copies] = deque(maxlen=8)  # keeps a worker's copies between its tasks
@@ -61,7 +61,7 @@ class Copies:
         os.replace(draft.name, self._path(name))
 
     def read(self, name: str, start: int, stop: int | None) -> Fetched:
-        return read_part(self._path(name), start, stop)
+        return part_of(self._path(name), start, stop)
 
     def _path(self, name: str) -> str:
         return os.path.join(self.folder, fingerprint(name))
@@ -70,7 +70,7 @@ class Copies:
         return self._locks.setdefault((os.getpid(), name), threading.Lock())
 
 
-def read_part(path: str, start: int, stop: int | None) -> Fetched:
+def part_of(path: str, start: int, stop: int | None) -> Fetched:
     with open(path, "rb") as file:
         size = file.seek(0, os.SEEK_END)
         span = range(size)[start:stop]

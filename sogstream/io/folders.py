@@ -6,7 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from sogstream.errors import DestinationError, ExistsError, NotFoundError, SourceError
-from sogstream.io.location import Entry, Location
+from sogstream.io.location import Location
+from sogstream.io.via import Entry
 from sogstream.io.writing import LOCK, create, write
 from sogstream.io.zip_directory import is_litter
 from sogstream.limits import Limits

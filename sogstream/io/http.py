@@ -10,12 +10,12 @@ from typing import Any, BinaryIO, Self
 from urllib.parse import quote
 
 from sogstream.errors import SourceError
-from sogstream.io.adapter import Adapter, Fetched, check_size
 from sogstream.io.changes import Snapshot, changed
 from sogstream.io.copies import Copies
 from sogstream.io.http_client import Client, public_name
 from sogstream.io.http_replies import NotModifiedError, RangeRefusedError, Reply
-from sogstream.io.location import FolderError, Location
+from sogstream.io.location import Location
+from sogstream.io.via import Adapter, Fetched, FolderError, check_size
 
 # Smaller files are cheaper to take whole than to ask for again, by whether the server says that
 # it serves ranges. Azure does not say so, but serves all that are not counted from the end.
@@ -42,7 +42,7 @@ class HttpFiles(Adapter):
         self._copies = Copies()
         self._whole_only: set[str] = set()  # so that a worker, too, fetches each of these once
 
-    def unstrip_protocol(self, path: str) -> str:
+    def name(self, path: str) -> str:
         return public_name(path)
 
     def join(self, folder: str, path: str) -> str:
@@ -73,14 +73,14 @@ class HttpFiles(Adapter):
             return self.read_whole(path, limit, etag)
         return None
 
-    def read_range(self, path: str, start: int, stop: int | None) -> Fetched:
+    def read_part(self, path: str, start: int, stop: int | None) -> Fetched:
         if path.endswith("/") and not self._query:
             raise FolderError(f"{public_name(path)} is a folder, not a file")
         if not (path in self._whole_only or self._copies.has(path)):
             fetched = self._ask(path, start, stop)
             if fetched is None and start < 0 and (probe := self._ask(path, 0, 1)):
                 # It refuses only the ranges that are counted from the end.
-                rest = self.read_range(path, max(0, probe.size + start), probe.size)
+                rest = self.read_part(path, max(0, probe.size + start), probe.size)
                 return rest._replace(url=probe.url)
             if fetched is not None:
                 return self._completed(path, start, stop, fetched)

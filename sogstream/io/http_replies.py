@@ -14,7 +14,7 @@ import aiohttp
 from aiohttp import compression_utils
 
 from sogstream.errors import AccessError, NotFoundError, SourceError
-from sogstream.io.adapter import check_size
+from sogstream.io.via import check_size
 
 DENIED = (401, 403, 407)
 _ENCODINGS = {"identity", "gzip", "deflate", "br"}  # those that aiohttp decodes

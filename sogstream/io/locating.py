@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, cast
 from urllib.parse import unquote
 
 from sogstream.errors import DestinationError, NotFoundError, OptionError, SogError, SourceError
-from sogstream.io.adapter import Adapter, Fetched, check_size
 from sogstream.io.connection import Connection
 from sogstream.io.location import Location
+from sogstream.io.via import Adapter, Fetched, check_size
 from sogstream.io.zip_files import zip_root
 from sogstream.limits import Limits
 from sogstream.redaction import without_secrets
@@ -51,10 +51,9 @@ def locate_destination(target: StoreDestination, storage_options: StorageOptions
         return _on_disk(os.path.realpath(path))
     if not isinstance(target, str):
         return _locate_store(target, "a path, a URL or a Zarr store")
-    if _protocol(target) in _CACHES:
-        raise DestinationError(
-            f"{without_secrets(target)} cannot be written: a cache is for reading"
-        )
+    if (cache := _protocol(target)) in _CACHES:  # it would only delay the writing
+        options = {key: one for key, one in (storage_options or {}).items() if key != cache}
+        return locate_destination(target.partition("::")[2], options)
     if target.lower().startswith(("http://", "https://")):
         raise DestinationError(f"{without_secrets(target)} cannot be written: HTTP is read-only")
     try:
@@ -118,7 +117,7 @@ class BytesFile(Adapter):
     def __init__(self, data: bytes) -> None:
         self._data = data
 
-    def unstrip_protocol(self, path: str) -> str:
+    def name(self, path: str) -> str:
         return "<bytes>"
 
     def join(self, folder: str, path: str) -> NoReturn:
@@ -129,9 +128,9 @@ class BytesFile(Adapter):
 
     def read_whole(self, path: str, limit: int) -> Fetched:
         check_size("<bytes>", len(self._data), limit)
-        return self.read_range(path, 0, None)
+        return self.read_part(path, 0, None)
 
-    def read_range(self, path: str, start: int, stop: int | None) -> Fetched:
+    def read_part(self, path: str, start: int, stop: int | None) -> Fetched:
         return Fetched(memoryview(self._data)[start:stop], len(self._data))
 
 
@@ -143,13 +142,13 @@ class Unreachable(Adapter):
     def __init__(self, name: str, error: SogError) -> None:
         self._name, self._error = name, error
 
-    def unstrip_protocol(self, path: str) -> str:
+    def name(self, path: str) -> str:
         return self._name
 
     def read_whole(self, path: str, limit: int) -> NoReturn:
         raise self._error
 
-    def read_range(self, path: str, start: int, stop: int | None) -> NoReturn:
+    def read_part(self, path: str, start: int, stop: int | None) -> NoReturn:
         raise self._error
 
 
@@ -199,6 +198,8 @@ def _locate_url(url: str, options: Mapping[str, Any], limits: Limits) -> Locatio
         raise OptionError(
             f"{protocol}:: cannot be chained to an HTTP URL; zip, simplecache and filecache can"
         )
+    if chained and (path := local_path(rest)) is not None:  # an archive on this machine
+        url = f"{link}::{_on_disk(path).path}"
     return _connect(url, options)
 
 

@@ -5,17 +5,15 @@ from __future__ import annotations
 import io
 import os
 import posixpath
-import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO, cast
 
 from sogstream.errors import DestinationError, ExistsError, NotFoundError, SogError, SourceError
-from sogstream.io.connection import protocols_of
-from sogstream.io.location import FolderError, Location, holds
-from sogstream.io.writing import aside, locked, make_folder, move
-from sogstream.redaction import describe
+from sogstream.io.location import Location, holds
+from sogstream.io.via import FolderError
+from sogstream.io.writing import aside, copy_permissions, locked, make_folder, move
 
 _EXPORTS = (".ply", ".parquet", ".sog")  # no scene's images are named so
 
@@ -50,14 +48,13 @@ def write_file(file: Location, fill: Callable[[BinaryIO], None], *, overwrite: b
     except SogError:
         raise
     except OSError as error:
-        cause = describe(error, getattr(file.via, "options", {}))
-        failure = DestinationError(f"{file.name} cannot be written: {cause}")
+        failure = DestinationError(f"{file.name} cannot be written: {file.cause(error)}")
     raise failure  # out here, the other library's error and its secrets are not chained to it
 
 
 def is_streamed(file: Location) -> bool:
     """Whether the filesystem takes a file piece by piece, and holds it back until the end."""
-    return bool(protocols_of(file.filesystem) & {"s3", "gs"})
+    return bool(file.via.protocols & {"s3", "gs"})
 
 
 @contextmanager
@@ -66,8 +63,8 @@ def _on_disk(file: Location, overwrite: bool) -> Iterator[BinaryIO]:
     with locked(file):
         try:
             with open(partial, "wb") as opened:
-                with suppress(FileNotFoundError):  # a private file stays private
-                    shutil.copymode(file.path, partial)
+                with suppress(FileNotFoundError):
+                    copy_permissions(file.path, partial)
                 yield opened
             os.replace(partial, file.path)
         finally:
@@ -89,9 +86,9 @@ def _upload(file: Location, overwrite: bool) -> Iterator[BinaryIO]:
             opened.discard()
         opened.closed = True  # else it would send the rest when it is collected
         raise
-    if hasattr(file.filesystem, "call_s3"):
-        with suppress(Exception):  # the file is whole, and these keys may not allow this
-            _abort_abandoned_uploads(file.filesystem, file.path)
+    if "s3" in file.via.protocols:
+        with suppress(DestinationError):  # the file is whole, and these keys may not allow this
+            file.writing(lambda fs: _abort_abandoned_uploads(fs, file.path))
 
 
 class _Upload(io.RawIOBase):
@@ -128,16 +125,25 @@ def _spooled(file: Location, overwrite: bool) -> Iterator[BinaryIO]:
     with tempfile.TemporaryDirectory(prefix="sogstream-") as folder:
         with open(local := os.path.join(folder, "file"), "wb") as opened:
             yield opened
-        if file.is_object_store:
+        if file.via.is_object_store:
             only_new = {} if overwrite else {"mode": "create"}
             file.writing(lambda fs: fs.put_file(local, file.path, **only_new))
             return
         partial = aside(file, os.urandom(4).hex())
         make_folder(file.parent)
         try:
+            if "sftp" in file.via.protocols:
+                file.writing(lambda fs: _start_with_the_mode_of(fs.ftp, file.path, partial.path))
             file.writing(lambda fs: fs.put_file(local, partial.path))
             move(partial, file)
         except BaseException:
             with suppress(DestinationError):
                 file.writing(lambda fs: fs.rm_file(partial.path))
             raise
+
+
+def _start_with_the_mode_of(sftp: Any, old: str, new: str) -> None:
+    with suppress(OSError):  # there is no old file, or the server has no modes
+        mode = sftp.stat(old).st_mode
+        sftp.open(new, "wb").close()
+        sftp.chmod(new, mode & 0o777 | 0o200)

@@ -12,7 +12,6 @@ from typing import Any
 
 from sogstream.errors import DestinationError
 from sogstream.io.background import gather
-from sogstream.io.connection import protocols_of
 from sogstream.io.location import Location
 
 LOCK = ".sogstream-lock"  # inside a folder that has no room beside it
@@ -38,7 +37,7 @@ def write(
     Each piece is good only until the next is asked for. Where half a file could show, it is
     written as `draft`, by default beside it, and then renamed. A failure names the file, or `name`.
     """
-    if file.is_object_store:
+    if file.via.is_object_store:
         data = joined(pieces)
         file.writing(lambda fs: fs.pipe_file(file.path, data), name=name)
         return
@@ -63,7 +62,7 @@ def write(
 
 def create(file: Location, data: bytes) -> bool:
     """Write a file unless it exists. On S3, GCS and Azure only one of two writers succeeds."""
-    if not file.is_object_store:
+    if not file.via.is_object_store:
         if is_new := not file.exists():
             write(file, [data])
         return is_new
@@ -85,7 +84,7 @@ def move(source: Location, target: Location) -> None:
     """To another name on the same filesystem. It replaces what is there."""
 
     def action(filesystem: Any) -> None:
-        if source.is_object_store:
+        if source.via.is_object_store:
             filesystem.cp_file(source.path, target.path)
             filesystem.rm_file(source.path)
         else:
@@ -118,7 +117,7 @@ def _rename(filesystem: Any, source: Location, target: Location) -> None:
 def _renamer(filesystem: Any, target: Location) -> Callable[[str, str], None]:
     if target.is_local:
         return _rename_on_disk
-    if "webdav" in protocols_of(filesystem):  # its `mv` copies, and reads brackets as a pattern
+    if "webdav" in target.via.protocols:  # its `mv` copies, and reads brackets as a pattern
         return lambda old, new: filesystem.client.move(old, new, overwrite=True)
     return filesystem.mv  # type: ignore[no-any-return]
 
@@ -132,8 +131,18 @@ def _rename_on_disk(old: str, new: str) -> None:
         shutil.move(old, new)  # into a bind mount, which looks like any other folder
 
 
+def copy_permissions(old: str, new: str) -> None:
+    """On a disk: what is private stays so, and what a group shares stays that group's."""
+    before = os.stat(old)
+    for user, group in (-1, before.st_gid), (before.st_uid, -1):
+        with suppress(OSError, AttributeError):  # it takes the right to, and Windows has no owners
+            os.chown(new, user, group)
+    shutil.copystat(old, new)  # with any access control lists
+    os.utime(new)
+
+
 def make_folder(folder: Location) -> None:
-    if not folder.is_object_store:
+    if not folder.via.is_object_store:
         folder.writing(lambda fs: fs.makedirs(folder.path, exist_ok=True))
 
 
@@ -165,7 +174,7 @@ def remove_if_empty(folder: Location) -> None:
         if folder.is_local or not filesystem.ls(folder.path):
             filesystem.rmdir(folder.path)
 
-    if not folder.is_object_store:
+    if not folder.via.is_object_store:
         with suppress(DestinationError):
             folder.writing(action)
 

@@ -11,9 +11,8 @@ from zarr.core.buffer import default_buffer_prototype
 from zarr.core.sync import sync
 from zarr.storage import MemoryStore, StorePath, WrapperStore, ZipStore
 
-from sogstream.errors import ExistsError
-from sogstream.io.adapter import Adapter, Fetched, check_size
 from sogstream.io.connection import protocols_of
+from sogstream.io.via import Adapter, Fetched, check_size
 
 T = TypeVar("T")
 
@@ -37,25 +36,30 @@ class ZarrFiles(Adapter):
             store = store._store
         # Icechunk takes only Zarr's own keys, and its commit is what makes a store whole.
         self._is_session = is_session = type(store).__module__.startswith("icechunk")
-        self.keeps_scratch = store.supports_deletes and not is_session
+        self.deletes = store.supports_deletes
+        self.keeps_scratch = self.deletes and not is_session
         in_memory = isinstance(store, MemoryStore) or "memory" in protocols_of(_filesystem(store))
         self.in_process = in_memory or is_session or isinstance(store, ZipStore)
         self.remote = is_session or not self.in_process
         self.options = getattr(getattr(store, "fs", None), "storage_options", {})
 
-    def unstrip_protocol(self, path: str) -> str:
+    def name(self, path: str) -> str:
         return f"{self._name}/{path}".rstrip("/")
 
     def read_whole(self, path: str, limit: int) -> Fetched:
         data = self._get(path, None)
-        check_size(self.unstrip_protocol(path), len(data), limit)
+        check_size(self.name(path), len(data), limit)
         return Fetched(data, len(data))
 
-    def read_range(self, path: str, start: int, stop: int | None) -> Fetched:
-        if start > 0 and stop is not None:  # nobody asks for the size with these
-            return Fetched(self._get(path, RangeByteRequest(start, stop)), stop)
+    def read_part(self, path: str, start: int, stop: int | None) -> Fetched:
         data = self._get(path, None)
         return Fetched(data[start:stop], len(data))
+
+    def read_range(self, path: str, start: int, stop: int) -> bytes:
+        return self._get(path, RangeByteRequest(start, stop))
+
+    def cat_file(self, path: str) -> bytes:
+        return self._get(path, None)
 
     def find(self, path: str, **_: object) -> dict[str, Any]:
         async def listed() -> list[str]:
@@ -66,18 +70,16 @@ class ZarrFiles(Adapter):
     def ls(self, path: str, **_: object) -> list[dict[str, Any]]:
         return [entry for key, entry in self.find(path).items() if key.rpartition("/")[0] == path]
 
-    def pipe_file(self, path: str, value: bytes, mode: str = "overwrite", **_: object) -> None:
+    def pipe_file(self, path: str, value: bytes, mode: str = "overwrite") -> None:
         buffer = default_buffer_prototype().buffer.from_bytes(value)
         if mode == "create" and self._run(self._store.exists(path)):
             raise FileExistsError(path)
         self._run(self._store.set(path, buffer))
 
-    def cp_file(self, path: str, target: str, **_: object) -> None:
-        self.pipe_file(target, self._get(path, None))
+    def cp_file(self, path: str, target: str) -> None:
+        self.pipe_file(target, self.cat_file(path))
 
     def rm_file(self, path: str) -> None:
-        if not self._store.supports_deletes:
-            raise ExistsError(f"{self._name} cannot delete, so it cannot be overwritten")
         with suppress(KeyError):  # Icechunk has removed it with its group
             self._run(self._store.delete(path))
 

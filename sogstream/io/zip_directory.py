@@ -8,9 +8,9 @@ import zipfile
 from typing import NamedTuple
 
 from sogstream.errors import FormatError, LimitError, SogError
-from sogstream.io.adapter import Fetched
 from sogstream.io.changes import changed
 from sogstream.io.location import Location
+from sogstream.io.via import Fetched
 from sogstream.limits import Limits
 
 TAIL_BYTES = 24 * 1024  # a bundle's directory and its meta.json

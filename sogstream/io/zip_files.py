@@ -12,10 +12,10 @@ from typing import Any, Self
 from imagecodecs import deflate_crc32  # five times as fast as zlib's
 
 from sogstream.errors import FormatError, NotFoundError, SogError
-from sogstream.io.adapter import Adapter, Data, Fetched, check_size
 from sogstream.io.changes import Snapshot, alone, changed
 from sogstream.io.copies import Copies
-from sogstream.io.location import FolderError, Location
+from sogstream.io.location import Location
+from sogstream.io.via import Adapter, Data, Fetched, FolderError, check_size
 from sogstream.io.zip_directory import TAIL_BYTES, Member, read_directory
 from sogstream.limits import Limits
 from sogstream.text import brief
@@ -43,7 +43,7 @@ class ZipFiles(Adapter):
         self._copies = Copies()
         self._data_starts: dict[str, int] = {}
 
-    def unstrip_protocol(self, path: str) -> str:
+    def name(self, path: str) -> str:
         return f"{self.file.name}/{path}".rstrip("/")
 
     def address(self, path: str) -> str:
@@ -54,7 +54,7 @@ class ZipFiles(Adapter):
         files._members, files._data_starts = {path: self._member(path)}, {}
         return files
 
-    def info(self, path: str, **_: object) -> dict[str, Any]:
+    def info(self, path: str) -> dict[str, Any]:
         if path not in self._members:
             self._member(path)
         member = self._members[path]
@@ -66,12 +66,12 @@ class ZipFiles(Adapter):
     def ls(self, path: str, **_: object) -> list[dict[str, Any]]:
         return [self.info(name) for name in self._members if name.rpartition("/")[0] == path]
 
-    def glob(self, path: str, **_: object) -> list[str]:
+    def glob(self, path: str) -> list[str]:
         return [name for name in self._members if fnmatchcase(name, path)]
 
     def read_whole(self, path: str, limit: int) -> Fetched:
         member = self._member(path)
-        check_size(self.unstrip_protocol(path), max(member.size, member.packed_size), limit)
+        check_size(self.name(path), max(member.size, member.packed_size), limit)
         data = self._unpack(path, _LONGEST_HEADER + member.packed_size, member.size)
         if len(data) != member.size:
             raise self._damaged(
@@ -81,7 +81,7 @@ class ZipFiles(Adapter):
             raise self._damaged(path, "fails its CRC check")
         return Fetched(data, member.size)
 
-    def read_range(self, path: str, start: int, stop: int | None) -> Fetched:
+    def read_part(self, path: str, start: int, stop: int | None) -> Fetched:
         """No CRC covers these bytes: they are a header, or have checksums of their own."""
         member = self._member(path)
         span = range(member.size)[start:stop]
@@ -102,7 +102,7 @@ class ZipFiles(Adapter):
         )
 
     def _member(self, path: str) -> Member:
-        name, member = self.unstrip_protocol(path), self._members.get(path)
+        name, member = self.name(path), self._members.get(path)
         if not path:
             raise FolderError(f"{name} is a folder, not a file")
         if member is None:
@@ -158,5 +158,5 @@ class ZipFiles(Adapter):
         if now.size != size or (stamp and now.stamp and now.stamp != stamp):
             return changed(self.file.name)
         return FormatError(
-            f"{self.unstrip_protocol(path)} {how}: the ZIP is damaged or was replaced; get it again"
+            f"{self.name(path)} {how}: the ZIP is damaged or was replaced; get it again"
         )

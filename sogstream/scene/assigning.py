@@ -20,6 +20,7 @@ from sogstream.scene.images import Image, Use
 from sogstream.scene.joining import Joined, Segment
 from sogstream.scene.pieces import Piece
 from sogstream.scene.rows import Selection, cut, ends
+from sogstream.scene.selecting import check_is_in_row_order
 from sogstream.scene.view import CHUNKS, View
 from sogstream.sog import blind
 from sogstream.sog.copying import Rows
@@ -43,6 +44,7 @@ _EVERYWHERE = as_box([[-np.inf] * 3, [np.inf] * 3])
 def assigned(view: View, arrays: Mapping[str, Any]) -> View:
     for name, values in arrays.items():
         check_is_not_derived(name)
+        check_is_in_row_order(values)
         view = with_field(view, name, user_array(values))
     return view
 
@@ -61,6 +63,7 @@ def user_array(values: Any) -> Array | da.Array:
     if hasattr(values, "to_dask_array"):  # a dask DataFrame's column
         values = values.to_dask_array(lengths=True)
     if hasattr(values, "dims"):  # xarray's
+        values = values.transpose("splat", ...) if "splat" in values.dims else values
         if values.chunks is None and values.dims and getattr(values, "encoding", None):
             values = values.chunk({values.dims[0]: CHUNKS}, token=os.urandom(16).hex())
         values = values.data

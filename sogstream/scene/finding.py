@@ -5,10 +5,10 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from sogstream.errors import AccessError, FormatError, LimitError, NotFoundError, SogError
-from sogstream.io.adapter import Fetched, TooLargeError
 from sogstream.io.background import gather
 from sogstream.io.changes import Snapshot
-from sogstream.io.location import FolderError, Location
+from sogstream.io.location import Location
+from sogstream.io.via import Fetched, FolderError, TooLargeError
 from sogstream.io.zip_directory import END_RECORD, TAIL_BYTES
 from sogstream.io.zip_files import ZipFiles, zip_root
 from sogstream.limits import Limits, remedy
@@ -84,18 +84,22 @@ def _parse(file: Location, fetched: Fetched, limits: Limits) -> Document:
         raise _wrong_kind(file, data[:PAGE_BYTES])
     if len(data) > limits.meta_bytes and not any(key in data for key in _INDEX_KEYS):
         limits.check("meta_bytes", len(data), file.name, "bytes of JSON")
-    file = _where_its_files_are(file, fetched.url)
-    return Document(file, Snapshot.of(file, fetched), parse_json(data, file.name))
+    content = parse_json(data, file.name)
+    if redirected := fetched.url and getattr(file.via, "redirected", None):
+        file = _where_its_files_are(file, redirected(fetched.url), content)
+    return Document(file, Snapshot.of(file, fetched), content)
 
 
-def _where_its_files_are(file: Location, final_url: str | None) -> Location:
-    """Beside the end of a short link. But a redirect to a signed URL is good for one file only."""
-    if final_url is None:
-        return file
-    final: Location = file.filesystem.redirected(final_url)
+def _where_its_files_are(file: Location, final: Location, content: dict[str, Any]) -> Location:
+    """Beside the end of a short link. But a server may also keep only the JSON elsewhere."""
     if final.name == file.name or not final.base_name.lower().endswith(JSON_SUFFIXES):
         return file
-    return file if final.base_name == file.base_name and "?" in final_url else final
+    if not file.base_name.lower().endswith(JSON_SUFFIXES):
+        return final
+    with suppress(SogError):
+        if (path := containers.first_file(content)) and final.parent.child(path).exists():
+            return final
+    return file
 
 
 def _wrong_kind(file: Location, head: bytes) -> FormatError:
@@ -124,7 +128,7 @@ def _in_folder(folder: Location, limits: Limits, as_file: SogError) -> Document:
             raise answer
         failures.append(answer)
     if isinstance(as_file, FolderError):
-        if folder.listable and (found := _among_files(folder, limits)):
+        if folder.via.listable and (found := _among_files(folder, limits)):
             return found
         failures[0] = NotFoundError(
             f"{folder.name} holds no {' or '.join(DOCUMENT_NAMES)}; for a folder of many scenes, "

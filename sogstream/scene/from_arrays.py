@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,14 +14,15 @@ from sogstream.errors import OptionError
 from sogstream.scene import assigning
 from sogstream.scene.images import Use
 from sogstream.scene.parts import Part
-from sogstream.scene.pieces import Piece
+from sogstream.scene.pieces import MakeDecoder, Piece
 from sogstream.scene.rows import Selection
 from sogstream.scene.view import View
+from sogstream.sog.decoders import Decoder, Formula
 from sogstream.sog.derived import FORMULAS
 from sogstream.sog.documents import MODELS
 from sogstream.sog.fields import SCENE_ID, STORED, is_known, known_field
 from sogstream.sog.info import Info
-from sogstream.sog.tables import COEFFICIENTS, Box, as_box
+from sogstream.sog.tables import COEFFICIENTS, Array, Box, as_box
 from sogstream.text import brief
 
 _NAME = "<arrays>"
@@ -50,6 +52,8 @@ def view_of_arrays(mapping: Mapping[str, Any], model: str | None, chunks: int | 
         raise OptionError("only sogstream.open can decode a packed store; add fields with assign")
     if not hasattr(mapping, "items") or not (names := list(mapping)):
         raise OptionError("from_arrays needs a mapping of at least one name to an array")
+    for name, coordinate in getattr(mapping, "coords", {}).items():
+        names += [name] * (name != "splat" and "splat" in coordinate.dims)
     for name in names:
         # Other readers mean logarithms by `scales`, so only what sogstream labelled is taken.
         domain = getattr(mapping[name], "attrs", {}).get("domain")
@@ -73,11 +77,35 @@ def view_of_arrays(mapping: Mapping[str, Any], model: str | None, chunks: int | 
         else (_NAME,),
         chunks=chunks,
     )
-    for name in sorted(names, key=FORMULAS.__contains__):  # derived ones last, to be kept as given
+    for name in sorted(names, key=FORMULAS.__contains__):  # a stored field drops its derived ones
         view = assigning.with_field(view, name, arrays[name])
+        if name in FORMULAS and set(FORMULAS[name][1]) <= set(names):
+            view = view.with_pieces(_confirming(piece, name) for piece in view.pieces)
     # xarray lists variables by name. A store says in which order they were written.
     order = [*attributes.get("sogstream_fields", STORED), *STORED, *names]
     return replace(view, fields=tuple(sorted(view.fields, key=order.index)))
+
+
+def _confirming(piece: Piece, name: str) -> Piece:
+    """If a derived field or one of its operands was edited, nothing tells which is meant."""
+    confirmed = partial(_confirmed, name, piece.overlays[name])
+    return piece._replace(overlays={**piece.overlays, name: confirmed})
+
+
+def _confirmed(name: str, given: MakeDecoder, piece: Piece, use: Use) -> Decoder:
+    values = given(piece, use)
+    operands = (piece.decoder(known_field(one, 0), use) for one in FORMULAS[name][1])
+    return Formula(partial(_if_it_follows, name), (values, *operands), values.shape)
+
+
+def _if_it_follows(name: str, given: Array, *operands: Array) -> Array:
+    function, stored = FORMULAS[name]
+    if not np.allclose(given, function(*operands), rtol=1e-5, atol=1e-7, equal_nan=True):
+        raise OptionError(
+            f"{name} does not follow from {' and '.join(stored)}, so one was changed without the "
+            "other; give from_arrays only the one that is right"
+        )
+    return given
 
 
 def _in_order(name: str, values: Any) -> Any:

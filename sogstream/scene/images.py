@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from sogstream.io.adapter import Adapter, Data
 from sogstream.io.changes import Snapshot, read_unchanged
 from sogstream.io.location import Location
+from sogstream.io.via import Data
 from sogstream.limits import Limits
 from sogstream.sog import images, palette
 from sogstream.sog.tables import COEFFICIENTS, Array, Tables
@@ -58,7 +58,7 @@ class ImageFile:
 
     @property
     def has_crc(self) -> bool:
-        return isinstance(self.location.via, Adapter) and self.location.via.has_checksums
+        return self.location.via.has_checksums
 
     def read(self, limit: int) -> Data:
         if self.stamp is None or self.has_crc:

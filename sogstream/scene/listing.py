@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from sogstream.errors import NotFoundError, OptionError, SogError
-from sogstream.io.adapter import Adapter
 from sogstream.io.background import gather
 from sogstream.io.folders import SCRATCH
 from sogstream.io.locating import Source, StorageOptions, as_list, locate_many
 from sogstream.io.location import Location
+from sogstream.io.via import Adapter
 from sogstream.limits import Limits
 from sogstream.scene.finding import read_document
 from sogstream.sog.containers import LCC2_SUFFIX, SOG_SUFFIXES
@@ -53,7 +53,7 @@ def expand(
 
 
 def scenes_under(root: Location) -> list[Found]:
-    if not root.listable:
+    if not root.via.listable:
         raise OptionError(f"{root.name} cannot be listed; name its scenes one by one")
     if not (files := root.files()):
         with suppress(SogError):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -42,10 +42,10 @@ def concatenate(views: Sequence[View], name: str) -> View:
     )
     # A store may hold only some fields; what one of the scenes cannot give, the whole cannot.
     offered = frozenset(first.offered).intersection(*(view.offered for view in views))
-    own = _own_fields(views)
     listed = dict.fromkeys(field for view in views for field in view.fields)
+    own = _own_fields(views, listed)
     fields = [field for field in listed if field in offered and field not in own]
-    fields += [field for field in own if field in listed]
+    fields += own
     if not set(fields) - {SCENE_ID}:
         raise FormatError(f"{name}: the scenes have no field in common")
     pieces, start = [], 0
@@ -110,11 +110,11 @@ def _numbered(view: View, first: int) -> View:
     )
 
 
-def _own_fields(views: Sequence[View]) -> dict[str, Field]:
+def _own_fields(views: Sequence[View], listed: Container[str]) -> dict[str, Field]:
     own: dict[str, Field] = {}
     for view in views:
         for name, field in view.own.items():
-            if (earlier := own.setdefault(name, field)) != field:
+            if name in listed and (earlier := own.setdefault(name, field)) != field:
                 raise FormatError(
                     f"{view.name}: the field {name} is {field.dtype}{list(field.shape) or ''}, but "
                     f"{earlier.dtype}{list(earlier.shape) or ''} in an earlier part; "

@@ -34,6 +34,15 @@ def sliced(view: View, rows: slice) -> View:
     return view.with_pieces(pieces if wanted.step > 0 else reversed(pieces))
 
 
+def check_is_in_row_order(values: object) -> None:
+    """Values go by position, so a pandas column that was sorted would land on other splats."""
+    if getattr(getattr(values, "index", None), "is_monotonic_increasing", True) is False:
+        raise OptionError(
+            "a pandas column's index is not in order, and values go by position; "
+            "pass it with .sort_index(), or with .to_numpy() if its order is the scene's"
+        )
+
+
 def masked(view: View, mask: Array | da.Array) -> View:
     if mask.dtype != bool or mask.shape != (len(view),):
         raise OptionError(

@@ -1,8 +1,9 @@
-"""Which of a folder's files may be its scene, when none has one of the usual names."""
+"""Telling which files are a scene's, before any of them is parsed as one."""
 
 from collections.abc import Sequence
 from typing import Any
 
+from sogstream.sog.paths import image_path
 from sogstream.sog.streamed import is_index
 
 LCC2_SUFFIX = ".lcc2"
@@ -24,6 +25,14 @@ def bundles(names: Sequence[str]) -> list[str]:
 def is_scene(document: dict[str, Any]) -> bool:
     """Whether this JSON describes a scene, and not a viewer's settings or a list of cameras."""
     return "means" in document or is_index(document)
+
+
+def first_file(document: dict[str, Any]) -> str | None:
+    """The path of one file that this JSON names, if it plainly names any."""
+    match document:
+        case {"means": {"files": [str(path), *_]}} | {"filenames": [str(path), *_]}:
+            return image_path(path, "", None)
+    return None
 
 
 def _ending(names: Sequence[str], suffixes: tuple[str, ...]) -> list[str]:

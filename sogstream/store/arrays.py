@@ -16,7 +16,7 @@ import google_crc32c
 import numpy as np
 
 from sogstream.errors import FormatError
-from sogstream.io.adapter import Data
+from sogstream.io.via import Data
 from sogstream.io.writing import joined
 from sogstream.sog.tables import Array
 

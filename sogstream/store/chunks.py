@@ -11,10 +11,10 @@ import numpy as np
 
 from sogstream.errors import FormatError, LimitError, NotFoundError
 from sogstream.fingerprints import fingerprint
-from sogstream.io.adapter import Data
 from sogstream.io.background import gather
 from sogstream.io.changes import Snapshot
 from sogstream.io.location import Location
+from sogstream.io.via import Data
 from sogstream.scene import cache
 from sogstream.scene.images import Image
 from sogstream.sog.tables import COEFFICIENTS, Array, Tables

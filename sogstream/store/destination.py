@@ -14,7 +14,8 @@ import msgspec
 from sogstream.errors import ExistsError, SogError
 from sogstream.fingerprints import fingerprint
 from sogstream.io.folders import SCRATCH, Claim, files_in, text_of
-from sogstream.io.location import Entry, Location
+from sogstream.io.location import Location
+from sogstream.io.via import Entry
 from sogstream.io.writing import make_folder, remove, remove_if_empty
 from sogstream.limits import Limits
 from sogstream.sog.documents import parse_json
@@ -110,7 +111,7 @@ def survey(folder: Location, expected: tuple[str, ...] = ()) -> Survey:
 def claim(found: Survey, marker: Marker) -> None:
     """Make the folder this run's. Of two writers that both found it free, one fails."""
     folder, is_free = found.folder, found.marker is None
-    if folder.keeps_scratch:
+    if folder.via.keeps_scratch:
         Claim(folder, MARKER, marker.text()).take(from_another=not is_free)
         if is_free and not folder.is_local and text_of(folder.child(ROOT)) != found.root:
             remove(folder, [MARKER])
@@ -118,7 +119,7 @@ def claim(found: Survey, marker: Marker) -> None:
 
 
 def check_is_claimed(folder: Location, marker: Marker) -> None:
-    if folder.keeps_scratch:
+    if folder.via.keeps_scratch:
         Claim(folder, MARKER, marker.text()).check()
 
 
@@ -139,7 +140,7 @@ def close_drafts(folder: Location) -> None:
             for name in (name for name in os.listdir(scratch.path) if name.startswith("drafts-")):
                 os.rename(scratch.child(name).path, closed := scratch.child(f"{name}-").path)
                 shutil.rmtree(closed)  # renamed first, because that happens at once
-    elif not folder.is_object_store:
+    elif not folder.via.is_object_store:
         with suppress(SogError):
             for entry in scratch.reading(lambda fs: fs.ls(scratch.path, detail=True), fresh=True):
                 if (name := entry["name"].rstrip("/").rpartition("/")[2]).startswith("drafts-"):
@@ -147,9 +148,16 @@ def close_drafts(folder: Location) -> None:
                     remove_if_empty(drafts)
 
 
+def clear(folder: Location, keys: list[str]) -> None:
+    """The root goes first, and then other metadata: an array without chunks would read as zeros."""
+    remove(folder, [key for key in keys if key == ROOT])
+    remove(folder, [key for key in keys if key.endswith(f"/{ROOT}")])
+    remove(folder, [key for key in keys if not key.endswith(ROOT)])
+
+
 def discard(folder: Location, keys: list[str]) -> None:
     """Remove what a conversion left: the marker last, and then the folder if it is empty."""
-    if folder.keeps_scratch:
+    if folder.via.keeps_scratch:
         close_drafts(folder)
         remove(folder, [key for key in keys if key != MARKER])
         remove(folder, [MARKER])

@@ -13,7 +13,6 @@ from sogstream.errors import DestinationError
 from sogstream.fingerprints import fingerprint
 from sogstream.io.folders import SCRATCH
 from sogstream.io.location import Location
-from sogstream.io.writing import remove
 from sogstream.scene.job import Job
 from sogstream.scene.progress import Progress
 from sogstream.sog.boxes import as_bounds, union
@@ -30,7 +29,7 @@ from sogstream.store.tasks import Written, write_files
 class Filling:
     def __init__(self, layout: Layout, job: str, folder: Location, progress: Progress) -> None:
         self.layout, self.job, self._progress, view = layout, job, progress, layout.view
-        self._name = folder.name
+        self._name, self._stays_here = folder.name, folder.in_process
         self.paths = tuple(array.path for array in layout.arrays)
         # A file of rows depends on the spans that it overlaps.
         spans = spans_of(view) if layout.spatial else [[piece] for piece in view.pieces]
@@ -68,16 +67,16 @@ class Filling:
         folder, layout = found.folder, self.layout
         kept = self._keep_what_fits(found)
         drafts = destination.open_drafts(folder, self.marker.run)
-        files, job = Files(folder, drafts, self._name), Job(layout.view, here=folder.in_process)
+        files, job = Files(folder, drafts, self._name), Job(layout.view, here=self._stays_here)
         try:
-            if not folder.keeps_scratch:  # Icechunk wants an array before its chunks
+            if not folder.via.keeps_scratch:  # Icechunk wants an array before its chunks
                 self._write_nodes(files)
             written = write_files(job, layout, files, kept, self._progress)
             destination.check_is_claimed(folder, self.marker)
             if job.scheduler is not None:
                 self._check_arrived(folder, written)
             self._write_tables(files, written)
-            if folder.keeps_scratch:
+            if folder.via.keeps_scratch:
                 self._write_nodes(files)
             files.finish()
             destination.check_is_claimed(folder, self.marker)
@@ -105,10 +104,7 @@ class Filling:
         arrays = {array.path: array for array in self.layout.arrays}
         keys = {arrays[path].key(index) for path, index in kept.checksums}
         stale = [key for key in found.ours if key not in keys and not key.startswith(SCRATCH)]
-        # The root first, and then other metadata: an array without chunks would read as zeros.
-        remove(folder, [key for key in stale if key == ROOT])
-        remove(folder, [key for key in stale if key.endswith(f"/{ROOT}")])
-        remove(folder, [key for key in stale if not key.endswith(ROOT)])
+        destination.clear(folder, stale)
         destination.claim(replace(found, root=None), new)
         return kept
 

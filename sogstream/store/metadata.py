@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from sogstream.errors import FormatError
-from sogstream.io.location import Entry
+from sogstream.io.via import Entry
 from sogstream.limits import Limits
 from sogstream.sog.documents import as_record, parse_json, parse_remarks
 from sogstream.sog.fields import OWN_DTYPES
@@ -52,8 +52,10 @@ class Root(NamedTuple):
     others: list[str]  # arrays that another program added
 
     def missing(self, files: Mapping[str, Entry]) -> Iterator[str]:
-        """The keys of the chunks that a listing lacks, or shows at an impossible size."""
+        """The keys of the files that a listing lacks, or shows at an impossible size."""
         for path, array in self.arrays.items():
+            if files.get(key := f"{path}/{ROOT}", Entry(0, None)).size == 0:
+                yield key
             for index in range(array.file_count):
                 if (entry := files.get(key := array.key(index))) is not None:
                     if not array.may_have_size(index, entry.size):

@@ -10,7 +10,8 @@ import numpy as np
 
 from sogstream.errors import FormatError, LimitError, NotFoundError
 from sogstream.io.background import gather
-from sogstream.io.location import Entry, Location
+from sogstream.io.location import Location
+from sogstream.io.via import Entry
 from sogstream.sog.tables import Array
 from sogstream.store.arrays import CHECKSUM_BYTES, ArraySpec, checksum_of
 from sogstream.store.layout import Layout
@@ -29,7 +30,7 @@ def whole_files(
             return None
         with suppress(FormatError, LimitError, NotFoundError):
             # An object store has a file whole or not at all, so its checksum is all it takes.
-            if folder.is_object_store and entry.size and not (needs_rows or array.sharded_rows):
+            if folder.via.is_object_store and entry.size and not (needs_rows or array.sharded_rows):
                 end = file.read_range(entry.size - CHECKSUM_BYTES, entry.size)
                 kept.checksums[array.path, index] = [checksum_of(end)]
                 return None

@@ -1,10 +1,13 @@
 """What is wrong with a store."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
 
+from sogstream.errors import AccessError
+from sogstream.io.via import Entry
 from sogstream.scene.blocks import Block, split
 from sogstream.scene.images import Image
 from sogstream.scene.loading import load
@@ -19,13 +22,9 @@ def check_store(view: View, findings: Findings, *, deep: bool) -> None:
     parts = [piece.part for piece in view.pieces if isinstance(piece.part, StorePart)]
     if not parts:
         return
-    store, missing = parts[0].store, []
-    if store.folder.listable:
-        with findings.check():
-            if files := store.folder.files():
-                missing = list(store.contents.root.missing(files))
+    missing = _missing(store := parts[0].store)
     for key in missing:
-        cause = "the chunk is missing or cut short; convert the scene again"
+        cause = "the file is missing or cut short; convert the scene again"
         findings.found.append(Finding("error", f"{store.folder.child(key).name}: {cause}"))
     if deep:
         from sogstream.scene.job import run_calls
@@ -35,6 +34,17 @@ def check_store(view: View, findings: Findings, *, deep: bool) -> None:
         if not missing and not any(found) and store.boxes is not None:
             found = _check_boxes(view, store.boxes, store.contents.rows.chunk_rows)
         findings.found += [finding for own in found for finding in own]
+
+
+def _missing(store: OpenStore) -> list[str]:
+    """As far as a listing tells. A bucket may refuse one, and it does not follow links."""
+    files: dict[str, Entry] = {}
+    if store.folder.via.listable:
+        with suppress(AccessError):
+            files = store.folder.files()
+    links = tuple(f"{path}/" for path, entry in files.items() if entry.size is None)
+    missing = store.contents.root.missing(files) if files else ()
+    return [key for key in missing if not key.startswith(links)]
 
 
 def _files(store: OpenStore, parts: list[StorePart], missing: set[str]) -> list[Image]:

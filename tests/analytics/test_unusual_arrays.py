@@ -62,3 +62,32 @@ def test_a_store_without_its_assigned_centres_has_their_bounds(scene, tmp_path):
     moved = scene.assign(means=scene.means + 100)
     moved.select("opacities").to_zarr(tmp_path / "a.zarr")
     assert sogstream.open(tmp_path / "a.zarr").info.bounds == moved.info.bounds
+
+
+@pytest.mark.parametrize("edited", ["opacities", "opacity_logits"])
+def test_a_derived_field_that_disagrees_with_its_stored_one_is_refused(scene, edited, tmp_path):
+    dataset = scene.select(["opacities", "opacity_logits"]).to_xarray()
+    dataset[edited].data = dataset[edited].data / 2
+    with pytest.raises(sogstream.OptionError, match="opacity_logits does not follow"):
+        sogstream.from_arrays(dataset).to_ply(tmp_path / "a.ply")
+
+
+def test_a_datasets_coordinates_and_transposed_variables_become_fields(scene):
+    square = np.arange(100 * 100).reshape(100, 100)
+    dataset = scene.to_xarray().assign(near=(("k", "splat"), square))
+    made = sogstream.from_arrays(dataset.assign_coords(label=("splat", np.arange(100))))
+    assert_same(made.read(["near", "label"]), {"near": square.T, "label": np.arange(100)})
+
+
+def test_a_sorted_pandas_column_is_refused(scene):
+    table = scene.to_dataframe().compute().sort_values("x")
+    for use in lambda: scene.assign(a=table.x), lambda: scene[table.x > 0]:
+        with pytest.raises(sogstream.OptionError, match="sort_index"):
+            use()
+    found = scene.assign(a=table.x.sort_index()).read(["a", "means"])
+    assert (found["a"] == found["means"][:, 0]).all()
+
+
+def test_a_field_that_was_selected_away_does_not_collide(scene):
+    both = [scene.assign(a=np.ones(100, kind)).select("means") for kind in ("u1", "f8")]
+    assert sogstream.open_many(both).fields == ("means", "scene_id")

@@ -203,3 +203,16 @@ def test_output_to_a_full_disk_is_one_line():
     assert result.returncode == 1
     [line] = result.stderr.splitlines()
     assert "No space left" in line
+
+
+@pytest.mark.parametrize("to", ["ply", "parquet", "png", "sog"])
+def test_a_result_that_was_cut_short_is_not_skipped(to, tmp_path):
+    source = make_scene(30).write_bundle(tmp_path / "a.sog")
+
+    def batch():
+        return sogstream.convert_many([source], tmp_path / "out", to=to, overwrite=True)[0].status
+
+    assert (batch(), batch()) == ("written", "skipped")
+    whole = (result := tmp_path / f"out/a.{to}").read_bytes()
+    result.write_bytes(whole[:-5])
+    assert (batch(), result.read_bytes()) == ("written", whole)

@@ -1,9 +1,11 @@
 """One cache in front of two sources that have the same path."""
 
+import fsspec
 import pytest
 
 import sogstream
-from tests.filesystems.scenes import FIRST, SECOND, holds
+from tests.filesystems.scenes import FIRST, SECOND, as_scene, holds
+from tests.support import cloud_mocks
 from tests.support.file_servers import PASSWORD, ftp_server, webdav_server
 from tests.support.server import Server
 
@@ -51,3 +53,19 @@ def test_two_queries(folders, assert_kept_apart, tmp_path):
         }
         urls = [f"{server.url('get.sog')}?id={folder.name}" for folder in folders]
         assert_kept_apart(*[(url, {}) for url in urls])
+
+
+def test_two_azure_endpoints_of_the_environment(monkeypatch, tmp_path):
+    cache = {"simplecache": {"cache_storage": str(tmp_path)}}
+    for synthetic in FIRST, SECOND:
+        with cloud_mocks.azure_server({"a.sog": synthetic.bundle_bytes()}) as connection:
+            monkeypatch.setenv("AZURE_STORAGE_CONNECTION_STRING", connection)
+            fsspec.get_filesystem_class("az").clear_instance_cache()
+            url = f"simplecache::az://{cloud_mocks.CONTAINER}/a.sog"
+            assert holds(sogstream.open(url, storage_options=cache), synthetic)
+    fsspec.get_filesystem_class("az").clear_instance_cache()
+
+
+def test_a_destination_behind_a_cache_is_written(tmp_path):
+    as_scene(FIRST).to_zarr(f"simplecache::memory://{tmp_path.name}/a.zarr")
+    assert holds(sogstream.open(f"memory://{tmp_path.name}/a.zarr"), FIRST)

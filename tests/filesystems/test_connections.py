@@ -79,3 +79,26 @@ def test_an_upload_whose_server_goes_away(s3, suffix, monkeypatch):
     with pytest.raises(sogstream.DestinationError, match="cannot be written"):
         write = getattr(as_scene(FIRST), f"to_{suffix}")
         write(s3.url(f"unreachable/a.{suffix}"), storage_options=s3.storage_options)
+
+
+def test_a_writer_outlives_an_idle_ftp_connection(tmp_path):
+    with ftp_server({USER: tmp_path}, idle_seconds=0.2) as port:
+        as_scene(FIRST).to_ply(ftp_url(port, "a.ply"), progress=lambda _: time.sleep(0.3))
+    assert list(files_in(tmp_path)) == ["a.ply"]
+
+
+def test_a_private_file_on_an_sftp_server_stays_private(site_of):
+    site = site_of("sftp")
+    site.put({"private/a.ply": b"old"})
+    (site.folder / "private/a.ply").chmod(0o600)
+    as_scene(FIRST).to_ply(site.url("private/a.ply"), overwrite=True, storage_options=site.options)
+    assert (site.folder / "private/a.ply").stat().st_mode & 0o777 == 0o600
+
+
+def test_a_store_that_cannot_be_listed_is_valid(s3, monkeypatch):
+    def refuse(*_, **__):
+        raise PermissionError
+
+    as_scene(FIRST).to_zarr(url := s3.url("unlisted.zarr"), storage_options=s3.storage_options)
+    monkeypatch.setattr("s3fs.core.S3FileSystem._lsdir", refuse)
+    assert sogstream.validate(url, storage_options=s3.storage_options) == []

@@ -125,6 +125,13 @@ def test_a_short_link_to_a_json(server, link, tmp_path):
     assert holds(sogstream.open(server.url(link)), FIRST)
 
 
+@pytest.mark.parametrize("blob", ["blobs/8f3a.json", "cdn/meta.json"])
+def test_a_json_that_is_kept_apart_from_its_images(server, blob, tmp_path):
+    write_file(tmp_path / blob, (FIRST.write_folder(tmp_path / "scan") / "meta.json").read_bytes())
+    server.switches.redirects = {"/scan/meta.json": server.url(blob)}
+    assert holds(sogstream.open(server.url("scan/meta.json")), FIRST)
+
+
 def test_a_bundle_at_a_url_that_looks_like_a_folder(server, tmp_path):
     LARGE.write_bundle(tmp_path / "download")
     server.switches.query = "id=7"

@@ -61,7 +61,7 @@ def test_a_resume_after_a_power_cut(pattern, damage, tmp_path):
     assert errors_of(store, deep=True) == []
 
 
-@pytest.mark.parametrize("key", ["means/c/1/0", "block-bounds/boxes/c/0/0/0"])
+@pytest.mark.parametrize("key", ["means/c/1/0", "block-bounds/boxes/c/0/0/0", "means/zarr.json"])
 def test_a_batch_writes_a_finished_store_with_an_empty_file_again(key, tmp_path):
     source = FIRST.write_bundle(tmp_path / "a.sog")
 
@@ -177,3 +177,10 @@ def test_deep_validation_checks_the_boxes(store, store_format):
     boxes = zarr.open_array(store / "block-bounds/boxes", mode="r+")
     boxes[1] = boxes[1] + 100
     assert any("box" in message for message in errors_of(store, deep=True))
+
+
+@posix_only
+def test_a_store_with_a_linked_array_is_valid(store, tmp_path):
+    (store / "means").rename(tmp_path / "elsewhere")
+    (store / "means").symlink_to(tmp_path / "elsewhere")
+    assert errors_of(store, deep=True) == []

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 import sogstream
-from sogstream.io import locating, location
+from sogstream.io import connection, locating, location
 from tests.filesystems.scenes import FIRST, as_scene, holds
 from tests.support import command
 from tests.support.server import Server
@@ -21,6 +21,23 @@ def test_a_usage_error_shows_no_secret(before, tmp_path):
         result = command.run(*before, url)
     assert result.returncode == 2
     assert "hunter2" not in result.stderr and "c2VjcmV0" not in result.stderr
+
+
+def test_a_mistyped_url_shows_no_secret():
+    urls = ["me:hunter2@127.0.0.1/a.sog", "ftp://me:12/hunter2@127.0.0.1:9/a", "a b.sog?hunter2"]
+    result = command.run("stats", "a.sog", *urls)
+    assert result.returncode == 2 and "hunter2" not in result.stderr
+    with pytest.raises(sogstream.SourceError, match="percent-encoded") as caught:
+        sogstream.open("ftp://me:hunter2/x@127.0.0.1:9/a.sog")
+    assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize("spelling", ["spelt//a.sog", "spelt/../spelt/./a.sog"])
+def test_a_remote_source_is_known_under_any_spelling(site_of, spelling):
+    site = site_of("ftp")
+    site.put({"spelt/a.sog": FIRST.bundle_bytes()})
+    with pytest.raises(sogstream.ExistsError, match="source"):
+        sogstream.open(site.url("spelt/a.sog"))[::2].to_sog(site.url(spelling), overwrite=True)
 
 
 def test_a_file_url_is_unquoted(tmp_path):
@@ -64,8 +81,8 @@ def test_links_on_an_sftp_server_are_followed(site_of):
 def on_windows(monkeypatch):
     """Gives the Location of a name by Windows's rules. No public call can run under those here."""
     windows = SimpleNamespace(**vars(os) | {"name": "nt", "sep": "\\", "path": ntpath})
-    monkeypatch.setattr(locating, "os", windows)
-    monkeypatch.setattr(location, "os", windows)
+    for module in connection, locating, location:
+        monkeypatch.setattr(module, "os", windows)
     return lambda name: locating.locate(name, None, sogstream.Limits())
 
 

@@ -47,7 +47,7 @@ def test_one_store_is_whole_and_the_loser_is_told(s3, monkeypatch, head_start, t
     assert holds(sogstream.open(url, **options), (FIRST, SECOND)[errors.index(None)])
 
 
-@pytest.mark.parametrize("head_start", [0, 2, 6, 10])
+@pytest.mark.parametrize("head_start", [0, 2, 6, 7, 10])
 def test_two_overwrites_leave_no_mixture_that_reads(s3, monkeypatch, head_start, tmp_path):
     url, options = s3.url(f"{tmp_path.name}/a.zarr"), {"storage_options": s3.storage_options}
 
@@ -55,11 +55,12 @@ def test_two_overwrites_leave_no_mixture_that_reads(s3, monkeypatch, head_start,
         as_scene(synthetic, ["opacities"]).to_zarr(url, overwrite=True, **options)
 
     write(FIRST)
-    race(s3, monkeypatch, write, head_start)
+    errors = race(s3, monkeypatch, write, head_start)
     try:
         scene = sogstream.open(url, **options)
         assert holds(scene, FIRST) or holds(scene, SECOND)
     except sogstream.SogError:
+        assert head_start > 7 or None not in errors  # the first was not moving its files in yet
         write(SECOND)  # whatever the race left, one more overwrite mends
         assert holds(sogstream.open(url, **options), SECOND)
 

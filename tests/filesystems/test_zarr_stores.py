@@ -3,6 +3,7 @@
 import icechunk
 import numpy as np
 import pytest
+import xarray
 import zarr
 from zarr.storage import LocalStore, MemoryStore, ZipStore
 
@@ -37,6 +38,15 @@ def test_zarr_reads_what_was_written_to_icechunk(repository):
     np.testing.assert_array_equal(group["means"][:], scene.read("means")["means"])
 
 
+def test_a_session_is_extended_through_xarray(repository):
+    store = repository.writable_session("main").store
+    as_scene(FIRST).to_zarr(store)
+    dataset = xarray.open_zarr(store, consolidated=False)
+    sogstream.from_arrays(dataset.assign(half=dataset.opacities / 2)).to_zarr(store, overwrite=True)
+    assert holds(sogstream.open(store).select(["means", "opacities"]), FIRST)
+    assert "half" in sogstream.open(store).fields
+
+
 def test_a_read_only_session_is_refused(repository):
     with pytest.raises(sogstream.DestinationError):
         as_scene(FIRST).to_zarr(repository.readonly_session("main").store)
@@ -45,15 +55,18 @@ def test_a_read_only_session_is_refused(repository):
 def test_a_zip_store_is_written_and_read(tmp_path):
     with ZipStore(tmp_path / "a.zip", mode="w") as store:
         as_scene(FIRST).to_zarr(store)
+        with pytest.raises(sogstream.ExistsError, match="cannot delete"):
+            as_scene(SECOND).to_zarr(store, overwrite=True)
     unopened = ZipStore(tmp_path / "a.zip", mode="r")
     assert holds(sogstream.open(unopened), FIRST)
     assert errors_of(unopened, deep=True) == []
     unopened.close()
 
 
-@pytest.mark.parametrize("kind", ["memory", "local"])
-def test_a_failed_overwrite_of_a_store_object_leaves_the_old_scene(kind, tmp_path):
-    store = MemoryStore() if kind == "memory" else LocalStore(tmp_path / "a.zarr")
+@pytest.mark.parametrize("kind", ["memory", "local", "icechunk"])
+def test_a_failed_overwrite_of_a_store_object_leaves_the_old_scene(kind, repository, tmp_path):
+    others = {"memory": MemoryStore(), "icechunk": repository.writable_session("main").store}
+    store = others.get(kind, LocalStore(tmp_path / "a.zarr"))
     as_scene(FIRST).to_zarr(store)
     with pytest.raises(sogstream.SourceError, match=r"sh0\.webp"):
         failing_scene(tmp_path / "source").to_zarr(store, overwrite=True)

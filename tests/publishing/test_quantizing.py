@@ -14,6 +14,8 @@ from tests.support.assets import SINGLE, STREAMED
 from tests.support.reference import assert_same
 from tests.support.synthetic import label_texels, make_scene
 
+STORED = ["means", "quats", "log_scales", "opacities", "sh0"]
+
 
 def unchanged(found, wanted):
     return {name for name in wanted if found[name].tobytes() == wanted[name].tobytes()}
@@ -163,3 +165,24 @@ def test_memory_follows_the_codes_and_not_the_floats(tmp_path):
     finally:
         tracemalloc.stop()
     assert peak < 0.4 * len(scene) * 4 * (14 + 72)
+
+
+def test_an_assigned_array_is_computed_once(tmp_path):
+    def jittered(block):
+        made.append(block + np.random.default_rng(len(made)).normal(size=block.shape))
+        return made[-1]
+
+    scene, made = sogstream.open(make_scene(50).bundle_bytes()), []
+    means = scene.means.map_blocks(jittered, meta=np.empty((0, 3)))
+    scene.assign(means=means).to_sog(tmp_path / "a.sog")
+    [wanted] = made
+    np.testing.assert_allclose(decoded(tmp_path / "a.sog")["means"], wanted, atol=1e-3)
+
+
+def test_collections_without_extras_merge_into_version_2(tmp_path):
+    scene = sogstream.open(make_scene(50, version=3, bands=0).bundle_bytes()).select(STORED)
+    scene = scene.assign(opacities=scene.opacities.clip(0, 1))
+    sogstream.open_many([scene, scene]).select(STORED).to_zarr(tmp_path / "two.zarr")
+    three = sogstream.open_many([tmp_path / "two.zarr", scene]).select(STORED)
+    three.to_sog(tmp_path / "a.sog", version=2)
+    assert sogstream.open(tmp_path / "a.sog").info.extras is None

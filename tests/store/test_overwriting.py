@@ -150,6 +150,7 @@ def test_on_s3_a_writer_that_was_displaced_does_not_finish(small, s3):
 def test_an_overwrite_that_was_cut_while_moving_in_trusts_no_chunk(mixed, tmp_path, monkeypatch):
     store, rename = tmp_path / "a.zarr", os.replace
     mixed[:100].to_zarr(store)
+    monkeypatch.setattr(os.path, "ismount", lambda path: path == str(store))
 
     def cut(source, target):
         if target == str(store / "sh0/c/0/0"):
@@ -160,6 +161,29 @@ def test_an_overwrite_that_was_cut_while_moving_in_trusts_no_chunk(mixed, tmp_pa
         patch.setattr(os, "replace", cut)
         mixed[100:200].to_zarr(store, overwrite=True)
     (store / "means/c/0/0").write_bytes(b"")
+    mixed[100:200].to_zarr(store, overwrite=True)
+    assert_same_scene(sogstream.open(store), mixed[100:200])
+    assert os.listdir(tmp_path) == ["a.zarr"]
+
+
+@pytest.mark.parametrize("killed", [False, True], ids=["interrupted", "killed"])
+def test_a_swap_that_was_cut_gives_the_old_store_back(mixed, killed, tmp_path, monkeypatch):
+    store, rename, cuts = tmp_path / "a.zarr", os.rename, []
+    mixed[:100].to_zarr(store)
+
+    def cut(source, target):
+        if target == str(store) and (killed or not cuts):
+            cuts.append(source)
+            raise KeyboardInterrupt
+        rename(source, target)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(os, "rename", cut)
+        mixed[100:200].to_zarr(store, overwrite=True)
+    assert store.exists() != killed
+    with pytest.raises(sogstream.ExistsError):
+        mixed[200:300].to_zarr(store)
+    assert_same_scene(sogstream.open(store), mixed[:100])
     mixed[100:200].to_zarr(store, overwrite=True)
     assert_same_scene(sogstream.open(store), mixed[100:200])
     assert os.listdir(tmp_path) == ["a.zarr"]

@@ -168,6 +168,11 @@ class _Chroot(paramiko.SFTPServerInterface):
         return paramiko.SFTPAttributes.from_stat(self.local(path).lstat())
 
     @_with_status
+    def chattr(self, path, attr):
+        self.local(path).chmod(attr.st_mode)
+        return paramiko.SFTP_OK
+
+    @_with_status
     def open(self, path, flags, attr):
         mode = "wb" if flags & os.O_WRONLY else "r+b" if flags & os.O_RDWR else "rb"
         handle = _OpenFile(flags)

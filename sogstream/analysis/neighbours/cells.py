@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sogstream.analysis.neighbours.groups import Array
+from sogstream.sog.tables import Array
 
 EVERYWHERE = np.array([[-np.inf] * 3, [np.inf] * 3])
 CROWD = 512  # centres in one step of the Morton grid that may be copies of one another

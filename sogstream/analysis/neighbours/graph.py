@@ -16,8 +16,9 @@ from dask.task_spec import DataNode, List, Task, TaskRef
 from dask.tokenize import tokenize
 
 from sogstream.analysis.neighbours import cells, searching
-from sogstream.analysis.neighbours.groups import Array, group_blocks
+from sogstream.analysis.neighbours.groups import group_blocks
 from sogstream.errors import OptionError
+from sogstream.sog.tables import Array
 
 CELL_ROWS = 400_000
 SAMPLES_PER_CELL = 1024

@@ -1,11 +1,8 @@
 """Which blocks to hold in memory together, judged by their boxes alone."""
 
-from typing import Any, TypeAlias
-
 import numpy as np
-from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
+from sogstream.sog.tables import Array
 
 GROUP_ROWS = 16_000_000
 MOST_OVERLAP = 0.25

@@ -10,7 +10,7 @@ from pykdtree.kdtree import KDTree
 from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
 
 from sogstream.analysis.neighbours.cells import Cell
-from sogstream.analysis.neighbours.groups import Array
+from sogstream.sog.tables import Array
 
 DISTANCES_AT_ONCE = 2**18
 

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from sogstream.errors import OptionError
-from sogstream.export.sog.gathering import Gathered, Share, gather, quantize_floats
+from sogstream.export.sog.gathering import Gathered, Stretch, gather, quantize_floats
+from sogstream.scene.images import Key
 from sogstream.scene.job import Job
 from sogstream.scene.parts import SogPart
 from sogstream.scene.progress import Progress, share
@@ -21,6 +22,8 @@ from sogstream.sog.writing.blind import BlindColumn
 from sogstream.sog.writing.palettes import Palette
 from sogstream.text import brief
 
+_TEXELS_AT_ONCE = 2**23  # libwebp takes about 35 bytes for each
+
 
 def encode(
     view: View, version: int | None, progress: Progress = lambda _: None, note: str | None = None
@@ -29,7 +32,7 @@ def encode(
     needs = check_writable(view, version)
     bands, scalars = _bands(view), _scalars(view)
     gathered = gather(view, bands, scalars, share(progress, 0, 0.4))
-    summaries = {name: [one.summary for one in of] for name, of in gathered.shares.items()}
+    summaries = {name: [one.summary for one in of] for name, of in gathered.stretches.items()}
 
     opacities = np.concatenate([one.histograms[0].values for one in summaries["opacities"]])
     needs |= versions.needs_of_opacities(opacities.min(), opacities.max())
@@ -76,18 +79,18 @@ def check_fields(view: View, version: int | None) -> dict[str, str]:
     if _bands(view) and any(one.bands and not one.has_codes("shN") for one in view.pieces):
         raise OptionError(
             f"{view.name}: the harmonics are floats with no palette, and sogstream does not "
-            "cluster them; drop them with sh_bands=0, or write a PLY file for splat-transform"
+            "cluster them; drop them with sh_bands=0, write a PLY file for splat-transform, or "
+            "start from the SOG source or a packed store"
         )
     view.check_codebooks()
-    needs = {}
-    for field in map(view.field, _scalars(view)):
-        if field.shape or field.dtype not in blind.DTYPES:
-            raise OptionError(
-                f"{view.name}: {brief(field.name)} cannot be blind data, SOG's custom values, "
-                "which are one uint32 or float32 a splat; assign it as such, or select the other "
-                f"fields: {','.join(name for name in view.fields if name != field.name)}"
-            )
-        needs[f"blind data, such as {brief(field.name)}"] = "select the other fields"
+    scalars = [*map(view.field, _scalars(view))]
+    if unfit := [one.name for one in scalars if one.shape or one.dtype not in blind.DTYPES]:
+        raise OptionError(
+            f"{view.name}: {', '.join(map(brief, unfit))} cannot be blind data, SOG's custom "
+            "values, which are one uint32 or float32 a splat; assign such values, or select the "
+            f"other fields: {','.join(name for name in view.fields if name not in unfit)}"
+        )
+    needs = {f"blind data, such as {brief(one.name)}": "select the other fields" for one in scalars}
     if _bands(view) > 3:
         needs["a fourth band of harmonics"] = "cut it with sh_bands=3"
     # A version 2 scene that has extras all the same stays as it was.
@@ -129,8 +132,8 @@ def _images(
     """The codes are in this process by now, so its own threads compress them."""
     job = Job(view, here=True)
     codes = {
-        name: job.add("recode", partial(_recoded, shares, targets[name]))
-        for name, shares in gathered.shares.items()
+        name: job.add("recode", partial(_recoded, stretches, targets[name]))
+        for name, stretches in gathered.stretches.items()
     }
     (low, high), files = meta.FILES["means"], meta.FILES
     tasks: dict[str, tuple[Callable[..., bytes], Iterable[str]]] = {
@@ -147,18 +150,24 @@ def _images(
     for index, image in enumerate(blind_images):
         channels = [[column.codes] for column in image]
         tasks[meta.blind_file(index)] = partial(images.splat_image, *channels), []
-    keys = [
-        job.add("encode", function, *(codes[name] for name in fields), weight=1)
-        for function, fields in tasks.values()
-    ]
+    keys: list[Key] = []
+    at_once = max(1, _TEXELS_AT_ONCE // len(view))
+    for function, fields in tasks.values():
+        earlier = [keys[-at_once]] if len(keys) >= at_once else []
+        call = partial(_after, len(earlier), function)
+        keys.append(job.add("encode", call, *earlier, *map(codes.get, fields), weight=1))
     return dict(zip(tasks, job.run(keys, progress), strict=True))
 
 
-def _recoded(shares: list[Share], target: Any) -> list[Array]:
+def _after(waits_for: int, function: Callable[..., bytes], *results: object) -> bytes:
+    return function(*results[waits_for:])
+
+
+def _recoded(stretches: list[Stretch], target: Any) -> list[Array]:
     """It empties the list, so that the old codes go as the new ones come."""
     recoded = []
-    while shares:
-        column = shares.pop().column
-        assert column is not None
+    while stretches:
+        column = stretches.pop().column
+        assert not isinstance(column, int)
         recoded.append(column.encode(target))
     return recoded[::-1]

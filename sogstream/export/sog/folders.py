@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import posixpath
 import re
-import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -14,7 +13,15 @@ from sogstream.errors import DestinationError, ExistsError, FormatError, SogErro
 from sogstream.io.background import gather
 from sogstream.io.folders import SCRATCH, Claim, files_in, text_of
 from sogstream.io.location import Location, holds
-from sogstream.io.writing import locked, move, prune, remove, remove_if_empty, write
+from sogstream.io.writing import (
+    copy_permissions,
+    locked,
+    move,
+    prune,
+    remove,
+    remove_if_empty,
+    write,
+)
 from sogstream.sog.containers import is_scene
 from sogstream.sog.documents import parse_json
 from sogstream.sog.writing import meta
@@ -100,9 +107,9 @@ def _move_in(drafts: Location, claim: Claim, paths: list[str], last: str) -> Non
     """No JSON is ever beside another scene's images: the old ones go first, the new ones last."""
     folder = claim.folder
     old = _outside_scratch(_scene_files(folder))
-    if folder.is_local:  # a private file stays private
+    if folder.is_local:
         for path in set(old) & set(paths):
-            shutil.copymode(folder.child(path).path, drafts.child(path).path)
+            copy_permissions(folder.child(path).path, drafts.child(path).path)
     roots = [path for path in old if path in (INDEX, meta.NAME)]
     remove(folder, roots)
     remove(folder, [path for path in old if path not in roots])

@@ -1,7 +1,8 @@
-"""Collecting a scene's codes. Floats are only summed up, and are read again to be quantized."""
+"""Collecting a scene's codes. Many floats are only summed up, and read again to be quantized."""
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -10,7 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from sogstream.errors import OptionError
 from sogstream.scene.blocks import Block
+from sogstream.scene.cache import MOST_HELD_BYTES
 from sogstream.scene.images import Key, Use
 from sogstream.scene.job import Job
 from sogstream.scene.parts import CodedPart
@@ -28,22 +31,25 @@ _RUN_ROWS = 2**17
 
 
 @dataclass
-class Share:
+class Stretch:
     """One field of a run of rows."""
 
     run: Run
     summary: Summary
-    column: Column | None  # None while it is floats
+    column: Column | int  # of floats that were let go, their checksum
 
 
 @dataclass
 class Gathered:
-    shares: dict[str, list[Share]]  # by stored field, in the order of the rows
+    stretches: dict[str, list[Stretch]]  # by stored field, in the order of the rows
     palettes: list[Palette]
     scalars: dict[str, Array]
 
 
 def gather(view: View, bands: int, scalars: list[str], progress: Progress | None) -> Gathered:
+    # A user's arrays may be costly to compute, so they are held if they fit.
+    computed = view.assigned.intersection(ROLES if view.has_graphs else ())
+    held = computed if len(view) * view.row_bytes(computed) <= MOST_HELD_BYTES else ()
     job = Job(view)
     stored: list[tuple[str, Run, Key]] = []
     values: dict[str, list[Key]] = {name: [] for name in scalars}
@@ -52,18 +58,19 @@ def gather(view: View, bands: int, scalars: list[str], progress: Progress | None
         for name in ROLES:
             for tables, run in _by_tables(whole, name):
                 roles = {role: partial(_texels, role) for role in ROLES[name]}
-                function = partial(_coded, name, tables) if tables else partial(_summed_up, name)
+                floats = partial(_summed_up, name, name in held)
+                function = partial(_coded, name, tables) if tables else floats
                 key = job.over("gather", function, run, roles if tables else view.decoders([name]))
                 stored.append((name, run, key))
         for name in scalars:
             values[name].append(job.over("gather", _values, whole, view.decoders([name])))
     keys = [*harmonics, *(key for _, _, key in stored), *(k for v in values.values() for k in v)]
     results = dict(zip(keys, job.run(keys, progress), strict=True))
-    shares: dict[str, list[Share]] = {name: [] for name in ROLES}
+    stretches: dict[str, list[Stretch]] = {name: [] for name in ROLES}
     for name, run, key in stored:
-        shares[name].append(Share(run, *results[key]))
+        stretches[name].append(Stretch(run, *results[key]))
     return Gathered(
-        shares,
+        stretches,
         [results[key] for key in harmonics],
         {name: np.concatenate([results.pop(key) for key in of]) for name, of in values.items()},
     )
@@ -72,18 +79,19 @@ def gather(view: View, bands: int, scalars: list[str], progress: Progress | None
 def quantize_floats(
     view: View, gathered: Gathered, targets: Mapping[str, Any], progress: Progress | None
 ) -> None:
-    """Give the shares that were floats their codes. `targets` has what `Column.encode` takes."""
-    job, waiting = Job(view), []
-    for name, shares in gathered.shares.items():
-        function = partial(_quantized, name, targets[name])
-        waiting += [
-            (share, function, view.decoders([name])) for share in shares if share.column is None
-        ]
+    """Give the stretches that were floats their codes. `targets` has what `Column.encode` takes."""
+    waiting = [
+        (one, partial(_quantized, name, targets[name], one.column), view.decoders([name]))
+        for name, stretches in gathered.stretches.items()
+        for one in stretches
+        if isinstance(one.column, int)
+    ]
     # In the order of the rows, so that a block that feeds several fields is soon let go.
-    waiting.sort(key=lambda one: one[0].run[0][0])
-    keys = [job.over("quantize", call, share.run, decoders) for share, call, decoders in waiting]
-    for (share, _, _), codes in zip(waiting, job.run(keys, progress), strict=True):
-        share.column = columns.Finished(codes)
+    waiting.sort(key=lambda task: task[0].run[0][0])
+    job = Job(view)
+    keys = [job.over("quantize", call, one.run, decoders) for one, call, decoders in waiting]
+    for (one, _, _), codes in zip(waiting, job.run(keys, progress), strict=True):
+        one.column = columns.Finished(codes)
 
 
 def _by_tables(run: Run, name: str) -> Iterator[tuple[Tables | None, Run]]:
@@ -144,12 +152,15 @@ def _coded(name: str, tables: Tables, blocks: Iterator[Block]) -> tuple[Summary,
     return column.summary(), column
 
 
-def _summed_up(name: str, blocks: Iterator[Block]) -> tuple[Summary, None]:
-    return columns.of_floats(name, _values(blocks)).summary(), None
+def _summed_up(name: str, hold: bool, blocks: Iterator[Block]) -> tuple[Summary, Column | int]:
+    column = columns.of_floats(name, values := _values(blocks))
+    return column.summary(), column if hold else zlib.crc32(values.data)
 
 
-def _quantized(name: str, target: Any, blocks: Iterator[Block]) -> Array:
-    return columns.of_floats(name, _values(blocks)).encode(target)
+def _quantized(name: str, target: Any, checksum: int, blocks: Iterator[Block]) -> Array:
+    if zlib.crc32((values := _values(blocks)).data) != checksum:
+        raise OptionError(f"{name} had other values when it was computed again; persist it first")
+    return columns.of_floats(name, values).encode(target)
 
 
 def _used_palette(tables: Tables, bands: int, blocks: Iterator[Block], centroids: Array) -> Palette:

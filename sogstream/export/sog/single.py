@@ -10,7 +10,7 @@ from typing import BinaryIO
 from sogstream.errors import OptionError
 from sogstream.export.sog.encoding import check_writable, encode
 from sogstream.export.sog.folders import INDEX, check_may_write_folder, replacing
-from sogstream.export.stamps import Stamp, stamp_in
+from sogstream.export.stamps import Stamp
 from sogstream.io.location import Location
 from sogstream.io.output import check_may_write, write_file
 from sogstream.scene.progress import Progress
@@ -45,12 +45,6 @@ def write_sog(
     with replacing(folder, meta.NAME, overwrite=overwrite, origins=view.origins) as (drafts, paths):
         drafts.write(files)
         paths += files
-
-
-def read_stamp(file: Location) -> Stamp | None:
-    """The note ends the `meta.json`, which only the ZIP's directory follows."""
-    _, found, note = bytes(file.tail(2**16).data).rpartition(b'"%b":' % meta.NOTE.encode())
-    return stamp_in(note[:100]) if found else None
 
 
 def _zip(files: dict[str, bytes], file: BinaryIO) -> None:

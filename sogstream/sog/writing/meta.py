@@ -76,9 +76,13 @@ def document(
 
 def extras_of(info: Info) -> Any:
     """Joined scenes have a list of their extras, which says nothing if none had any."""
-    extras = info.extras
-    is_blank = isinstance(extras, list) and extras and all(one is None for one in extras)
-    return None if is_blank else extras
+    return None if _is_blank(info.extras) else info.extras
+
+
+def _is_blank(extras: object) -> bool:
+    if isinstance(extras, list) and extras:
+        return all(map(_is_blank, extras))
+    return extras is None
 
 
 def as_bytes(document: Mapping[str, Any]) -> bytes:
