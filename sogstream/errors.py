@@ -55,3 +55,7 @@ class FieldError(OptionError, KeyError):
 
 class MissingExtraError(SogError, ImportError):
     """An optional dependency is not installed."""
+
+
+class ClusterError(SogError):
+    """A cluster could not finish a task."""

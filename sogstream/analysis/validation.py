@@ -6,7 +6,7 @@ from typing import SupportsInt
 
 import numpy as np
 
-from sogstream.errors import FormatError
+from sogstream.errors import ClusterError, FormatError
 from sogstream.io.background import gather
 from sogstream.limits import Limits
 from sogstream.scene.finding import Document
@@ -59,7 +59,10 @@ def _check_images(parts: Sequence[SogPart], findings: Findings, *, deep: bool) -
     if deep:
         from sogstream.scene.job import run_calls
 
-        found = run_calls("validate", checks, here=parts[0].in_process)
+        try:
+            found = run_calls("validate", checks, here=parts[0].in_process)
+        except ClusterError as error:
+            raise ClusterError(f"{parts[0].name}: {error}") from None
     else:
         found = gather(lambda check: check(), checks, remote=parts[0].remote)
     findings.found += [finding for own in found for finding in own]

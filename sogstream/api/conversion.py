@@ -132,10 +132,8 @@ class Conversion:
         view = replace(view, held_images=HeldImages())
         return filtered(view if self.box is None else cropped(view, *self.box), self.where)
 
-    def write(
-        self, view: View, target: Location, progress: Progress, *, stamped: bool = False
-    ) -> int:
+    def write(self, view: View, target: Location, progress: Progress) -> int:
         """It gives the number of splats written."""
         kept = self.filter(view)
-        self.output.write(kept, target, progress, job=self.job(view), stamped=stamped)
+        self.output.write(kept, target, progress, job=self.job(view))
         return len(kept)

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from sogstream.errors import ExistsError, OptionError, SourceError
+from sogstream.errors import ExistsError, NotFoundError, OptionError
 from sogstream.export.stamps import Stamp, stamp_of_tail
 from sogstream.extras import require
 from sogstream.fingerprints import fingerprint
@@ -52,11 +51,9 @@ class Output:
             view.fingerprint, options, [one for one in (*filters, self.sog_version) if one]
         )
 
-    def write(
-        self, view: View, location: Location, progress: Progress, *, job: str, stamped: bool = False
-    ) -> None:
-        """A store always records its job. A file does if it is `stamped`, as a batch's are."""
-        stamp, overwrite = Stamp(job, len(view)) if stamped else None, self.overwrite
+    def write(self, view: View, location: Location, progress: Progress, *, job: str) -> None:
+        """A store always records its job, and a file does if a batch writes it."""
+        stamp, overwrite = Stamp(job, len(view)) if view.in_batch else None, self.overwrite
         if view.assigned and self.format in ("zarr", "parquet"):
             view = _with_true_metadata(view)
         if self.format == "zarr":
@@ -87,20 +84,30 @@ class Output:
             picture = preview(view, "front", 512, progress)
             write_png(picture, location, overwrite=overwrite, stamp=stamp)
 
-    def finished_count(self, location: Location, job: str) -> int | None:
-        """For a batch: the splats in this job's result, if that is there and whole."""
-        if self.format == "zarr":
-            from sogstream.store.writing import finished_count
+    def finished_count(self, location: Location, job: str, *, only_own: bool) -> int | None:
+        """For a batch: the splats in this job's result, if that is there and whole.
 
-            return finished_count(location, job)
-        with suppress(SourceError):  # nothing is there
-            if (stamp := self._read_stamp(location)) is None:  # the user never named this file
-                raise ExistsError(
-                    f"{location.name} exists, and no batch wrote it, so none will replace it; "
-                    "move it, or convert that scene on its own with overwrite"
-                )
-            return stamp.count if stamp.job == job else None
-        return None
+        A file that no batch wrote is refused, since the user never named it. With `only_own`, so
+        is such a store.
+        """
+        if self.format == "zarr":
+            from sogstream.store.destination import survey
+
+            found = survey(location)
+            count = found.finished_count(job)
+            is_foreign = only_own and count is None and found.is_no_batchs
+        else:
+            try:
+                stamp = self._read_stamp(location)
+            except NotFoundError:
+                return None
+            count, is_foreign = stamp.count if stamp and stamp.job == job else None, stamp is None
+        if is_foreign:
+            raise ExistsError(
+                f"{location.name} exists, and no batch wrote it, so none will replace it; "
+                "move it, or convert that scene on its own with overwrite"
+            )
+        return count
 
     def _read_stamp(self, file: Location) -> Stamp | None:
         if self.format != "ply":

@@ -54,7 +54,7 @@ def catalog(
     limits = limits or Limits()
     scenes = expand(sources, storage_options, limits, recursive=recursive, lenient=True)
     calls = [partial(_row, scene, measure, lod, chunks, limits) for scene in scenes]
-    rows: list[dict[str, Any]] = [{"source": scene.location.name} for scene in scenes]
+    rows: list[dict[str, Any]] = [{"source": _as_text(scene.location.name)} for scene in scenes]
 
     def record(place: int, row: dict[str, Any] | SogError) -> None:
         rows[place].update({"error": str(row)} if isinstance(row, SogError) else row)
@@ -64,10 +64,16 @@ def catalog(
         waits = measure is None and any(scene.entry.remote for scene in scenes)
         scheduling.on_threads("catalog", calls, record, waits=waits)
     else:
-        scheduling.on_scheduler(scheduler, "catalog", calls, record)
+        with scheduling.keeping_local_workers(scheduler):
+            scheduling.on_scheduler(scheduler, "catalog", calls, record)
     columns = dict.fromkeys([*_COLUMNS, *(key for row in rows for key in row)])
     table = pd.DataFrame(rows, columns=list(columns))
     return table.astype({**dict.fromkeys(_INTEGERS, "Int64"), "error": "string"})
+
+
+def _as_text(name: str) -> str:
+    """A file's name need not be UTF-8, but a table's strings must."""
+    return name.encode(errors="backslashreplace").decode()
 
 
 def _row(
@@ -79,8 +85,7 @@ def _row(
         info, ends = scene.info, [end for corner in scene.info.bounds for end in corner]
         values = info.count, info.version, info.model, info.sh_bands, len(info.lod_counts or [0])
         row.update(zip(_COLUMNS[1:], [*values, *ends], strict=False))
-        with _computing_on_this_thread():
-            measured = _computed(measure(scene)) if measure else {}
+        measured = _measured(scene, measure) if measure else {}
     except SogError as error:
         return {**row, "error": str(error)}
     except Exception as error:
@@ -91,10 +96,11 @@ def _row(
     return {**row, **measured}
 
 
-def _computed(measured: Mapping[str, Any]) -> dict[str, Any]:
+def _measured(scene: Scene, measure: Measure) -> dict[str, Any]:
     import dask
 
-    return dict(dask.compute(dict(measured))[0])  # type: ignore[attr-defined, no-untyped-call]
+    with _computing_on_this_thread():
+        return dict(dask.compute(dict(measure(scene)))[0])  # type: ignore[attr-defined, no-untyped-call]
 
 
 @contextmanager

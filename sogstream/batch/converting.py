@@ -5,14 +5,14 @@ from __future__ import annotations
 import os
 import posixpath
 import time
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal, Unpack
 
 from sogstream.api.conversion import Conversion, Options, Outcome
 from sogstream.batch.naming import paired
-from sogstream.errors import LimitError, NotFoundError, SogError
+from sogstream.errors import ClusterError, LimitError, NotFoundError, SogError
 from sogstream.io.background import in_background, result_of
 from sogstream.io.locating import Source, locate_destination
 from sogstream.io.location import Location
@@ -57,6 +57,11 @@ class Item:
     target: Location
     destination: str  # as the user would write it
     conversion: Conversion
+    is_among_sources: bool  # its target was found as a scene too
+
+    @property
+    def in_process(self) -> bool:
+        return self.source.in_process or self.target.in_process
 
     @property
     def waits(self) -> bool:
@@ -69,14 +74,15 @@ class Item:
             opening = partial(conversion.open, self.source, self.name)
             # Ctrl-C waits for writers to clean up, but not for a stalled server to answer this.
             view = result_of(in_background(opening)) if self.source.remote else opening()
-            count = conversion.output.finished_count(self.target, conversion.job(view))
+            job, only_own = conversion.job(view), self.is_among_sources
+            count = conversion.output.finished_count(self.target, job, only_own=only_own)
             if count is not None:
                 remove_stale_lock(self.target)
             elif only_if_small and len(view) > SMALL_SCENE:
                 return None
             else:
-                status = "written"
-                count = conversion.write(view, self.target, lambda _: None, stamped=True)
+                status, view = "written", replace(view, in_batch=True)
+                count = conversion.write(view, self.target, lambda _: None)
         except SogError as error:
             return self.failed(error)
         except MemoryError:
@@ -111,55 +117,49 @@ def plan(
             home.child(path),
             posixpath.join(shown, path),
             conversion,
+            is_among_sources,
         )
-        for scene, path in paired(scenes, home, to)
+        for scene, path, is_among_sources in paired(scenes, home, to)
     ]
 
 
 def run(items: list[Item], on_done: Callable[[int], None], *, processes: bool) -> list[Outcome]:
-    """Small scenes go first, where they run best. `on_done` is told how many scenes are done."""
-    from sogstream.batch import scheduling
-    from sogstream.scene.running import ClusterError
-
-    outcomes: dict[Item, Outcome] = {}
-
-    def record(chosen: list[Item], place: int, result: Outcome | SogError | None) -> None:
-        if result is not None:  # else it was too large
-            item = chosen[place]
-            outcomes[item] = item.failed(result) if isinstance(result, SogError) else result
-            on_done(len(outcomes))
-
-    for runner, chosen in _runners_of_small_scenes(items, processes):
-        if left := [item for item in chosen if item not in outcomes]:
-            calls = [partial(item.convert, only_if_small=True) for item in left]
-            runner("convert", calls, partial(record, left))
-    large = [item for item in items if item not in outcomes]
-    scheduling.on_threads(
-        "convert", [item.convert for item in large], partial(record, large), waits=True
-    )
-    # A cluster also blames the jobs that ran beside a deadly one, so each goes again alone.
-    for item in large if len(large) > 1 else ():
-        if isinstance(outcomes[item].error, ClusterError):
-            outcomes[item] = item.convert() or outcomes[item]
-    return [outcomes[item] for item in items]
-
-
-def _runners_of_small_scenes(
-    items: list[Item], processes: bool
-) -> Iterator[tuple[Callable[..., None], list[Item]]]:
-    """Each way to run one task a scene, with the scenes that it suits. The first that does wins."""
+    """`on_done` is told how many scenes are done."""
     from sogstream.batch import scheduling
     from sogstream.scene import running
 
     scheduler, threads = running.chosen_scheduler(), running.thread_count()
+    outcomes: dict[Item, Outcome] = {}
+
+    def convert(runner: Callable[..., None], chosen: list[Item], *, only_if_small: bool) -> None:
+        def record(place: int, result: Outcome | SogError | None) -> None:
+            if result is not None:  # else it was too large
+                item = left[place]
+                outcomes[item] = item.failed(result) if isinstance(result, SogError) else result
+                on_done(len(outcomes))
+
+        if left := [item for item in chosen if item not in outcomes]:
+            calls = [partial(item.convert, only_if_small=only_if_small) for item in left]
+            runner("convert", calls, record)
+
+    one_task_each = partial(convert, only_if_small=True)
     local = [item for item in items if not item.waits]
+    remote = [item for item in items if item.waits]
     if processes and threads > 1 and len(local) >= _SCENES_PER_PROCESS * threads:
-        yield scheduling.in_processes, [item for item in local if item.source.is_local]
-    if scheduler is not None:
-        portable = [one for one in items if not (one.source.in_process or one.target.in_process)]
-        yield partial(scheduling.on_scheduler, scheduler), portable
-        return
-    if len(local) >= 2 * threads:
-        yield partial(scheduling.on_threads, waits=False), local
-    if len(remote := [item for item in items if item.waits]) > 1:
-        yield scheduling.on_waiting_threads, remote
+        one_task_each(scheduling.in_processes, [item for item in local if item.source.is_local])
+    if scheduler is None and len(local) >= 2 * threads:
+        one_task_each(partial(scheduling.on_threads, waits=False), local)
+    if scheduler is None and len(remote) > 1:
+        one_task_each(scheduling.on_waiting_threads, remote)
+    with scheduling.keeping_local_workers(scheduler):
+        if scheduler is not None:
+            portable = [item for item in items if not item.in_process]
+            one_task_each(partial(scheduling.on_scheduler, scheduler), portable)
+        # The rest are large, or too few to keep all threads busy. Each is a job of its own.
+        jobs = [item for item in items if item not in outcomes]
+        convert(partial(scheduling.on_threads, waits=True), jobs, only_if_small=False)
+        # A cluster also blames the jobs that ran beside a deadly one, so each goes again alone.
+        for item in jobs if len(jobs) > 1 else ():
+            if isinstance(outcomes[item].error, ClusterError):
+                outcomes[item] = item.convert() or outcomes[item]
+    return [outcomes[item] for item in items]

@@ -1,7 +1,8 @@
 """Where each scene of a batch goes."""
 
 import posixpath
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import cache
 from urllib.parse import unquote
 
 from sogstream.errors import OptionError
@@ -14,26 +15,36 @@ from sogstream.sog.containers import BUNDLE_SUFFIXES, JSON_SUFFIXES
 _SOURCE_SUFFIXES = (*BUNDLE_SUFFIXES, ".zarr", ".lcc2")
 
 
-def paired(scenes: Sequence[Found], folder: Location, to: str) -> list[tuple[Found, str]]:
-    """The scenes to convert, each with the path of its result in the folder."""
+def paired(scenes: Sequence[Found], folder: Location, to: str) -> list[tuple[Found, str, bool]]:
+    """The scenes to convert, with each one's path in the folder, and whether a scene is there."""
     if folder.is_local and any(folder.child(name).exists() for name in DOCUMENT_NAMES):
         raise OptionError(f"{folder.name} is a scene or a store; a batch needs a folder of its own")
-    home, homes = folder.address, {}
-    pairs = []
-    for scene in scenes:
-        # Many scenes share a folder, and finding an address may ask the disk.
-        parent = scene.location.parent
-        if (key := (id(parent.via), parent.path)) not in homes:
-            homes[key] = parent.address
-        address = f"{homes[key]}/{scene.location.base_name}"
-        root = address.removesuffix(f"/{scene.path}")
-        if scene.path is None or holds(home, root) or not holds(home, address):  # else a result
-            pairs.append((scene, f"{_stem(scene)}.{to}", address))
-    # On a rerun, a batch into its own folder also finds the results of its other scenes.
-    results = {f"{home}/{path}" for _, path, address in pairs if f"{home}/{path}" != address}
-    kept = [(scene, path) for scene, path, address in pairs if address not in results]
-    _check_are_apart(kept)
-    return kept
+    home = folder.address
+    found = [
+        (scene, address, _stem(scene))
+        for scene, address in zip(scenes, _addresses(scenes), strict=True)
+        if not _is_below(home, scene, address)
+    ]
+    there = {address for _, address, _ in found}
+    # A batch into its sources' own folder also finds their stores, and its earlier results.
+    for suffix in "zarr", to:
+        results = {one for _, own, stem in found if (one := f"{home}/{stem}.{suffix}") != own}
+        found = [(scene, own, stem) for scene, own, stem in found if own not in results]
+    _check_are_apart([(scene, f"{stem}.{to}") for scene, _, stem in found])
+    return [(scene, f"{stem}.{to}", f"{home}/{stem}.{to}" in there) for scene, _, stem in found]
+
+
+def _addresses(scenes: Sequence[Found]) -> Iterator[str]:
+    """Many scenes share a folder, and finding its address may ask the disk."""
+    address_of = cache(lambda via, path: Location(via, path).address)
+    for location, _, _ in scenes:
+        yield f"{address_of(location.via, location.parent.path)}/{location.base_name}"
+
+
+def _is_below(home: str, scene: Found, address: str) -> bool:
+    """Whether it is in the folder of the results, where that lies inside the root."""
+    root = address.removesuffix(f"/{scene.path}")
+    return scene.path is not None and holds(home, address) and not holds(home, root)
 
 
 def _check_are_apart(pairs: Sequence[tuple[Found, str]]) -> None:

@@ -6,15 +6,15 @@ import multiprocessing
 import pickle
 from collections.abc import Callable, Sequence
 from concurrent.futures import BrokenExecutor
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import dask.config
 
+from sogstream.errors import ClusterError
 from sogstream.scene import running
 from sogstream.scene.job import graph_of_calls
-from sogstream.scene.running import ClusterError
 
 if TYPE_CHECKING:
     from concurrent.futures import ProcessPoolExecutor
@@ -62,6 +62,17 @@ def on_scheduler(get: Any, label: str, calls: Calls, on_done: OnDone) -> None:
     # The cluster also blames the tasks that were beside the deadly one, so each goes again alone.
     for place in suspects:
         on_scheduler(get, label, [calls[place]], lambda _, result, at=place: on_done(at, result))  # type: ignore[misc]
+
+
+def keeping_local_workers(get: Any) -> AbstractContextManager[object]:
+    """A LocalCluster gives a worker up for good if that is down 15 s after one of its deaths.
+
+    With many deadly scenes it would end up with none, and the batch would wait for ever.
+    """
+    cluster = getattr(running.client_of(get), "cluster", None)
+    if type(cluster).__name__ != "LocalCluster":
+        return nullcontext()
+    return dask.config.set({"distributed.deploy.lost-worker-timeout": "1000 days"})
 
 
 def in_processes(label: str, calls: Calls, on_done: OnDone) -> None:

@@ -11,7 +11,7 @@ import click
 
 import sogstream
 from sogstream.analysis.framing import DIRECTIONS, LARGEST_SIZE
-from sogstream.api.conversion import format_of
+from sogstream.api.conversion import Conversion, format_of
 from sogstream.api.outputs import FORMATS
 from sogstream.batch import converting
 from sogstream.cli import options, reports
@@ -144,12 +144,10 @@ def convert(
             f"DEST must end in {suffixes}, meta.json or lod-meta.json, or in / for a batch"
         )
     to = kind or to or "zarr"
-    if to != "zarr" and (how["packed"] or how["spatial"] or (how["compress"] and to != "parquet")):
-        raise click.UsageError(
-            "--packed and --spatial are for Zarr, and --compress for Parquet too"
-        )
-    if to != "sog" and how["sog_version"]:
-        raise click.UsageError("--sog-version is for SOG")
+    try:
+        Conversion(to, how)  # type: ignore[arg-type]
+    except sogstream.OptionError as error:
+        raise click.UsageError(str(error)) from None
     if kind:
         with options.progress_bar("converting", quiet=quiet) as progress:
             outcomes = [sogstream.convert(sources[0], destination, progress=progress, **how)]

@@ -62,7 +62,7 @@ def _fill(
         decoders["shN"] = partial(_planar, COEFFICIENTS[view.info.sh_bands])
     size, slabs = max(1, min(STEP, _BLOCK_BYTES // width)), partial(_slabs, layout, width, watch)
     file.write(header)
-    if not may_seek or (view.has_graphs and scheduler_for(view)):
+    if not may_seek or (view.streams_from_cluster and scheduler_for(view)):
         done = 0
         for data in stream(view, decoders, partial(_joined, slabs), rows=size, row_bytes=width):
             file.write(data)

@@ -121,7 +121,9 @@ def _in_folder(folder: Location, limits: Limits, as_file: SogError) -> Document:
     failures = [as_file]
     for answer in gather(attempt, names, remote=True) if folder.remote else map(attempt, names):
         if isinstance(answer, Document):
-            return answer
+            # Other programs write a meta.json too.
+            is_foreign = answer.location.base_name == "meta.json" and "means" not in answer.content
+            return (is_foreign and folder.via.listable and _among_files(folder, limits)) or answer
         # A bucket that may not be listed answers 403 for a file that is not there.
         hidden = folder.remote and isinstance(answer, AccessError | WebPageError)
         if not hidden and not isinstance(answer, NotFoundError):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -23,6 +24,8 @@ from sogstream.sog.streamed import parse_index
 
 _INDEX = "lod-meta.json"
 _IMAGES = (".webp", ".png", ".jpg", ".jpeg", ".avif", ".tif", ".tiff", ".bmp", ".gif", ".qoi")
+_PART = re.compile(r"\d+_\d+(\.sog)?|data")  # the last is LCC2's
+_SKY = re.compile(r"env|sky", re.IGNORECASE)
 _UNLISTED = (".", "__MACOSX", SCRATCH)
 
 
@@ -93,23 +96,30 @@ def _scenes(paths: Iterable[str]) -> Iterator[tuple[str, str]]:
     """Each scene's path, and that of the file which opens it."""
     pending = [("", _tree(paths), False)]
     while pending:
-        prefix, folder, has_index = pending.pop()
+        prefix, folder, is_part = pending.pop()
         path, names = prefix[:-1], folder.files
         if "zarr.json" in names and any(map(_is_array_of_a_store, folder.folders)):
             yield path, f"{prefix}zarr.json"
             continue
         indexes = [name for name in names if name.lower().endswith(LCC2_SUFFIX)]
         indexes = [_INDEX] if _INDEX in names else indexes
-        if indexes:
-            has_index = True
-            yield from ((path if len(indexes) == 1 else prefix + n, prefix + n) for n in indexes)
-        elif not has_index:  # below an index, bundles and folders of images are its parts
-            bundles = [prefix + name for name in names if name.lower().endswith(SOG_SUFFIXES)]
-            yield from zip(bundles, bundles, strict=True)
-            # Other programs write a meta.json too. One that stands alone is a broken scene.
-            if "meta.json" in names and (_has_images(folder) or not (bundles or folder.folders)):
-                yield path, f"{prefix}meta.json"
-        pending += [(f"{prefix}{n}/", inner, has_index) for n, inner in folder.folders.items()]
+        yield from ((path if len(indexes) == 1 else prefix + n, prefix + n) for n in indexes)
+        inside = [*names, *folder.folders]
+        parts = set(inside if is_part else _parts_among(inside) if indexes else ())
+        bundles = [name for name in names if name.lower().endswith(SOG_SUFFIXES)]
+        yield from ((prefix + name, prefix + name) for name in bundles if name not in parts)
+        # Other programs write a meta.json too. One that stands alone is a broken scene.
+        has_meta = "meta.json" in names and not (is_part or indexes)
+        if has_meta and (_has_images(folder) or not (bundles or folder.folders)):
+            yield path, f"{prefix}meta.json"
+        pending += [(f"{prefix}{n}/", inner, n in parts) for n, inner in folder.folders.items()]
+
+
+def _parts_among(names: list[str]) -> list[str]:
+    """Of the names beside an index: those that writers give to parts, or failing any, all."""
+    if not any(map(_PART.fullmatch, names)):
+        return names
+    return [name for name in names if _PART.fullmatch(name) or _SKY.match(name)]
 
 
 def _has_images(folder: _Folder) -> bool:

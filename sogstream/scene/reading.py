@@ -40,7 +40,7 @@ def read(
             for name in block.decoders:
                 block.fill(name, array(name)[block.start : block.stop])
 
-    if view.has_graphs and scheduler_for(view):  # a cluster cannot fill this memory
+    if view.streams_from_cluster and scheduler_for(view):  # a cluster cannot fill this memory
         for start, values in _stream(view, names, view.block_rows):
             for name, part in values.items():
                 array(name)[start : start + len(part)] = part

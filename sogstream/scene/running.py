@@ -17,7 +17,7 @@ import dask.system
 import dask.threaded
 from dask.callbacks import Callback
 
-from sogstream.errors import SogError
+from sogstream.errors import ClusterError
 from sogstream.io.background import cancelled_on_exit, check_cancelled
 from sogstream.scene.cache import on_worker
 from sogstream.scene.images import Key
@@ -26,10 +26,6 @@ Graph: TypeAlias = dict[Key, Any]
 OnDone: TypeAlias = Callable[[Key, Any], None]
 
 _in_task = ContextVar("in_task", default=False)
-
-
-class ClusterError(SogError):
-    """A cluster could not finish a task."""
 
 
 def chosen_scheduler() -> Any:
@@ -108,13 +104,16 @@ def run_there(
         for key, result in zip(keys, results, strict=False):
             on_done(key, result)
         return results
-    futures = get(graph, [*keys, *kept], sync=False)
-    found = {}
-    for key, result in as_finished(client, futures[: len(keys)]):
-        if isinstance(result, BaseException):
-            raise result
-        on_done(key, result)
-        found[key] = result
+    futures, found = get(graph, [*keys, *kept], sync=False), {}
+    try:
+        for key, result in as_finished(client, futures[: len(keys)]):
+            if isinstance(result, BaseException):
+                raise result
+            on_done(key, result)
+            found[key] = result
+    except BaseException:
+        _release(client, futures)  # else the next job would inherit the errors of shared images
+        raise
     return [*(found[key] for key in keys), *futures[len(keys) :]]
 
 
@@ -122,22 +121,24 @@ def as_finished(client: Any, futures: list[Any]) -> Iterator[tuple[Key, Any]]:
     """Each task's key, and its result or its error."""
     from distributed import KilledWorker, as_completed
 
-    unfinished = set(futures)
     try:
         for future, result in as_completed(futures, with_results=True, raise_errors=False):
             check_cancelled()
-            unfinished.discard(future)
             if future.status == "error":
                 result = result[1]
             if isinstance(result, KilledWorker):
                 result = ClusterError("workers kept dying on one task, perhaps for lack of memory")
             elif future.status == "cancelled":
                 result = ClusterError("the cluster dropped a task")
+            future.release()  # else the task would run again if its worker died
             yield future.key, result
     finally:
-        if client.status == "running":
-            for future in unfinished:
-                future.release()
+        _release(client, futures)
+
+
+def _release(client: Any, futures: list[Any]) -> None:
+    for future in futures if client.status == "running" else ():
+        future.release()
 
 
 def _is_nested() -> bool:

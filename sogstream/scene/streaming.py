@@ -36,8 +36,8 @@ def stream(
     rows: int,
     row_bytes: int,
 ) -> Iterator[T]:
-    """`function` of each block of at most `rows`. It stays here, but for a user's dask arrays."""
-    job, size = Job(view, here=not view.has_graphs), rows * max(1, CHUNKS // rows)
+    """`function` of each block of at most `rows`."""
+    job, size = Job(view, here=not view.streams_from_cluster), rows * max(1, CHUNKS // rows)
     steps: list[list[Key]] = []
     room = 0
     for run in view.runs(view.stops(size)):

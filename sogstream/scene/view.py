@@ -50,6 +50,7 @@ class View:
     opacity_above_one: bool = False  # some opacity is said to exceed 1
     assigned: frozenset[str] = frozenset()  # the fields that come from a user's arrays
     has_graphs: bool = False  # some of those are dask arrays
+    in_batch: bool = False
     advice: str = ""  # for one who asks for a field that is not there
     held_images: HeldImages | None = None
 
@@ -71,6 +72,11 @@ class View:
     @property
     def in_process(self) -> bool:
         return any(piece.part.in_process for piece in self.pieces)
+
+    @property
+    def streams_from_cluster(self) -> bool:
+        """Whether a cluster, if there is one, computes even the blocks that the caller gets."""
+        return self.has_graphs or self.in_batch
 
     @cached_property
     def token(self) -> str:

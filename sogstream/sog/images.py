@@ -6,7 +6,7 @@ import io
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -35,6 +35,7 @@ class Header(NamedTuple):
     height: int
     lossy: bool
     size: int | None = None  # of the file, if the header says
+    colours: int = 0  # that an image with a palette uses, once it is decoded
 
 
 def most_texels(count: int) -> int:
@@ -47,7 +48,9 @@ def most_bytes(texels: int) -> int:
 
 
 def check_splat_image(header: Header, name: str, role: str, count: int, limits: Limits) -> None:
-    if header.lossy and role in _NEVER_LOSSY and not limits.lossy:
+    # A lossless image of many centres would hardly happen to fill its palette.
+    is_reduced = role == "means_high" and header.colours >= 255 and count > 1024
+    if (header.lossy or is_reduced) and role in _NEVER_LOSSY and not limits.lossy:
         raise FormatError(
             f"{name} is a lossy {header.format}, but it holds {_NEVER_LOSSY[role]}, which loss "
             "scrambles; the usual cause is an image optimiser. Get the original image, or read "
@@ -119,6 +122,7 @@ def decode(
     check(header)
     if not has_crc:
         check_finished(header, lambda n: data[-n:], name)
+    colours: Any = None
     try:
         if header.format == "WebP":
             from imagecodecs import webp_decode
@@ -127,15 +131,19 @@ def decode(
         else:
             # Finds a cut PNG even where a program has set Pillow's LOAD_TRUNCATED_IMAGES.
             _open_with_pillow(data, name).verify()
-            image = _open_with_pillow(data, name).convert("RGBA")
-            pixels = np.asarray(image if channels == 4 else image.convert("RGB"))
-        return pixels.reshape(header.width * header.height, channels)
+            image = _open_with_pillow(data, name)
+            colours, rgba = image.mode == "P" and image.getcolors(), image.convert("RGBA")
+            pixels = np.asarray(rgba if channels == 4 else rgba.convert("RGB"))
+        texels = pixels.reshape(header.width * header.height, channels)
     except MemoryError:
         raise LimitError(
             f"{name}: out of memory for an image of {header.width} x {header.height}"
         ) from None
     except Exception as error:  # each decoder has its own kinds
         raise FormatError(f"{name}: the image is damaged or truncated ({error})") from None
+    if colours:
+        check(header._replace(colours=len(colours)))
+    return texels
 
 
 def has_short_header(head: _Data) -> bool:

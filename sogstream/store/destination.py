@@ -74,6 +74,18 @@ class Survey:
             )
         return False
 
+    def finished_count(self, job: str) -> int | None:
+        """The splats in this job's finished store, if it is whole and nothing is left over."""
+        is_tidy = not any(key.startswith(SCRATCH) for key in self.ours)
+        if self.root is None or not (is_tidy and self.is_whole(job)):
+            return None
+        return int(json.loads(self.root)["attributes"]["count"])
+
+    @property
+    def is_no_batchs(self) -> bool:
+        """Format 1 does not tell."""
+        return self.finished is not None and self.finished.format > 1 and not self.finished.batch
+
     def has_root(self, root_fingerprint: str) -> bool:
         return self.root is not None and fingerprint(self.root) == root_fingerprint
 

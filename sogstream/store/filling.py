@@ -149,6 +149,7 @@ class Filling:
             opacity_above_one=view.opacity_above_one,
             sources=view.sources,
             reordered=layout.spatial,
+            batch=view.in_batch,
             checksums=np.array(checksums, "<u4").tobytes(),
         )
         info = view.info

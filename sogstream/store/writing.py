@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import json
 from contextlib import suppress
 
 from sogstream.errors import ExistsError, FormatError, SogError
-from sogstream.io.folders import SCRATCH
 from sogstream.io.location import Location, holds
 from sogstream.io.writing import locked
 from sogstream.scene.progress import Progress
@@ -20,15 +18,6 @@ from sogstream.store.packing import packed_layout
 from sogstream.store.parts import StorePart
 from sogstream.store.replacing import replace_store, tidy, undo_half_a_swap
 from sogstream.text import brief
-
-
-def finished_count(folder: Location, job: str) -> int | None:
-    """The splats in this job's finished store, if it is whole and nothing is left over."""
-    found = survey(folder)
-    is_tidy = not any(key.startswith(SCRATCH) for key in found.ours)
-    if found.root is None or not (is_tidy and found.is_whole(job)):
-        return None
-    return int(json.loads(found.root)["attributes"]["count"])
 
 
 def write_store(

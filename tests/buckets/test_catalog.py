@@ -1,12 +1,14 @@
 """`catalog`: a table with a row for each scene."""
 
+import sys
+
 import pandas as pd
 import pytest
 
 import sogstream
 from tests.buckets.layout import COUNTS
 from tests.support.server import Server
-from tests.support.synthetic import write_file
+from tests.support.synthetic import make_scene, write_file
 
 BOUNDS = [f"{axis}_{end}" for end in ("min", "max") for axis in "xyz"]
 COLUMNS = ["source", "count", "version", "model", "sh_bands", "levels", *BOUNDS, "error"]
@@ -69,3 +71,11 @@ def test_a_mistake_in_the_measure_is_raised(root):
 def test_an_empty_folder_gives_an_empty_table(tmp_path):
     table = sogstream.catalog(tmp_path, recursive=True)
     assert len(table) == 0 and sorted(table.columns) == sorted(COLUMNS)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a name that is not UTF-8")
+def test_a_name_that_is_not_utf_8(tmp_path):
+    make_scene(6).write_bundle(tmp_path / "caf\udce9.sog")
+    write_file(tmp_path / "\udce9.sog", b"")
+    table = sogstream.catalog(tmp_path, recursive=True)
+    assert table["count"][0] == 6 and list(table["error"].notna()) == [False, True]

@@ -70,13 +70,19 @@ def test_a_small_scene_is_one_task(client, s3, prefix, tmp_path, to):
     assert executed(client) - before == len(COUNTS)
 
 
-def test_a_large_scene_spreads_over_the_workers(client, tmp_path):
+@pytest.fixture(scope="module")
+def large_part():
     part = make_scene(150_000)
     part.images = {name: image * 0 for name, image in part.images.items()}  # quick to encode
-    write_streamed(tmp_path / "in/city", [[part] * 8])
+    return part
+
+
+@pytest.mark.parametrize("to", ["zarr", "ply", "parquet"])
+def test_a_large_scene_spreads_over_the_workers(client, large_part, to, tmp_path):
+    write_streamed(tmp_path / "in/city", [[large_part] * 8])
     before = decoded(client)
     [outcome] = sogstream.convert_many(
-        tmp_path / "in", tmp_path / "out", recursive=True, fields=["opacities"]
+        tmp_path / "in", tmp_path / "out", recursive=True, to=to, fields=["opacities"]
     )
     assert (outcome.status, outcome.count) == ("written", 1_200_000)
     assert all(count > before[worker] for worker, count in decoded(client).items())
@@ -102,3 +108,11 @@ def test_a_scene_that_kills_its_worker_fails_alone(client, root, tmp_path):
 
     table = sogstream.catalog(root, lambda s: {"most": float(s.opacities.max())}, recursive=True)
     assert list(table["error"].notna()) == [True] + [False] * len(COUNTS)
+
+
+def test_a_large_scene_that_kills_its_worker_fails_alone(client, large_part, tmp_path):
+    write_streamed(tmp_path / "in/bad", [[DEADLY, *[large_part] * 4]])
+    write_streamed(tmp_path / "in/good", [[large_part] * 4])
+    options = {"recursive": True, "fields": ["opacities"]}
+    outcomes = sogstream.convert_many(tmp_path / "in", tmp_path / "out", **options)
+    assert statuses(outcomes) == ["failed", "written"]

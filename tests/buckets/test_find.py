@@ -6,7 +6,7 @@ import pytest
 import sogstream
 from tests.buckets.layout import COUNTS, SCENES
 from tests.support.server import Server
-from tests.support.synthetic import make_scene, write_file
+from tests.support.synthetic import make_scene, write_file, write_streamed
 
 
 def assert_finds_the_bucket(root, **options):
@@ -75,6 +75,19 @@ def test_a_root_that_is_a_scene(root, path, count):
 def test_an_index_hides_parts_but_no_other_index(root):
     (root / "zenith/tower").rename(root / "acme/city/tower")
     assert [len(sogstream.open(name)) for name in sogstream.find(root / "acme/city")] == [26, 17]
+
+
+def test_an_index_hides_no_scene_beside_its_parts(tmp_path):
+    write_streamed(tmp_path, [[make_scene(5)], [make_scene(3)]], environment=make_scene(2))
+    make_scene(6).write_bundle(tmp_path / "kitchen.sog")
+    make_scene(7).write_folder(tmp_path / "2026/site")
+    assert [len(sogstream.open(name)) for name in sogstream.find(tmp_path)] == [5, 7, 6]
+
+
+def test_a_folder_with_one_bundle_opens_beside_another_programs_meta_json(tmp_path):
+    make_scene(6).write_bundle(tmp_path / "scene.sog")
+    write_file(tmp_path / "meta.json", b'{"version": 2, "job": 7}')
+    assert len(sogstream.open(tmp_path)) == 6
 
 
 def test_the_meta_json_of_another_program(tmp_path):

@@ -173,3 +173,39 @@ def test_the_commands(root, tmp_path):
 def test_a_folder_of_scenes_suggests_r(root, tmp_path):
     [outcome] = sogstream.convert_many(root, tmp_path / "out")
     assert "-r" in str(outcome.error).split()
+
+
+def test_stores_and_thumbnails_go_beside_their_sources(tmp_path):
+    make_scene(9).write_bundle(tmp_path / "a/scan.sog")
+    for status in "written", "skipped":
+        for to in "zarr", "png":
+            outcomes = sogstream.convert_many(tmp_path, tmp_path, recursive=True, to=to)
+            assert statuses(outcomes) == [status]
+
+
+def test_a_users_store_beside_a_source_is_never_replaced(tmp_path):
+    def batch():
+        return sogstream.convert_many(tmp_path, tmp_path, recursive=True, overwrite=True)
+
+    scene = sogstream.open(make_scene(9).write_bundle(tmp_path / "labelled.sog"))
+    scene.assign(label=np.arange(9)).to_zarr(tmp_path / "labelled.zarr")
+    for count in 5, 6:
+        make_scene(count).write_bundle(tmp_path / "plain.sog")
+        labelled, plain = batch()
+        assert "no batch wrote it" in str(labelled.error) and plain.count == count
+    assert "label" in sogstream.open(tmp_path / "labelled.zarr").fields
+
+
+def test_a_file_that_cannot_be_read_is_never_replaced(tmp_path, monkeypatch):
+    def refusing(path, mode="r", **options):
+        if str(path).endswith("a.ply"):
+            raise PermissionError
+        return real(path, mode, **options)
+
+    source, real = make_scene(9).write_bundle(tmp_path / "a.sog"), open
+    mine = write_file(tmp_path / "a.ply", b"the trainer's")
+    with monkeypatch.context() as patch:
+        patch.setattr("builtins.open", refusing)
+        [outcome] = sogstream.convert_many([source], tmp_path, to="ply", overwrite=True)
+    assert isinstance(outcome.error, sogstream.AccessError)
+    assert mine.read_bytes() == b"the trainer's"

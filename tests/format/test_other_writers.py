@@ -251,6 +251,12 @@ def test_loss_where_it_scrambles_values(name, kind, options):
     assert_refused(bundle, "is a lossy")  # what was just decoded must not be served from a cache
 
 
+def test_centres_that_were_reduced_to_a_palette():
+    scene, reduced = make_scene(2000), io.BytesIO()
+    Image.fromarray(scene.images["means_u.webp"][..., :3]).quantize(256).save(reduced, "PNG")
+    assert_refused(zip_bytes(scene.files() | {"means_u.webp": reduced.getvalue()}), "lossy PNG")
+
+
 def test_an_unfinished_download(tmp_path):
     image = make_scene(5000).write_folder(tmp_path) / "means_l.webp"
     data = image.read_bytes()
