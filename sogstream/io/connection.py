@@ -11,7 +11,6 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from typing import Any
 
 import fsspec
-import numpy as np
 
 from sogstream.errors import AccessError, MissingExtraError, NotFoundError, SogError, SourceError
 from sogstream.extras import require
@@ -40,14 +39,14 @@ def protocols_of(filesystem: object) -> set[str]:
 class Connection(Via):
     """A URL and its options. Each process asks fsspec for a filesystem of its own."""
 
+    lists_stamps = True
+
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
         self._url, self.options = url, dict(options)
         filesystem, self.path = self._connect()
         # By process. A parent's is kept, because closing it here would close it there too.
         self._opened = {os.getpid(): filesystem}
         self.identity, self.protocols = filesystem.storage_options, protocols_of(filesystem)
-        self.is_local = "file" in self.protocols and "::" not in url
-        self.remote = self.lists_stamps = not self.is_local
         self.is_object_store = bool(self.protocols & _OBJECT_STORES)
         self.in_process = "memory://" in url
         link, chained, self._rest = url.partition("::")
@@ -66,17 +65,13 @@ class Connection(Via):
     # Names
 
     def url(self, path: str) -> str:
-        if self.is_local:
-            return path
         separator = "" if self._start.endswith("/") else "/"
         return f"{self._start}{separator}{path.lstrip('/')}{self._rest}"
 
     def name(self, path: str) -> str:
-        return path if self.is_local else without_secrets(self.url(path))
+        return without_secrets(self.url(path))
 
     def address(self, path: str) -> str:
-        if self.is_local:
-            return os.path.normcase(os.path.realpath(path)).replace(os.sep, "/")
         return self._server() + posixpath.normpath(f"/{path.lstrip('/')}")
 
     def _server(self) -> str:
@@ -115,11 +110,6 @@ class Connection(Via):
     def read_range(self, path: str, start: int, stop: int) -> Data:
         if stop <= start:
             return b""
-        if self.is_local:
-            buffer = np.empty(stop - start, np.uint8).data  # its huge pages fault far less
-            with self.filesystem.open(path, "rb") as file:
-                file.seek(start)
-                return buffer[: file.readinto(buffer)]
         try:
             return self.filesystem.cat_file(path, start=start, end=stop)  # type: ignore[no-any-return]
         except Exception as error:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Mapping
-from functools import cache
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, cast
 from urllib.parse import unquote
 
 from sogstream.errors import DestinationError, NotFoundError, OptionError, SogError, SourceError
 from sogstream.io.connection import Connection
+from sogstream.io.disk import Disk
 from sogstream.io.location import Location
 from sogstream.io.via import Adapter, Fetched, check_size
 from sogstream.io.zip_files import zip_root
@@ -28,6 +28,7 @@ StorageOptions: TypeAlias = Mapping[str, Any] | None
 _PROTOCOL = re.compile(r"([a-z][a-z0-9+_-]+)(://|::)", re.IGNORECASE)
 _HTTP = ("http", "https")
 _CACHES = ("simplecache", "filecache")
+_DISK = Disk()
 
 
 def locate(source: Source, storage_options: StorageOptions, limits: Limits) -> Location:
@@ -152,15 +153,10 @@ class Unreachable(Adapter):
         raise self._error
 
 
-@cache
-def _disk() -> Connection:
-    return Connection("file:///", {})
-
-
 def _on_disk(path: str) -> Location:
     """Absolute, so that a later chdir or a worker's own folder changes nothing."""
     absolute = path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
-    return Location(_disk(), absolute.replace(os.sep, "/").rstrip("/") or "/")
+    return Location(_DISK, absolute.replace(os.sep, "/").rstrip("/") or "/")
 
 
 def _locate_store(store: object, expected: str) -> Location:

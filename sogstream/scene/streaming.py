@@ -39,11 +39,13 @@ def stream(
     """`function` of each block of at most `rows`."""
     job, size = Job(view, here=not view.streams_from_cluster), rows * max(1, CHUNKS // rows)
     steps: list[list[Key]] = []
-    room = 0
+    # Every thread gets as many tasks, or some would wait at the end of each step.
+    threads, room = min(job.threads, _MOST_THREADS), 0
+    step_rows = threads * size * max(1, round(_STEP_BYTES / (threads * size * row_bytes)))
     for run in view.runs(view.stops(size)):
         if room <= 0:
             steps.append([])
-            room = max(_STEP_BYTES // row_bytes, min(job.threads, _MOST_THREADS) * size)
+            room = step_rows
         steps[-1].append(job.over("block", partial(_map, function, rows), run, decoders))
         room -= max(len(run[0][1].rows), size // 8)
     stepper = _Stepper(job.graph(), [key for step in steps for key in step], job.scheduler)
