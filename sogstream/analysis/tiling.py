@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,22 +23,27 @@ from sogstream.sog.tables import Array, as_box
 from sogstream.text import brief
 
 Cell = tuple[int, int, int]
-_Share = tuple[Cell, int, Selection, Array]  # of one block: its start, the rows and their box
 
 _BLOCK_ROWS = 2**19
 
 
+class _Fragment(NamedTuple):
+    """Those rows of one block that are in one cell."""
+
+    cell: Cell
+    start: int  # of the block
+    rows: Selection
+    box: Array
+
+
 def tiles(view: View, size: float | Sequence[float]) -> dict[Cell, View]:
-    sides = _sides(size)
+    cut = partial(_fragments, _sides(size))
     job, decoders = Job(view, keep=is_remote_chunk), view.decoders(view.names("means"))
-    runs = job.runs()
-    shares: dict[Cell, list[_Share]] = {}
-    for result in job.run(
-        [job.over("tiles", partial(_shares, sides), run, decoders) for run in runs]
-    ):
-        for share in result:
-            shares.setdefault(share[0], []).append(share)
-    return {cell: _tile(view, shares[cell]) for cell in sorted(shares)}
+    keys = [job.over("tiles", cut, run, decoders) for run in job.runs()]
+    by_cell: dict[Cell, list[_Fragment]] = {}
+    for fragment in chain.from_iterable(job.run(keys)):
+        by_cell.setdefault(fragment.cell, []).append(fragment)
+    return {cell: _tile(view, by_cell[cell]) for cell in sorted(by_cell)}
 
 
 def _sides(size: float | Sequence[float]) -> Array:
@@ -51,14 +58,13 @@ def _sides(size: float | Sequence[float]) -> Array:
     return sides
 
 
-def _tile(view: View, shares: list[_Share]) -> View:
-    tile = narrowed_to(
-        view, by_piece(view, [(start, rows) for _, start, rows, _ in shares]).items()
-    )
-    return replace(tile, info=replace(tile.info, bounds=as_box(union(box for *_, box in shares))))
+def _tile(view: View, fragments: list[_Fragment]) -> View:
+    rows = by_piece(view, [(one.start, one.rows) for one in fragments])
+    tile, box = narrowed_to(view, rows.items()), union(one.box for one in fragments)
+    return replace(tile, info=replace(tile.info, bounds=as_box(box)))
 
 
-def _shares(sides: Array, blocks: Iterator[Block]) -> list[_Share]:
+def _fragments(sides: Array, blocks: Iterator[Block]) -> list[_Fragment]:
     found = []
     for block in split(blocks, _BLOCK_ROWS):
         centres = block.columns("means")
@@ -75,7 +81,8 @@ def _shares(sides: Array, blocks: Iterator[Block]) -> list[_Share]:
             cells[:, starts].T.tolist(), np.split(order, starts[1:]), boxes, strict=True
         ):
             i, j, k = map(int, cell)
-            found.append(((i, j, k), block.start, packed(narrowed(block.rows, places)), box))
+            rows = packed(narrowed(block.rows, places))
+            found.append(_Fragment((i, j, k), block.start, rows, box))
     return found
 
 

@@ -57,7 +57,7 @@ def _check_images(parts: Sequence[SogPart], findings: Findings, *, deep: bool) -
         for size in [part.sh_bands if role == "centroids" else part.count]
     ]
     if deep:
-        from sogstream.scene.job import run_calls
+        from sogstream.scene.calls import run_calls
 
         try:
             found = run_calls("validate", checks, here=parts[0].in_process)

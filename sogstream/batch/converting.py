@@ -16,7 +16,7 @@ from sogstream.errors import ClusterError, LimitError, NotFoundError, SogError
 from sogstream.io.background import in_background, result_of
 from sogstream.io.locating import Source, locate_destination
 from sogstream.io.location import Location
-from sogstream.io.writing import remove_stale_lock
+from sogstream.io.locks import remove_stale_lock
 from sogstream.redaction import without_secrets
 from sogstream.scene.listing import expand
 from sogstream.scene.progress import Progress, reporting

@@ -6,8 +6,8 @@ from functools import cache
 from urllib.parse import unquote
 
 from sogstream.errors import OptionError
-from sogstream.io.locating import Unreachable
 from sogstream.io.location import Location, holds
+from sogstream.io.stand_ins import Unreachable
 from sogstream.scene.finding import DOCUMENT_NAMES
 from sogstream.scene.listing import Found
 from sogstream.sog.containers import BUNDLE_SUFFIXES, JSON_SUFFIXES

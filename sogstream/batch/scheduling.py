@@ -14,7 +14,7 @@ import dask.config
 
 from sogstream.errors import ClusterError
 from sogstream.scene import running
-from sogstream.scene.job import graph_of_calls
+from sogstream.scene.calls import graph_of_calls, on_one_thread
 
 if TYPE_CHECKING:
     from concurrent.futures import ProcessPoolExecutor
@@ -41,13 +41,13 @@ def on_waiting_threads(label: str, calls: Calls, on_done: OnDone) -> None:
     If the user has limited the threads that compute, the jobs share those instead.
     """
     if not dask.config.get("num_workers", None):
-        calls = [partial(_as_a_task, call) for call in calls]
+        calls = [partial(on_one_thread, call) for call in calls]
     on_threads(label, calls, on_done, waits=True)
 
 
 def on_scheduler(get: Any, label: str, calls: Calls, on_done: OnDone) -> None:
     """A call that no worker survives has a ClusterError for its result."""
-    graph = graph_of_calls(label, [partial(_as_a_task, call) for call in calls])
+    graph = graph_of_calls(label, [partial(on_one_thread, call) for call in calls])
     if (client := running.client_of(get)) is None:
         running.run_there(get, graph, list(graph), partial(_report, on_done))
         return
@@ -84,7 +84,7 @@ def in_processes(label: str, calls: Calls, on_done: OnDone) -> None:
 
     if multiprocessing.current_process().daemon:
         return
-    tasks = [partial(until_the_parent_ends, partial(_as_a_task, call)) for call in calls]
+    tasks = [partial(until_the_parent_ends, partial(on_one_thread, call)) for call in calls]
     left = graph_of_calls(label, tasks)
 
     def finish(key: Any, result: Any) -> None:
@@ -129,11 +129,6 @@ def _until_one_dies(
             callbacks=callbacks,
         )
     return list(sent)
-
-
-def _as_a_task(call: Callable[[], Any]) -> Any:
-    with running.as_a_task():
-        return call()
 
 
 def _report(on_done: OnDone, key: tuple[str, int], result: Any) -> None:

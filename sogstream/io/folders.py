@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from sogstream.errors import DestinationError, ExistsError, NotFoundError, SourceError
 from sogstream.io.location import Location
+from sogstream.io.locks import LOCK
 from sogstream.io.via import Entry
-from sogstream.io.writing import LOCK, create, write
-from sogstream.io.zip_directory import is_litter
+from sogstream.io.writing import create, write
 from sogstream.limits import Limits
 
 SCRATCH = "sogstream-unfinished"  # what is below it is no part of the finished result
@@ -63,3 +63,10 @@ class Claim:
     def check(self) -> None:
         if not self.is_held:
             raise DestinationError(f"{self.folder.name} was taken over by another conversion")
+
+
+def is_litter(path: str) -> bool:
+    """Whether a file manager left this beside the user's files."""
+    *folders, name = path.split("/")
+    by_name = name.startswith("._") or name in (".DS_Store", "Thumbs.db", "desktop.ini")
+    return by_name or "__MACOSX" in folders

@@ -5,14 +5,14 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 from urllib.parse import unquote
 
 from sogstream.errors import DestinationError, NotFoundError, OptionError, SogError, SourceError
 from sogstream.io.connection import Connection
 from sogstream.io.disk import Disk
 from sogstream.io.location import Location
-from sogstream.io.via import Adapter, Fetched, check_size
+from sogstream.io.stand_ins import BytesFile, Unreachable
 from sogstream.io.zip_files import zip_root
 from sogstream.limits import Limits
 from sogstream.redaction import without_secrets
@@ -108,49 +108,6 @@ def local_path(name: object) -> str | None:
     if os.name == "nt":
         path = re.sub(r"^/(?=[A-Za-z]:)", "", path)
     return path if os.path.lexists(path) else unquote(path)  # fsspec does not quote; pathlib does
-
-
-class BytesFile(Adapter):
-    """A file that the caller has read already. Nothing is beside it."""
-
-    remote = listable = False
-
-    def __init__(self, data: bytes) -> None:
-        self._data = data
-
-    def name(self, path: str) -> str:
-        return "<bytes>"
-
-    def join(self, folder: str, path: str) -> NoReturn:
-        raise SourceError(
-            "these bytes are JSON, whose images are elsewhere: pass its path or URL, "
-            "or the bytes of a .sog bundle"
-        )
-
-    def read_whole(self, path: str, limit: int) -> Fetched:
-        check_size("<bytes>", len(self._data), limit)
-        return self.read_part(path, 0, None)
-
-    def read_part(self, path: str, start: int, stop: int | None) -> Fetched:
-        return Fetched(memoryview(self._data)[start:stop], len(self._data))
-
-
-class Unreachable(Adapter):
-    """Raises, when it is read, what went wrong in locating it."""
-
-    remote = listable = False
-
-    def __init__(self, name: str, error: SogError) -> None:
-        self._name, self._error = name, error
-
-    def name(self, path: str) -> str:
-        return self._name
-
-    def read_whole(self, path: str, limit: int) -> NoReturn:
-        raise self._error
-
-    def read_part(self, path: str, start: int, stop: int | None) -> NoReturn:
-        raise self._error
 
 
 def _on_disk(path: str) -> Location:

@@ -12,8 +12,9 @@ from typing import Any, BinaryIO, cast
 
 from sogstream.errors import DestinationError, ExistsError, NotFoundError, SogError, SourceError
 from sogstream.io.location import Location, holds
+from sogstream.io.locks import locked
 from sogstream.io.via import FolderError
-from sogstream.io.writing import aside, copy_permissions, locked, make_folder, move
+from sogstream.io.writing import aside, copy_permissions, make_folder, move
 
 _EXPORTS = (".ply", ".parquet", ".sog")  # no scene's images are named so
 

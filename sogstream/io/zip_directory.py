@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from sogstream.errors import FormatError, LimitError, SogError
 from sogstream.io.changes import changed
+from sogstream.io.folders import is_litter
 from sogstream.io.location import Location
 from sogstream.io.via import Fetched
 from sogstream.limits import Limits
@@ -60,13 +61,6 @@ def read_directory(file: Location, tail: Fetched, limits: Limits) -> dict[str, M
             )
         end = start
     return dict(sorted(members.items()))
-
-
-def is_litter(path: str) -> bool:
-    """Whether a file manager left this beside the user's files."""
-    *folders, name = path.split("/")
-    by_name = name.startswith("._") or name in (".DS_Store", "Thumbs.db", "desktop.ini")
-    return by_name or "__MACOSX" in folders
 
 
 class _Ending(io.RawIOBase):

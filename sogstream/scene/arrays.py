@@ -10,8 +10,9 @@ from dask.highlevelgraph import HighLevelGraph
 
 from sogstream.fingerprints import fingerprint
 from sogstream.scene import cache
+from sogstream.scene.calls import call
 from sogstream.scene.images import Image, Key
-from sogstream.scene.job import call, image_tasks
+from sogstream.scene.job import image_tasks
 from sogstream.scene.rows import Selection, unpacked
 from sogstream.scene.running import Graph
 from sogstream.scene.view import View

@@ -8,47 +8,25 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
-from dask.task_spec import DataNode, Task, TaskRef
+from dask.task_spec import DataNode
 
 from sogstream.errors import LimitError
-from sogstream.io.background import cancelled_on_exit, check_cancelled
+from sogstream.io.background import cancelled_on_exit
 from sogstream.scene import running
-from sogstream.scene.blocks import Block
+from sogstream.scene.calls import call
 from sogstream.scene.images import Image, Key
 from sogstream.scene.loading import Downloads, load
 from sogstream.scene.pieces import MakeDecoder
+from sogstream.scene.plans import Plan, field_groups, run_blocks
 from sogstream.scene.progress import Progress
-from sogstream.scene.rows import Selection, unpacked
 from sogstream.scene.running import Graph
 from sogstream.scene.view import CHUNKS, Run, View
-from sogstream.sog.decoders import Decoder
 from sogstream.sog.tables import Array
 
 _FAN_IN = 4
-
-
-@dataclass(frozen=True, repr=False)
-class Call:
-    """A call with a name. To find one, dask would pickle each of its arguments several times."""
-
-    name: Key
-    function: Callable[..., Any]
-
-    def __call__(self, *results: object) -> Any:
-        check_cancelled()
-        return self.function(*results)
-
-    def __dask_tokenize__(self) -> Key:
-        return self.name
-
-
-def call(key: Key, function: Callable[..., Any], *needed: Key) -> Task:
-    """A task that passes the results of the `needed` tasks to a function."""
-    return Task(key, Call(key, function), *map(TaskRef, needed))
 
 
 def image_tasks(image: Image, downloads: Downloads | None = None) -> Graph:
@@ -61,19 +39,6 @@ def image_tasks(image: Image, downloads: Downloads | None = None) -> Graph:
 def scheduler_for(view: View) -> Any:
     """The user's scheduler, if there is one and it can reach the scene."""
     return None if view.in_process else running.chosen_scheduler()
-
-
-class _Plan(NamedTuple):
-    """A block before its images are loaded."""
-
-    start: int
-    rows: Selection
-    decoders: dict[str, Decoder]
-    needs: dict[str, list[Key]]  # the images of each field
-
-    @property
-    def keys(self) -> dict[Key, None]:
-        return dict.fromkeys(key for keys in self.needs.values() for key in keys)
 
 
 class Job:
@@ -96,7 +61,7 @@ class Job:
         self.threads = running.thread_count(self.scheduler)
         self._token = os.urandom(8).hex()  # it may write, so its results are never reused
         self._images: dict[Key, Image] = {}
-        self._tasks: dict[Key, tuple[Callable[..., Any], list[_Plan] | None, Sequence[Key]]] = {}
+        self._tasks: dict[Key, tuple[Callable[..., Any], list[Plan] | None, Sequence[Key]]] = {}
         self._after: dict[Key, Key] = {}
         self.weights: dict[Key, float] = {}
 
@@ -148,7 +113,7 @@ class Job:
     ) -> dict[tuple[str, ...], Key]:
         """As `over`, with a task for each group of fields that share images."""
         plans, keys = self._plan(run, decoders), {}
-        for names in _groups(plans):
+        for names in field_groups(plans):
             narrow = [
                 plan._replace(
                     decoders={name: plan.decoders[name] for name in names},
@@ -162,7 +127,7 @@ class Job:
     def groups(self, decoders: Mapping[str, MakeDecoder]) -> list[tuple[str, ...]]:
         """The groups of these fields that share images anywhere in the scene."""
         run = list(zip(self._view.starts, self._view.pieces, strict=False))
-        return _groups(self._plan(run, decoders)) if run else [(name,) for name in decoders]
+        return field_groups(self._plan(run, decoders)) if run else [(name,) for name in decoders]
 
     def merge(self, label: str, function: Callable[..., Any], keys: list[Key]) -> list[Key]:
         """Combine results a few at a time, until only a few are left."""
@@ -217,7 +182,7 @@ class Job:
                     graph.update(self._tasks_of(self._images[one], held, downloads))
             if plans is not None:
                 own = {one: self._images[one] for one in keys if one not in shared}
-                function = partial(_run_blocks, function, plans, own, inputs, downloads)
+                function = partial(run_blocks, function, plans, own, inputs, downloads)
             graph[key] = call(key, function, *inputs, *needed)
         return {**theirs, **graph} if theirs else graph
 
@@ -248,7 +213,7 @@ class Job:
         self,
         label: str,
         function: Callable[..., Any],
-        plans: list[_Plan] | None,
+        plans: list[Plan] | None,
         needed: Sequence[Key],
         weight: float,
     ) -> Key:
@@ -256,7 +221,7 @@ class Job:
         self._tasks[key], self.weights[key] = (function, plans, needed), weight
         return key
 
-    def _plan(self, run: Run, decoders: Mapping[str, MakeDecoder]) -> list[_Plan]:
+    def _plan(self, run: Run, decoders: Mapping[str, MakeDecoder]) -> list[Plan]:
         def use(needs: list[Key], image: Image) -> Key:
             needs.append(self.use(image))
             return image.key
@@ -265,7 +230,7 @@ class Job:
         for start, piece in run:
             needs: dict[str, list[Key]] = {name: [] for name in decoders}
             made = {name: make(piece, partial(use, needs[name])) for name, make in decoders.items()}
-            plans.append(_Plan(start, piece.rows, made, needs))
+            plans.append(Plan(start, piece.rows, made, needs))
         return plans
 
     def _shared_images(self) -> set[Key]:
@@ -301,22 +266,6 @@ class Job:
         ]
 
 
-def run_calls(label: str, calls: Sequence[Callable[[], Any]], *, here: bool) -> list[Any]:
-    """Tasks that need nothing of each other, on the user's cluster unless they must stay `here`."""
-    graph, scheduler = graph_of_calls(label, calls), None if here else running.chosen_scheduler()
-    if not graph:
-        return []
-    if scheduler is None:
-        return running.run_here(graph, list(graph), in_order=True)
-    return running.run_there(scheduler, graph, list(graph), lambda *_: None)
-
-
-def graph_of_calls(label: str, calls: Sequence[Callable[[], Any]]) -> Graph:
-    """The key of each task ends in the place of its call."""
-    name = f"{label}-{os.urandom(8).hex()}"
-    return {(name, place): call((name, place), one) for place, one in enumerate(calls)}
-
-
 def _is_future(value: object) -> bool:
     return hasattr(value, "result") and hasattr(value, "client")
 
@@ -329,38 +278,5 @@ def _load_after(image: Image, downloads: Downloads | None, _: object) -> Array:
     return load(image, downloads)
 
 
-def _weight(plans: list[_Plan]) -> float:
+def _weight(plans: list[Plan]) -> float:
     return sum(len(plan.rows) * len(plan.decoders) for plan in plans)
-
-
-def _groups(plans: list[_Plan]) -> list[tuple[str, ...]]:
-    """The smallest groups of the fields such that no image serves two groups."""
-    groups: list[tuple[tuple[str, ...], set[Key]]] = []
-    for name in plans[0].decoders:
-        names: tuple[str, ...] = (name,)
-        images = {key for plan in plans for key in plan.needs[name]}
-        for group in [group for group in groups if group[1] & images]:
-            groups.remove(group)
-            names, images = group[0] + names, group[1] | images
-        groups.append((names, images))
-    return [names for names, _ in groups]
-
-
-def _run_blocks(
-    function: Callable[..., Any],
-    plans: list[_Plan],
-    own: dict[Key, Image],
-    inputs: list[Key],
-    downloads: Downloads | None,
-    *results: Any,
-) -> Any:
-    def blocks(images: dict[Key, Array]) -> Iterator[Block]:
-        last_use = {key: plan.start for plan in plans for key in plan.keys}
-        ahead = downloads or Downloads(own.values())
-        for plan in plans:
-            check_cancelled()
-            images.update({key: load(own[key], ahead) for key in plan.keys if key not in images})
-            yield Block(plan.start, unpacked(plan.rows), plan.decoders, images)
-            images = {key: one for key, one in images.items() if last_use[key] > plan.start}
-
-    return function(blocks(dict(zip(inputs, results, strict=False))), *results[len(inputs) :])

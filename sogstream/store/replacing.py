@@ -17,16 +17,8 @@ from sogstream.io.background import gather
 from sogstream.io.folders import SCRATCH
 from sogstream.io.locating import locate_destination
 from sogstream.io.location import Location
-from sogstream.io.writing import (
-    aside,
-    copy_permissions,
-    is_fixed,
-    make_folder,
-    move,
-    prune,
-    remove,
-    write,
-)
+from sogstream.io.locks import is_fixed
+from sogstream.io.writing import aside, copy_permissions, make_folder, move, prune, remove, write
 from sogstream.store import destination
 from sogstream.store.destination import MARKER, Marker, Survey, survey
 from sogstream.store.filling import Filling

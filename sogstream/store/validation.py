@@ -27,7 +27,7 @@ def check_store(view: View, findings: Findings, *, deep: bool) -> None:
         cause = "the file is missing or cut short; convert the scene again"
         findings.found.append(Finding("error", f"{store.folder.child(key).name}: {cause}"))
     if deep:
-        from sogstream.scene.job import run_calls
+        from sogstream.scene.calls import run_calls
 
         calls = [partial(_check_file, image) for image in _files(store, parts, set(missing))]
         found = run_calls("validate", calls, here=view.in_process)

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from sogstream.errors import ExistsError, FormatError, SogError
 from sogstream.io.location import Location, holds
-from sogstream.io.writing import locked
+from sogstream.io.locks import locked
 from sogstream.scene.progress import Progress
 from sogstream.scene.view import View
 from sogstream.store import destination

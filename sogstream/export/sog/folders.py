@@ -13,15 +13,8 @@ from sogstream.errors import DestinationError, ExistsError, FormatError, SogErro
 from sogstream.io.background import gather
 from sogstream.io.folders import SCRATCH, Claim, files_in, text_of
 from sogstream.io.location import Location, holds
-from sogstream.io.writing import (
-    copy_permissions,
-    locked,
-    move,
-    prune,
-    remove,
-    remove_if_empty,
-    write,
-)
+from sogstream.io.locks import locked
+from sogstream.io.writing import copy_permissions, move, prune, remove, remove_if_empty, write
 from sogstream.sog.containers import is_scene
 from sogstream.sog.documents import parse_json
 from sogstream.sog.writing import meta

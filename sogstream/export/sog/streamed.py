@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -11,10 +10,9 @@ from sogstream.errors import OptionError
 from sogstream.export.sog.encoding import check_fields, encode
 from sogstream.export.sog.folders import INDEX, SKY, Drafts, replacing
 from sogstream.io.location import Location
-from sogstream.scene import running
 from sogstream.scene.cache import HeldImages
+from sogstream.scene.calls import run_calls
 from sogstream.scene.finding import Document
-from sogstream.scene.job import graph_of_calls
 from sogstream.scene.parts import SogPart
 from sogstream.scene.progress import Progress
 from sogstream.scene.reading import read
@@ -38,19 +36,18 @@ class _Part:
     sh_bands: int
 
     def write(
-        self, keep: Filter, version: int | None, drafts: Drafts, *, alone: bool
+        self, keep: Filter, version: int | None, drafts: Drafts
     ) -> tuple[dict[int, Kept], list[str]]:
         """It gives what is left of each run, and the paths that it wrote."""
-        with running.as_a_task() if alone else nullcontext():
-            view, runs = self.view, {}
-            if self.offsets is not None:
-                if not (view := keep(view)):
-                    return {}, []
-                view = replace(view, held_images=view.held_images or HeldImages())
-                rows = as_array(unpacked(view.pieces[0].rows))
-                values = read(view, ["means", "log_scales"], hold=True)
-                runs = tree.kept_runs(self.offsets, rows, **values)
-            encoded = encode(self._as_scene(view), version)
+        view, runs = self.view, {}
+        if self.offsets is not None:
+            if not (view := keep(view)):
+                return {}, []
+            view = replace(view, held_images=view.held_images or HeldImages())
+            rows = as_array(unpacked(view.pieces[0].rows))
+            values = read(view, ["means", "log_scales"], hold=True)
+            runs = tree.kept_runs(self.offsets, rows, **values)
+        encoded = encode(self._as_scene(view), version)
         files = {f"{self.folder}/{name}": data for name, data in encoded.items()}
         drafts.write(files)
         return runs, list(files)
@@ -129,19 +126,13 @@ def write_streamed(
 def _run(
     parts: list[_Part], keep: Filter, version: int | None, drafts: Drafts, progress: Progress
 ) -> list[tuple[dict[int, Kept], list[str]]]:
-    stays_here = drafts.folder.in_process or parts[0].view.in_process
-    scheduler = None if stays_here else running.chosen_scheduler()
-    alone = scheduler is not None
-    calls = [partial(part.write, keep, version, drafts, alone=alone) for part in parts]
-    graph = graph_of_calls("write-part", calls)
     total, done = sum(len(part.view) for part in parts), 0
 
-    def advance(key: tuple[str, int], _: object) -> None:
+    def advance(place: int) -> None:
         nonlocal done
-        done += len(parts[key[1]].view)
+        done += len(parts[place].view)
         progress(done / total)
 
-    if scheduler is not None:
-        return running.run_there(scheduler, graph, list(graph), advance)
-    threads = running.thread_count()
-    return running.run_here(graph, list(graph), advance, in_order=True, waiting_threads=threads)
+    calls = [partial(part.write, keep, version, drafts) for part in parts]
+    here = drafts.folder.in_process or parts[0].view.in_process
+    return run_calls("write-part", calls, advance, here=here, start_jobs=True)
