@@ -1,7 +1,14 @@
+import os
+
+import dask
 import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.s3 import s3_server
+
+# On Python 3.11, the profiler of a dask worker now and then freezes it.
+os.environ["DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED"] = "False"
+dask.config.refresh()
 
 settings.register_profile(
     "seeded",

@@ -4,8 +4,11 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
-from threading import Event, Thread
+from functools import partial
+from threading import Event
 from typing import TypeVar
+
+from sogstream.io.threads import threads
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -47,7 +50,6 @@ def result_of(future: Future[R]) -> R:
 
 
 def in_background(function: Callable[..., R], *arguments: object) -> Future[R]:
-    """On a daemon thread, so that a stalled server cannot keep a program from ending."""
     future: Future[R] = Future()
 
     def run() -> None:
@@ -56,7 +58,7 @@ def in_background(function: Callable[..., R], *arguments: object) -> Future[R]:
         except BaseException as error:
             future.set_exception(error)
 
-    Thread(target=copy_context().run, args=(run,), name="sogstream-network", daemon=True).start()
+    threads.start(partial(copy_context().run, run))
     return future
 
 

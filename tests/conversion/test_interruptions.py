@@ -110,7 +110,8 @@ def stalled_on(server, path, *arguments):
 
     server.switches.before = hold
     process = subprocess.Popen(
-        [*command.COMMAND, "convert", *map(str, arguments)],
+        # Each image of the stalled part may hold up a thread.
+        [*command.COMMAND, "convert", *map(str, arguments), "--threads", "8"],
         stderr=subprocess.PIPE,
         encoding="utf-8",
         # A background job inherits an ignored SIGINT.

@@ -17,6 +17,7 @@ import sogstream
 from sogstream.sog import images
 from tests.support.assets import SINGLE, STREAMED
 from tests.support.reference import assert_same
+from tests.support.server import Server
 from tests.support.synthetic import make_scene
 
 JOBS = {
@@ -124,3 +125,17 @@ def test_a_filtered_conversion_fetches_each_image_once(site, name, tmp_path, no_
     options = {"crop": ((0, -1, -1), (9, 1, 0.5)), "where": ["opacity>0.3", "z<0.4"]}
     assert sogstream.convert(site.url("lod-meta.json"), tmp_path / name, **options).count
     assert set(site.images().values()) == {1}
+
+
+def test_requests_reuse_their_threads(tmp_path, monkeypatch):
+    def counting(thread, start=threading.Thread.start):
+        started.append(thread.name)
+        start(thread)
+
+    started = []
+    make_scene(10).write_folder(tmp_path)
+    monkeypatch.setattr(threading.Thread, "start", counting)
+    with Server(tmp_path) as server:
+        for _ in range(20):
+            sogstream.open(server.url("meta.json")).read()
+    assert started.count("sogstream-network") < 20 < len(server.requests)
