@@ -6,6 +6,7 @@ python examples/batch_on_cluster.py [s3://scans s3://derived]    A rerun convert
 import sys
 from pathlib import Path
 
+import fsspec
 from dask.distributed import Client
 
 import sogstream
@@ -23,7 +24,8 @@ def main(root: str = FIXTURES, out: str = "nightly") -> bool:
         outcomes = sogstream.convert_many(root, out, recursive=True, overwrite=True)
         outcomes += sogstream.convert_many(root, out, recursive=True, overwrite=True, to="png")
         table = sogstream.catalog(root, quality, recursive=True)
-    table.to_csv(f"{out}/quality.csv", index=False)
+    with fsspec.open(f"{out}/quality.csv", "w") as file:
+        table.to_csv(file, index=False)
     for outcome in outcomes:
         print(outcome.status, outcome.destination, outcome.error or f"{outcome.count:,} splats")
     return any(outcome.error for outcome in outcomes)

@@ -57,7 +57,7 @@ class Item:
     target: Location
     destination: str  # as the user would write it
     conversion: Conversion
-    is_among_sources: bool  # its target was found as a scene too
+    is_in_place: bool  # its result is beside it, among the user's own files
 
     @property
     def in_process(self) -> bool:
@@ -74,7 +74,7 @@ class Item:
             opening = partial(conversion.open, self.source, self.name)
             # Ctrl-C waits for writers to clean up, but not for a stalled server to answer this.
             view = result_of(in_background(opening)) if self.source.remote else opening()
-            job, only_own = conversion.job(view), self.is_among_sources
+            job, only_own = conversion.job(view), self.is_in_place
             count = conversion.output.finished_count(self.target, job, only_own=only_own)
             if count is not None:
                 remove_stale_lock(self.target)
@@ -117,9 +117,9 @@ def plan(
             home.child(path),
             posixpath.join(shown, path),
             conversion,
-            is_among_sources,
+            is_in_place,
         )
-        for scene, path, is_among_sources in paired(scenes, home, to)
+        for scene, path, is_in_place in paired(scenes, home, to)
     ]
 
 

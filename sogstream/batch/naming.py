@@ -16,7 +16,7 @@ _SOURCE_SUFFIXES = (*BUNDLE_SUFFIXES, ".zarr", ".lcc2")
 
 
 def paired(scenes: Sequence[Found], folder: Location, to: str) -> list[tuple[Found, str, bool]]:
-    """The scenes to convert, with each one's path in the folder, and whether a scene is there."""
+    """The scenes to convert, each with its result's path, and whether that is beside it."""
     if folder.is_local and any(folder.child(name).exists() for name in DOCUMENT_NAMES):
         raise OptionError(f"{folder.name} is a scene or a store; a batch needs a folder of its own")
     home = folder.address
@@ -25,13 +25,23 @@ def paired(scenes: Sequence[Found], folder: Location, to: str) -> list[tuple[Fou
         for scene, address in zip(scenes, _addresses(scenes), strict=True)
         if not _is_below(home, scene, address)
     ]
-    there = {address for _, address, _ in found}
-    # A batch into its sources' own folder also finds their stores, and its earlier results.
-    for suffix in "zarr", to:
+    # A batch into its sources' own folder also finds its earlier results, and their stores.
+    for suffix in to, "zarr":
         results = {one for _, own, stem in found if (one := f"{home}/{stem}.{suffix}") != own}
-        found = [(scene, own, stem) for scene, own, stem in found if own not in results]
+        found = [
+            (scene, own, stem)
+            for scene, own, stem in found
+            if own not in results or (suffix != to and scene.path is None)
+        ]
     _check_are_apart([(scene, f"{stem}.{to}") for scene, _, stem in found])
-    return [(scene, f"{stem}.{to}", f"{home}/{stem}.{to}" in there) for scene, _, stem in found]
+    return [
+        (scene, f"{stem}.{to}", _is_beside(f"{home}/{stem}", own)) for scene, own, stem in found
+    ]
+
+
+def _is_beside(result: str, source: str) -> bool:
+    source = posixpath.dirname(source) if source.lower().endswith(".json") else source
+    return posixpath.dirname(result) == posixpath.dirname(source)
 
 
 def _addresses(scenes: Sequence[Found]) -> Iterator[str]:

@@ -32,7 +32,7 @@ def backend_dataset(view: View) -> xr.Dataset:
     groups = Job(view).groups(view.decoders(view.fields))
     siblings = {name: one for one in map(_Siblings, groups) for name in one.names}
 
-    def variable(field: Field) -> xr.Variable:
+    def variable(field: Field) -> Any:
         lazy = indexing.LazilyIndexedArray(_Field(view, field.name, siblings[field.name]))
         encoding = {"preferred_chunks": {SPLAT: view.block_sizes}}
         return _Variable(field.dimensions, lazy, encoding=encoding)
@@ -42,7 +42,7 @@ def backend_dataset(view: View) -> xr.Dataset:
     return dataset
 
 
-def _dataset(view: View, variable: Callable[[Field], xr.Variable]) -> xr.Dataset:
+def _dataset(view: View, variable: Callable[[Field], Any]) -> xr.Dataset:
     fields = [view.field(name) for name in view.fields]
     variables = {field.name: variable(field) for field in fields}
     for field in fields:
@@ -56,7 +56,7 @@ def _dataset(view: View, variable: Callable[[Field], xr.Variable]) -> xr.Dataset
     return xr.Dataset(variables, coords=labels, attrs=attributes)
 
 
-class _Variable(xr.Variable):
+class _Variable(xr.Variable):  # type: ignore[type-arg, unused-ignore]
     """Chunked, it is the scene's own dask array.
 
     xarray's would be named after the path, whatever is there, and could not share an image.

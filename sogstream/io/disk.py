@@ -6,6 +6,7 @@ import numpy as np
 
 from sogstream.io.connection import Connection
 from sogstream.io.via import Data
+from sogstream.redaction import without_misplaced_secrets
 
 
 class Disk(Connection):
@@ -15,10 +16,13 @@ class Disk(Connection):
     def __init__(self) -> None:
         super().__init__("file:///", {})
 
-    def name(self, path: str) -> str:
+    def url(self, path: str) -> str:
         return path
 
-    url = name
+    def name(self, path: str) -> str:
+        """A path that leads nowhere may be a URL that has lost its scheme."""
+        is_plain = not ("@" in path or "?" in path) or os.path.lexists(path)
+        return path if is_plain else without_misplaced_secrets(path)
 
     def address(self, path: str) -> str:
         return os.path.normcase(os.path.realpath(path)).replace(os.sep, "/")

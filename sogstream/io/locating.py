@@ -15,7 +15,7 @@ from sogstream.io.location import Location
 from sogstream.io.stand_ins import BytesFile, Unreachable
 from sogstream.io.zip_files import zip_root
 from sogstream.limits import Limits
-from sogstream.redaction import without_secrets
+from sogstream.redaction import without_misplaced_secrets, without_secrets
 
 if TYPE_CHECKING:
     from zarr.abc.store import Store
@@ -81,7 +81,9 @@ def locate_many(
         except SogError as error:
             if not lenient:
                 raise
-            locations.append(Location(Unreachable(without_secrets(str(source)), error), ""))
+            locations.append(
+                Location(Unreachable(without_misplaced_secrets(str(source)), error), "")
+            )
     return locations
 
 

@@ -19,7 +19,7 @@ from sogstream.errors import (
     SourceError,
 )
 from sogstream.io.via import Data, Entry, Fetched, FolderError, Via
-from sogstream.redaction import describe, without_misplaced_secrets
+from sogstream.redaction import describe
 
 T = TypeVar("T")
 
@@ -156,8 +156,7 @@ class Location:
         except IsADirectoryError:
             failure = FolderError(f"{self.name} is a folder, not a file")
         except (FileNotFoundError, NotADirectoryError):
-            name = without_misplaced_secrets(self.name) if self.is_local else self.name
-            failure = NotFoundError(f"{name}: no such file or folder")
+            failure = NotFoundError(f"{self.name}: no such file or folder")
         except PermissionError as error:
             advice = "" if self.is_local else "; see storage_options"
             failure = AccessError(f"{self.name}: access denied ({self.cause(error)}){advice}")

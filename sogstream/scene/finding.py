@@ -85,21 +85,29 @@ def _parse(file: Location, fetched: Fetched, limits: Limits) -> Document:
     if len(data) > limits.meta_bytes and not any(key in data for key in _INDEX_KEYS):
         limits.check("meta_bytes", len(data), file.name, "bytes of JSON")
     content = parse_json(data, file.name)
-    if redirected := fetched.url and getattr(file.via, "redirected", None):
-        file = _where_its_files_are(file, redirected(fetched.url), content)
+    if fetched.url and (redirected := getattr(file.via, "redirected", None)):
+        file = _where_its_files_are(file, redirected(fetched.url), content, "?" in fetched.url)
     return Document(file, Snapshot.of(file, fetched), content)
 
 
-def _where_its_files_are(file: Location, final: Location, content: dict[str, Any]) -> Location:
+def _where_its_files_are(
+    file: Location, final: Location, content: dict[str, Any], is_signed: bool
+) -> Location:
     """Beside the end of a short link. But a server may also keep only the JSON elsewhere."""
     if final.name == file.name or not final.base_name.lower().endswith(JSON_SUFFIXES):
         return file
     if not file.base_name.lower().endswith(JSON_SUFFIXES):
         return final
-    with suppress(SogError):
-        if (path := containers.first_file(content)) and final.parent.child(path).exists():
-            return final
-    return file
+    if is_signed and final.base_name == file.base_name:  # good for that one file
+        return file
+    if (path := containers.first_file(content)) is None:
+        return final if final.base_name == file.base_name else file
+    try:
+        return final if final.parent.child(path).exists() else file
+    except AccessError:
+        if is_signed:
+            return file
+        raise
 
 
 def _wrong_kind(file: Location, head: bytes) -> FormatError:

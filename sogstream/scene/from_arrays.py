@@ -16,6 +16,7 @@ from sogstream.scene.images import Use
 from sogstream.scene.parts import Part
 from sogstream.scene.pieces import MakeDecoder, Piece
 from sogstream.scene.rows import Selection
+from sogstream.scene.selecting import check_is_in_row_order
 from sogstream.scene.view import View
 from sogstream.sog.decoders import Decoder, Formula
 from sogstream.sog.derived import FORMULAS
@@ -52,8 +53,9 @@ def view_of_arrays(mapping: Mapping[str, Any], model: str | None, chunks: int | 
         raise OptionError("only sogstream.open can decode a packed store; add fields with assign")
     if not hasattr(mapping, "items") or not (names := list(mapping)):
         raise OptionError("from_arrays needs a mapping of at least one name to an array")
-    for name, coordinate in getattr(mapping, "coords", {}).items():
-        names += [name] * (name != "splat" and "splat" in coordinate.dims)
+    coordinates = getattr(mapping, "coords", {})
+    names += [name for name, one in coordinates.items() if name != "splat" and "splat" in one.dims]
+    _check_are_aligned([mapping[name] for name in names])
     for name in names:
         # Other readers mean logarithms by `scales`, so only what sogstream labelled is taken.
         domain = getattr(mapping[name], "attrs", {}).get("domain")
@@ -78,12 +80,24 @@ def view_of_arrays(mapping: Mapping[str, Any], model: str | None, chunks: int | 
         chunks=chunks,
     )
     for name in sorted(names, key=FORMULAS.__contains__):  # a stored field drops its derived ones
-        view = assigning.with_field(view, name, arrays[name])
+        try:
+            view = assigning.with_field(view, name, arrays[name])
+        except OptionError as error:
+            advice = f"; to leave this coordinate out, use drop_vars({name!r})"
+            raise OptionError(f"{error}{advice * (name in coordinates)}") from None
         if name in FORMULAS and set(FORMULAS[name][1]) <= set(names):
             view = view.with_pieces(_confirming(piece, name) for piece in view.pieces)
     # xarray lists variables by name. A store says in which order they were written.
     order = [*attributes.get("sogstream_fields", STORED), *STORED, *names]
     return replace(view, fields=tuple(sorted(view.fields, key=order.index)))
+
+
+def _check_are_aligned(arrays: list[Any]) -> None:
+    """The columns of one pandas table agree with each other, in whatever order it is."""
+    indexes: list[Any] = [getattr(one, "index", None) for one in arrays]
+    if not all(hasattr(one, "equals") and one.equals(indexes[0]) for one in indexes):
+        for one in arrays:
+            check_is_in_row_order(one)
 
 
 def _confirming(piece: Piece, name: str) -> Piece:

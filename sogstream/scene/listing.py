@@ -24,8 +24,8 @@ from sogstream.sog.streamed import parse_index
 
 _INDEX = "lod-meta.json"
 _IMAGES = (".webp", ".png", ".jpg", ".jpeg", ".avif", ".tif", ".tiff", ".bmp", ".gif", ".qoi")
-_PART = re.compile(r"\d+_\d+(\.sog)?|data")  # the last is LCC2's
-_SKY = re.compile(r"env|sky", re.IGNORECASE)
+_PART, _LCC2_PARTS = re.compile(r"\d+_\d+(\.sog)?"), re.compile("data")
+_SKY = re.compile(r"(env|environment|sky)(\.sog)?")
 _UNLISTED = (".", "__MACOSX", SCRATCH)
 
 
@@ -105,7 +105,7 @@ def _scenes(paths: Iterable[str]) -> Iterator[tuple[str, str]]:
         indexes = [_INDEX] if _INDEX in names else indexes
         yield from ((path if len(indexes) == 1 else prefix + n, prefix + n) for n in indexes)
         inside = [*names, *folder.folders]
-        parts = set(inside if is_part else _parts_among(inside) if indexes else ())
+        parts = set(inside if is_part else _parts_among(inside, indexes[0]) if indexes else ())
         bundles = [name for name in names if name.lower().endswith(SOG_SUFFIXES)]
         yield from ((prefix + name, prefix + name) for name in bundles if name not in parts)
         # Other programs write a meta.json too. One that stands alone is a broken scene.
@@ -115,11 +115,12 @@ def _scenes(paths: Iterable[str]) -> Iterator[tuple[str, str]]:
         pending += [(f"{prefix}{n}/", inner, n in parts) for n, inner in folder.folders.items()]
 
 
-def _parts_among(names: list[str]) -> list[str]:
+def _parts_among(names: list[str], index: str) -> list[str]:
     """Of the names beside an index: those that writers give to parts, or failing any, all."""
-    if not any(map(_PART.fullmatch, names)):
+    usual = _PART if index == _INDEX else _LCC2_PARTS
+    if not any(map(usual.fullmatch, names)):
         return names
-    return [name for name in names if _PART.fullmatch(name) or _SKY.match(name)]
+    return [name for name in names if usual.fullmatch(name) or _SKY.fullmatch(name)]
 
 
 def _has_images(folder: _Folder) -> bool:

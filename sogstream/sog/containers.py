@@ -1,8 +1,10 @@
 """Telling which files are a scene's, before any of them is parsed as one."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
+from sogstream.errors import FormatError
 from sogstream.sog.paths import image_path
 from sogstream.sog.streamed import is_index
 
@@ -31,7 +33,8 @@ def first_file(document: dict[str, Any]) -> str | None:
     """The path of one file that this JSON names, if it plainly names any."""
     match document:
         case {"means": {"files": [str(path), *_]}} | {"filenames": [str(path), *_]}:
-            return image_path(path, "", None)
+            with suppress(FormatError):
+                return image_path(path, "", None)
     return None
 
 

@@ -52,8 +52,9 @@ def check_splat_image(header: Header, name: str, role: str, count: int, limits: 
     is_reduced = role == "means_high" and header.colours >= 255 and count > 1024
     if (header.lossy or is_reduced) and role in _NEVER_LOSSY and not limits.lossy:
         raise FormatError(
-            f"{name} is a lossy {header.format}, but it holds {_NEVER_LOSSY[role]}, which loss "
-            "scrambles; the usual cause is an image optimiser. Get the original image, or read "
+            f"{name} {'is' if header.lossy else 'seems to be'} a lossy {header.format}, but it "
+            f"holds {_NEVER_LOSSY[role]}, which loss scrambles; "
+            "the usual cause is an image optimiser. Get the original image, or read "
             "it anyway with limits=Limits(lossy=True), or --limits '{\"lossy\": true}'"
         )
     texels = header.width * header.height

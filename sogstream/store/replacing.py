@@ -16,7 +16,7 @@ from sogstream.errors import DestinationError, SogError
 from sogstream.io.background import gather
 from sogstream.io.folders import SCRATCH
 from sogstream.io.locating import locate_destination
-from sogstream.io.location import Location
+from sogstream.io.location import Location, holds
 from sogstream.io.locks import is_fixed
 from sogstream.io.writing import aside, copy_permissions, make_folder, move, prune, remove, write
 from sogstream.store import destination
@@ -37,7 +37,7 @@ def replace_store(old: Survey, filling: Filling) -> None:
         filling.fill(survey(staging, filling.paths))
         now = survey(folder, filling.paths)
         now.refuse_foreign()
-        if _swapped(staging, folder):
+        if _swapped(staging, now):
             return
         # A marker that has appeared meanwhile is a rival's, and is not taken over.
         marker = _claim(replace(now, marker=now.marker if old.marker else None), staging, filling)
@@ -94,9 +94,13 @@ def _beside(folder: Location, purpose: str) -> Location | None:
     return aside(folder, purpose) if folder.is_local and not is_fixed(folder) else None
 
 
-def _swapped(staging: Location, folder: Location) -> bool:
+def _swapped(staging: Location, found: Survey) -> bool:
     """Whether two renames could do it. A bind mount, for one, cannot be renamed."""
+    folder = found.folder
     if (old := _beside(folder, "old")) is None:
+        return False
+    is_current = holds(folder.address, locate_destination(os.curdir, None).address)
+    if is_current or set(folder.files()) != set(found.ours):  # these would go with the old folder
         return False
     shutil.rmtree(old.path, ignore_errors=True)
     try:

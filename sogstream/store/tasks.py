@@ -40,7 +40,7 @@ class Written:
 
         boxes = [union(map(box_of, steps(chunk))) for chunk in steps(centres, chunk_rows)]
         self.boxes[index] = np.array(boxes)
-        is_finite = np.isfinite(boxes).all()
+        is_finite = np.isfinite(self.boxes[index]).all()
         self.extents[index] = union(boxes if is_finite else map(finite_box_of, steps(centres)))
 
 

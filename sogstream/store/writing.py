@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 
 from sogstream.errors import ExistsError, FormatError, SogError
+from sogstream.io.locating import locate_destination
 from sogstream.io.location import Location, holds
 from sogstream.io.locks import locked
 from sogstream.scene.progress import Progress
@@ -32,6 +33,8 @@ def write_store(
     overwrite: bool,
 ) -> None:
     """`job` is a fingerprint of the source and the options, which the store keeps."""
+    if folder.is_local:  # a swap would replace a link, and not its store
+        folder = locate_destination(folder.path, None)
     _check_is_apart(view, folder)
     if spatial:
         view.field("means")

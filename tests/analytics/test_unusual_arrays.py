@@ -81,7 +81,12 @@ def test_a_datasets_coordinates_and_transposed_variables_become_fields(scene):
 
 def test_a_sorted_pandas_column_is_refused(scene):
     table = scene.to_dataframe().compute().sort_values("x")
-    for use in lambda: scene.assign(a=table.x), lambda: scene[table.x > 0]:
+    assert len(sogstream.from_arrays({"a": table.x, "b": table.y})) == 100
+    for use in (
+        lambda: scene.assign(a=table.x),
+        lambda: scene[table.x > 0],
+        lambda: sogstream.from_arrays({"means": scene.means, "a": table.x}),
+    ):
         with pytest.raises(sogstream.OptionError, match="sort_index"):
             use()
     found = scene.assign(a=table.x.sort_index()).read(["a", "means"])

@@ -183,9 +183,18 @@ def test_stores_and_thumbnails_go_beside_their_sources(tmp_path):
             assert statuses(outcomes) == [status]
 
 
-def test_a_users_store_beside_a_source_is_never_replaced(tmp_path):
+def test_bundles_go_beside_their_stores(tmp_path):
+    sogstream.open(make_scene(9).bundle_bytes()).to_zarr(tmp_path / "scan.zarr")
+    for status in "written", "skipped":
+        outcomes = sogstream.convert_many(tmp_path, tmp_path, recursive=True, to="sog")
+        assert statuses(outcomes) == [status]
+
+
+@pytest.mark.parametrize("pattern", ["", "*.sog"])
+def test_a_users_store_beside_a_source_is_never_replaced(pattern, tmp_path):
     def batch():
-        return sogstream.convert_many(tmp_path, tmp_path, recursive=True, overwrite=True)
+        options = {"recursive": not pattern, "overwrite": True}
+        return sogstream.convert_many(tmp_path / pattern, tmp_path, **options)
 
     scene = sogstream.open(make_scene(9).write_bundle(tmp_path / "labelled.sog"))
     scene.assign(label=np.arange(9)).to_zarr(tmp_path / "labelled.zarr")

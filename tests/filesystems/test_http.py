@@ -132,6 +132,24 @@ def test_a_json_that_is_kept_apart_from_its_images(server, blob, tmp_path):
     assert holds(sogstream.open(server.url("scan/meta.json")), FIRST)
 
 
+def test_a_refusal_at_the_end_of_a_link_brings_no_stale_images(server, tmp_path):
+    def refusing_images(handler, response):
+        handler.send(Response(403, {}) if handler.path == "/new/means_l.webp" else response)
+
+    FIRST.write_folder(tmp_path / "old")
+    SECOND.write_folder(tmp_path / "new")
+    server.switches.redirects = {"/old/meta.json": server.url("new/meta.json")}
+    always(server, refusing_images)
+    with pytest.raises(sogstream.AccessError):
+        sogstream.open(server.url("old/meta.json")).read()
+
+
+def test_a_link_to_a_stores_root(server, tmp_path):
+    as_scene(FIRST).to_zarr(tmp_path / "7.zarr")
+    server.switches.redirects = {"/latest/zarr.json": server.url("7.zarr/zarr.json")}
+    assert holds(sogstream.open(server.url("latest/zarr.json")), FIRST)
+
+
 def test_a_bundle_at_a_url_that_looks_like_a_folder(server, tmp_path):
     LARGE.write_bundle(tmp_path / "download")
     server.switches.query = "id=7"

@@ -128,7 +128,7 @@ def test_a_store_that_a_file_browser_has_visited_is_replaced(store):
     for folder in store, store / "means":
         (folder / ".DS_Store").write_bytes(b"icons")
     as_scene(SECOND).to_zarr(store, overwrite=True)
-    assert holds(sogstream.open(store), SECOND)
+    assert holds(sogstream.open(store), SECOND) and (store / ".DS_Store").exists()
 
 
 @posix_only
@@ -184,3 +184,17 @@ def test_a_store_with_a_linked_array_is_valid(store, tmp_path):
     (store / "means").rename(tmp_path / "elsewhere")
     (store / "means").symlink_to(tmp_path / "elsewhere")
     assert errors_of(store, deep=True) == []
+
+
+@posix_only
+def test_a_batch_replaces_the_store_that_a_link_names(store, tmp_path):
+    (tmp_path / "a.zarr").symlink_to(store)
+    source = SECOND.write_bundle(tmp_path / "in/a.sog")
+    sogstream.convert_many([source], tmp_path, overwrite=True)
+    assert (tmp_path / "a.zarr").is_symlink() and holds(sogstream.open(store), SECOND)
+
+
+def test_the_current_folder_is_replaced(store, monkeypatch):
+    monkeypatch.chdir(store)
+    as_scene(SECOND).to_zarr(".", overwrite=True)
+    assert holds(sogstream.open("."), SECOND)

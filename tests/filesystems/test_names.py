@@ -23,6 +23,15 @@ def test_a_usage_error_shows_no_secret(before, tmp_path):
     assert "hunter2" not in result.stderr and "c2VjcmV0" not in result.stderr
 
 
+@pytest.mark.parametrize("name", ["me:hunter2@host/a.sog", "host/a.sog?sig=hunter2"])
+def test_a_url_without_its_scheme_shows_no_secret(name, tmp_path):
+    [outcome] = sogstream.convert_many([name], tmp_path)
+    assert outcome.error and "hunter2" not in f"{outcome.source} {outcome.error}"
+    with pytest.raises(sogstream.NotFoundError) as caught:
+        sogstream.find(name)
+    assert "hunter2" not in str(caught.value)
+
+
 def test_a_mistyped_url_shows_no_secret():
     urls = ["me:hunter2@127.0.0.1/a.sog", "ftp://me:12/hunter2@127.0.0.1:9/a", "a b.sog?hunter2"]
     result = command.run("stats", "a.sog", *urls)
