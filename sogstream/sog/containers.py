@@ -32,7 +32,11 @@ def is_scene(document: dict[str, Any]) -> bool:
 def first_file(document: dict[str, Any]) -> str | None:
     """The path of one file that this JSON names, if it plainly names any."""
     match document:
-        case {"means": {"files": [str(path), *_]}} | {"filenames": [str(path), *_]}:
+        case (
+            {"means": {"files": [str(path), *_]}}
+            | {"filenames": [str(path), *_]}
+            | {"root": {"splatFiles": [str(path), *_]}}
+        ):
             with suppress(FormatError):
                 return image_path(path, "", None)
     return None
