@@ -26,7 +26,7 @@ from sogstream.sog.copying import STEP, scratch
 from sogstream.sog.decoders import Decoder
 from sogstream.sog.tables import COEFFICIENTS, Array
 
-_BLOCK_BYTES, _SLAB_BYTES = 2**23, 2**21
+_BLOCK_BYTES, _SLAB_BYTES = 2**23, 2**20
 
 
 class _OpacityAboveOneError(SogError):

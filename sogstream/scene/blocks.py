@@ -12,7 +12,7 @@ from sogstream.sog.copying import Rows, narrowed, scratch
 from sogstream.sog.decoders import Decoder, Images, Tally
 from sogstream.sog.tables import Array
 
-_SLICE_BYTES = 2**21
+_SLICE_BYTES = 2**20
 
 
 class Block(NamedTuple):
@@ -55,7 +55,7 @@ class Block(NamedTuple):
         return out
 
     def slices(self, name: str) -> Iterator[Array]:
-        """The values, a few MB at a time in scratch memory: each is good until the next."""
+        """The values, a megabyte at a time in scratch memory: each is good until the next."""
         decoder = self.decoders[name]
         row_bytes = np.dtype(decoder.dtype).itemsize * math.prod(decoder.shape)
         for block in self.split(-(-_SLICE_BYTES // row_bytes)):
