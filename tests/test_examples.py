@@ -59,7 +59,8 @@ def test_batch_on_cluster(run, s3, tmp_path):
         store = sogstream.open(f"{out}/{name}.zarr", storage_options=s3.storage_options)
         assert_same(store.read(), sogstream.open(tmp_path / "in" / path).read())
         assert s3.fs.cat_file(f"{out}/{name}.png").startswith(b"\x89PNG")
-    table = pd.read_csv(f"{out}/quality.csv", storage_options=s3.storage_options)
+    with s3.fs.open(f"{out}/quality.csv") as file:
+        table = pd.read_csv(file)
     assert list(table["count"]) == COUNTS and table["solid"].between(0, 1).all()
 
 
