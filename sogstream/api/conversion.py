@@ -107,9 +107,14 @@ class Conversion:
     def __init__(self, to: str, options: Options) -> None:
         if unknown := set(options) - set(Options.__annotations__):
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-        flags = (bool(options.get(name)) for name in ("packed", "compress", "spatial", "overwrite"))
-        packed, compress, spatial, overwrite = flags
-        self.output = Output(to, packed, compress, spatial, overwrite, options.get("sog_version"))
+        self.output = Output(
+            to,
+            packed=options.get("packed", False),
+            compress=options.get("compress", False),
+            spatial=options.get("spatial", False),
+            overwrite=options.get("overwrite", False),
+            sog_version=options.get("sog_version"),
+        )
         self.limits = options.get("limits") or Limits()
         self.lod, self.chunks = options.get("lod", 0), options.get("chunks")
         fields, box = options.get("fields"), options.get("crop")

@@ -74,6 +74,7 @@ class Item:
             opening = partial(conversion.open, self.source, self.name)
             # Ctrl-C waits for writers to clean up, but not for a stalled server to answer this.
             view = result_of(in_background(opening)) if self.source.remote else opening()
+            view = replace(view, in_batch=True)  # before its fingerprint is made, and kept
             job, only_own = conversion.job(view), self.is_in_place
             count = conversion.output.finished_count(self.target, job, only_own=only_own)
             if count is not None:
@@ -81,7 +82,7 @@ class Item:
             elif only_if_small and len(view) > SMALL_SCENE:
                 return None
             else:
-                status, view = "written", replace(view, in_batch=True)
+                status = "written"
                 count = conversion.write(view, self.target, lambda _: None)
         except SogError as error:
             return self.failed(error)

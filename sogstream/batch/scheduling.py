@@ -14,7 +14,7 @@ import dask.config
 
 from sogstream.errors import ClusterError
 from sogstream.scene import running
-from sogstream.scene.calls import graph_of_calls, on_one_thread
+from sogstream.scene.calls import graph_of_calls, on_one_thread, run_calls
 
 if TYPE_CHECKING:
     from concurrent.futures import ProcessPoolExecutor
@@ -29,10 +29,8 @@ _DIED = "this scene kills its worker process, perhaps for lack of memory"
 
 def on_threads(label: str, calls: Calls, on_done: OnDone, *, waits: bool) -> None:
     """Calls that mostly wait get threads of their own, and compute on the shared ones."""
-    if graph := graph_of_calls(label, calls):
-        threads = max(WAITING_THREADS, running.thread_count()) if waits else None
-        report = partial(_report, on_done)
-        running.run_here(graph, list(graph), report, in_order=True, waiting_threads=threads)
+    threads = max(WAITING_THREADS, running.thread_count()) if waits else None
+    run_calls(label, calls, on_done, here=True, waiting_threads=threads)
 
 
 def on_waiting_threads(label: str, calls: Calls, on_done: OnDone) -> None:
@@ -47,10 +45,10 @@ def on_waiting_threads(label: str, calls: Calls, on_done: OnDone) -> None:
 
 def on_scheduler(get: Any, label: str, calls: Calls, on_done: OnDone) -> None:
     """A call that no worker survives has a ClusterError for its result."""
-    graph = graph_of_calls(label, [partial(on_one_thread, call) for call in calls])
     if (client := running.client_of(get)) is None:
-        running.run_there(get, graph, list(graph), partial(_report, on_done))
+        run_calls(label, calls, on_done, here=False)
         return
+    graph = graph_of_calls(label, [partial(on_one_thread, call) for call in calls])
     suspects = []
     for key, result in running.as_finished(client, get(graph, list(graph), sync=False)):
         if isinstance(result, ClusterError) and len(calls) > 1:
@@ -129,7 +127,3 @@ def _until_one_dies(
             callbacks=callbacks,
         )
     return list(sent)
-
-
-def _report(on_done: OnDone, key: tuple[str, int], result: Any) -> None:
-    on_done(key[1], result)

@@ -40,6 +40,10 @@ def text_of(file: Location) -> bytes | None:
     return None
 
 
+def taken_over(folder: Location) -> DestinationError:
+    return DestinationError(f"{folder.name} was taken over by another conversion")
+
+
 @dataclass(frozen=True)
 class Claim:
     """A marker file whose text names the run that may change a folder. Only disks have locks."""
@@ -62,7 +66,7 @@ class Claim:
 
     def check(self) -> None:
         if not self.is_held:
-            raise DestinationError(f"{self.folder.name} was taken over by another conversion")
+            raise taken_over(self.folder)
 
 
 def is_litter(path: str) -> bool:

@@ -45,26 +45,28 @@ def graph_of_calls(label: str, calls: Sequence[Callable[[], Any]]) -> Graph:
 def run_calls(
     label: str,
     calls: Sequence[Callable[[], Any]],
-    on_done: Callable[[int], None] = lambda _: None,
+    on_done: Callable[[int, Any], None] = lambda *_: None,
     *,
     here: bool,
-    start_jobs: bool = False,
+    waiting_threads: int | None = None,
 ) -> list[Any]:
     """Tasks that need nothing of each other, on the user's cluster unless they must stay `here`.
 
-    `on_done` is told each call's place. Calls that `start_jobs` share this process's threads.
+    `on_done` is told each call's place and result. `waiting_threads` is as for `run_here`.
     """
     if not calls:
         return []
 
-    def report(key: Key, _: object) -> None:
-        on_done(key[1])
+    def report(key: Key, result: Any) -> None:
+        on_done(key[1], result)
 
     if not here and (scheduler := running.chosen_scheduler()):
         graph = graph_of_calls(label, [partial(on_one_thread, one) for one in calls])
         return running.run_there(scheduler, graph, list(graph), report)
-    graph, threads = graph_of_calls(label, calls), running.thread_count() if start_jobs else None
-    return running.run_here(graph, list(graph), report, in_order=True, waiting_threads=threads)
+    graph = graph_of_calls(label, calls)
+    return running.run_here(
+        graph, list(graph), report, in_order=True, waiting_threads=waiting_threads
+    )
 
 
 def on_one_thread(function: Callable[[], Any]) -> Any:

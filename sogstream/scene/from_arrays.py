@@ -13,6 +13,7 @@ import numpy as np
 from sogstream.errors import OptionError
 from sogstream.scene import assigning
 from sogstream.scene.images import Use
+from sogstream.scene.merging import sources_apply
 from sogstream.scene.parts import Part
 from sogstream.scene.pieces import MakeDecoder, Piece
 from sogstream.scene.rows import Selection
@@ -21,7 +22,7 @@ from sogstream.scene.view import View
 from sogstream.sog.decoders import Decoder, Formula
 from sogstream.sog.derived import FORMULAS
 from sogstream.sog.documents import MODELS
-from sogstream.sog.fields import SCENE_ID, STORED, is_known, known_field
+from sogstream.sog.fields import STORED, is_known, known_field
 from sogstream.sog.info import Info
 from sogstream.sog.tables import COEFFICIENTS, Array, Box, as_box
 from sogstream.text import brief
@@ -74,9 +75,7 @@ def view_of_arrays(mapping: Mapping[str, Any], model: str | None, chunks: int | 
         fields=(),
         present=frozenset(),
         own={},
-        sources=tuple(sources)
-        if len(sources) == 1 or (sources and SCENE_ID in names)
-        else (_NAME,),
+        sources=tuple(sources) if sources_apply(sources, names) else (_NAME,),
         chunks=chunks,
     )
     for name in sorted(names, key=FORMULAS.__contains__):  # a stored field drops its derived ones

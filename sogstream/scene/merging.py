@@ -82,6 +82,11 @@ def collection(views: Sequence[View]) -> View:
     return replace(whole, info=replace(whole.info, extras=extras))
 
 
+def sources_apply(sources: Sequence[str], fields: Container[str]) -> bool:
+    """Whether the names that a scene was saved with still hold. Without ids, it is one scene."""
+    return len(sources) == 1 or (bool(sources) and SCENE_ID in fields)
+
+
 @dataclass(frozen=True)
 class _SceneIds:
     first: int

@@ -24,6 +24,7 @@ from sogstream.store.metadata import (
     FORMATS,
     ROOT,
     Attributes,
+    Root,
     parse_attributes,
     parse_root,
     stated_format,
@@ -64,22 +65,20 @@ class Survey:
     def has_chunks(self) -> bool:
         return any("/c/" in key and not key.startswith(SCRATCH) for key in self.ours)
 
-    def is_whole(self, job: str) -> bool:
-        """Whether this is that job's finished store, with all of its chunks."""
+    def whole_root(self, job: str) -> Root | None:
+        """If this is that job's finished store, with all of its chunks."""
         if self.root is None or self.finished is None or self.finished.job != job:
-            return False
+            return None
         with suppress(SogError):
-            return not any(
-                parse_root(parse_json(self.root, ROOT), ROOT, Limits()).missing(self.ours)
-            )
-        return False
+            root = parse_root(parse_json(self.root, ROOT), ROOT, Limits())
+            return None if any(root.missing(self.ours)) else root
+        return None
 
     def finished_count(self, job: str) -> int | None:
         """The splats in this job's finished store, if it is whole and nothing is left over."""
         is_tidy = not any(key.startswith(SCRATCH) for key in self.ours)
-        if self.root is None or not (is_tidy and self.is_whole(job)):
-            return None
-        return int(json.loads(self.root)["attributes"]["count"])
+        root = self.whole_root(job) if is_tidy else None
+        return root.info.count if root else None
 
     @property
     def is_no_batchs(self) -> bool:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from sogstream.io.background import gather
 from sogstream.limits import Limits
 from sogstream.scene.finding import Document
+from sogstream.scene.merging import sources_apply
 from sogstream.scene.pieces import Piece
 from sogstream.scene.view import View
 from sogstream.sog.fields import SCENE_ID
@@ -43,7 +44,7 @@ def store_view(document: Document, limits: Limits) -> View:
 def _sources(contents: Contents) -> tuple[str, ...]:
     """Format 1 kept no names, but a collection's extras have an entry for each scene."""
     sources = contents.attributes.sources
-    if len(sources) == 1 or (sources and SCENE_ID in contents.own):  # without ids, it is one scene
+    if sources_apply(sources, contents.own):
         return sources
     if SCENE_ID in contents.own and isinstance(extras := contents.info.extras, list):
         return tuple(f"{contents.name}, scene {number}" for number in range(len(extras)))

@@ -14,7 +14,7 @@ import msgspec
 
 from sogstream.errors import DestinationError, SogError
 from sogstream.io.background import gather
-from sogstream.io.folders import SCRATCH
+from sogstream.io.folders import SCRATCH, taken_over
 from sogstream.io.locating import locate_destination
 from sogstream.io.location import Location, holds
 from sogstream.io.locks import is_fixed
@@ -121,7 +121,7 @@ def _claim(now: Survey, staging: Location, filling: Filling) -> Marker:
     destination.claim(now, marker)
     if not filling.keys() <= set(staging.files()):  # a rival that finished first has tidied up
         remove(now.folder, [] if now.marker else [MARKER])
-        raise DestinationError(f"{now.folder.name} was taken over by another conversion")
+        raise taken_over(now.folder)
     return marker
 
 

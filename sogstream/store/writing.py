@@ -79,7 +79,7 @@ def _check_may_write(found: Survey, filling: Filling, *, overwrite: bool) -> Non
     if found.finished and not overwrite:
         # This job's own store is finished again if it has lost chunks, or was not cleaned up.
         is_own = found.finished.job == filling.job
-        if not is_own or (found.is_whole(filling.job) and not marker):
+        if not is_own or (found.whole_root(filling.job) and not marker):
             raise ExistsError(f"{name} exists; pass overwrite to replace it")
     if found.ours and not found.folder.via.deletes:
         raise ExistsError(f"{name} cannot delete, so it cannot be overwritten")

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from sogstream.errors import DestinationError, ExistsError, FormatError, SogError
 from sogstream.io.background import gather
-from sogstream.io.folders import SCRATCH, Claim, files_in, text_of
+from sogstream.io.folders import SCRATCH, Claim, files_in, taken_over, text_of
 from sogstream.io.location import Location, holds
 from sogstream.io.locks import locked
 from sogstream.io.writing import copy_permissions, move, prune, remove, remove_if_empty, write
@@ -74,7 +74,7 @@ def replacing(
             claim.take(from_another=was_cut_short)
             check_may_write_folder(folder, overwrite=overwrite, origins=origins)
             if not set(paths) <= set(drafts.files()):  # a run that finished first removes them
-                raise DestinationError(f"{folder.name} was taken over by another conversion")
+                raise taken_over(folder)
         except BaseException:
             with suppress(SogError):
                 remove(folder, [f"{own}/{path}" for path in drafts.files()])

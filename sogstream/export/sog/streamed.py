@@ -17,6 +17,7 @@ from sogstream.scene.parts import SogPart
 from sogstream.scene.progress import Progress
 from sogstream.scene.reading import read
 from sogstream.scene.rows import as_array, unpacked
+from sogstream.scene.running import thread_count
 from sogstream.scene.view import View
 from sogstream.sog.paths import inside
 from sogstream.sog.streamed import ENVIRONMENT, Index
@@ -128,11 +129,11 @@ def _run(
 ) -> list[tuple[dict[int, Kept], list[str]]]:
     total, done = sum(len(part.view) for part in parts), 0
 
-    def advance(place: int) -> None:
+    def advance(place: int, _: object) -> None:
         nonlocal done
         done += len(parts[place].view)
         progress(done / total)
 
     calls = [partial(part.write, keep, version, drafts) for part in parts]
     here = drafts.folder.in_process or parts[0].view.in_process
-    return run_calls("write-part", calls, advance, here=here, start_jobs=True)
+    return run_calls("write-part", calls, advance, here=here, waiting_threads=thread_count())
