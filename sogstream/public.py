@@ -1,6 +1,5 @@
 """The public names."""
 
-from sogstream.analysis.inventory import ImageInfo
 from sogstream.api.conversion import Outcome, convert
 from sogstream.api.opening import find, from_arrays, open, open_many, validate
 from sogstream.api.scene import Scene
@@ -20,9 +19,10 @@ from sogstream.errors import (
     SogError,
     SourceError,
 )
+from sogstream.formats.findings import Finding
+from sogstream.formats.sog.inventory import ImageInfo
 from sogstream.limits import Limits
-from sogstream.sog.findings import Finding
-from sogstream.sog.info import Info
+from sogstream.model.info import Info
 
 __all__ = [
     "AccessError",

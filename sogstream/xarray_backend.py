@@ -32,7 +32,7 @@ class SogBackend(BackendEntrypoint):
         limits: Limits | None = None,
     ) -> Dataset:
         from sogstream.api.opening import open_view
-        from sogstream.export.dataset import backend_dataset
+        from sogstream.interop.dataset import backend_dataset
         from sogstream.io.locating import locate
         from sogstream.limits import Limits
 

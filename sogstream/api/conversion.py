@@ -12,16 +12,15 @@ from typing import Literal, TypedDict, Unpack
 from sogstream.api.opening import open_view
 from sogstream.api.outputs import FORMATS, Output
 from sogstream.api.scene import Fields
+from sogstream.engine.cache import HeldImages
+from sogstream.engine.progress import Progress, reporting
 from sogstream.errors import OptionError, SogError
 from sogstream.io.locating import Destination, Source, StorageOptions, locate, locate_destination
 from sogstream.io.location import Location
 from sogstream.limits import Limits
+from sogstream.model.view import View
+from sogstream.ops.filtering import corner, cropped, filtered, parse_where
 from sogstream.redaction import without_secrets
-from sogstream.scene.cache import HeldImages
-from sogstream.scene.cropping import corner, cropped
-from sogstream.scene.filtering import filtered, parse_where
-from sogstream.scene.progress import Progress, reporting
-from sogstream.scene.view import View
 
 
 class Options(TypedDict, total=False):

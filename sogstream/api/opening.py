@@ -10,15 +10,18 @@ from typing import Any, SupportsIndex
 
 from sogstream.api.scene import Scene
 from sogstream.errors import FormatError, NotFoundError, OptionError, SogError
+from sogstream.formats import listing
+from sogstream.formats.containers import is_index
+from sogstream.formats.finding import Document, find_document
+from sogstream.formats.findings import Finding, Findings
+from sogstream.formats.sog import opening
+from sogstream.formats.sog.index import ENVIRONMENT
 from sogstream.io.background import gather
 from sogstream.io.locating import Source, StorageOptions, as_list, locate
 from sogstream.io.location import Location
 from sogstream.limits import Limits
-from sogstream.scene import listing, merging, opening
-from sogstream.scene.finding import Document, find_document
-from sogstream.scene.view import View
-from sogstream.sog.findings import Finding, Findings
-from sogstream.sog.streamed import ENVIRONMENT, is_index
+from sogstream.model.joining import collection
+from sogstream.model.view import View
 from sogstream.text import brief
 
 
@@ -78,7 +81,7 @@ def open_many(
 
     remote = any(item.remote for item in items if isinstance(item, Location))
     views = gather(view_of, items, remote=remote)
-    return Scene(replace(merging.collection(views), chunks=_checked(chunks) or views[0].chunks))
+    return Scene(replace(collection(views), chunks=_checked(chunks) or views[0].chunks))
 
 
 def from_arrays(
@@ -88,7 +91,7 @@ def from_arrays(
 
     `model` is `default`, unless a Dataset that came from sogstream says otherwise.
     """
-    from sogstream.scene.from_arrays import view_of_arrays
+    from sogstream.model.from_arrays import view_of_arrays
 
     return Scene(view_of_arrays(arrays, model, _checked(chunks)))
 
@@ -111,13 +114,13 @@ def validate(
     It reads the JSON and the images' headers, or lists a store's chunks. With `deep` it also
     decodes every image, or checks every chunk and box of a store.
     """
-    from sogstream.analysis import validation
+    from sogstream.formats.sog import validation
 
     limits, findings = limits or Limits(), Findings(go_on=True)
     with findings.check():
         document = _find(locate(source, storage_options, limits), limits)
         if _is_store(document):
-            from sogstream.store.validation import check_store
+            from sogstream.formats.zarr.validation import check_store
 
             check_store(_view(document, 0, limits), findings, deep=deep)
         elif is_index(document.content):
@@ -148,7 +151,7 @@ def _checked(chunks: int | None) -> int | None:
 
 
 def _with_all_sources(scene: Scene) -> View:
-    from sogstream.scene.assigning import with_all_sources
+    from sogstream.model.assigning import with_all_sources
 
     return with_all_sources(scene._view)
 
@@ -161,7 +164,7 @@ def _view(document: Document, lod: int | str, limits: Limits) -> View:
             f"{document.location.name} has no level {lod}: it is not a streamed scene"
         )
     if _is_store(document):
-        from sogstream.store.reading import store_view
+        from sogstream.formats.zarr.reading import store_view
 
         return store_view(document, limits)
     return opening.single_view(document, limits)
@@ -183,7 +186,7 @@ def _find(location: Location, limits: Limits) -> Document:
 
 
 def _is_unfinished(folder: Location) -> bool:
-    from sogstream.store.destination import MARKER
+    from sogstream.formats.zarr.destination import MARKER
 
     with suppress(SogError):
         return bytes(folder.child(MARKER).head(1).data) in (b"{", b"", b"\0")

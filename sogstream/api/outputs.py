@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from sogstream.engine.progress import Progress
 from sogstream.errors import ExistsError, NotFoundError, OptionError
-from sogstream.export.stamps import Stamp, stamp_of_tail
 from sogstream.extras import require
 from sogstream.fingerprints import fingerprint
+from sogstream.formats.records import Stamp, stamp_of_tail
 from sogstream.io.location import Location
-from sogstream.io.output import check_may_write
-from sogstream.scene.progress import Progress
-from sogstream.scene.view import View
-from sogstream.sog.fields import SCENE_ID
+from sogstream.io.publishing import check_may_write
+from sogstream.model.fields import SCENE_ID
+from sogstream.model.view import View
 
 FORMATS = ("zarr", "ply", "parquet", "png", "sog")
 
@@ -57,28 +57,28 @@ class Output:
         if view.assigned and self.format in ("zarr", "parquet"):
             view = _with_true_metadata(view)
         if self.format == "zarr":
-            from sogstream.store.writing import write_store
+            from sogstream.formats.zarr.writing import write_store
 
             layout = {"packed": self.packed, "compress": self.compress, "spatial": self.spatial}
             write_store(view, location, progress, job=job, overwrite=overwrite, **layout)
         elif self.format == "ply":
-            from sogstream.export.ply import write_ply
+            from sogstream.formats.ply.writing import write_ply
 
             write_ply(view, location, progress, overwrite=overwrite, stamp=stamp)
         elif self.format == "parquet":
-            from sogstream.export.parquet import write_parquet
+            from sogstream.formats.parquet import write_parquet
 
             write_parquet(
                 view, location, progress, compress=self.compress, overwrite=overwrite, stamp=stamp
             )
         elif self.format == "sog":
-            from sogstream.export.sog.single import write_sog
+            from sogstream.formats.sog.writing.single import write_sog
 
             version = self.sog_version
             write_sog(view, location, progress, version=version, overwrite=overwrite, stamp=stamp)
         else:
-            from sogstream.analysis.preview import preview
-            from sogstream.export.png import write_png
+            from sogstream.formats.png import write_png
+            from sogstream.ops.drawing.preview import preview
 
             check_may_write(location, overwrite=overwrite, origins=view.origins)
             picture = preview(view, "front", 512, progress)
@@ -91,7 +91,7 @@ class Output:
         is such a store.
         """
         if self.format == "zarr":
-            from sogstream.store.destination import survey
+            from sogstream.formats.zarr.destination import survey
 
             found = survey(location)
             count = found.finished_count(job)
@@ -112,15 +112,15 @@ class Output:
     def _read_stamp(self, file: Location) -> Stamp | None:
         if self.format != "ply":
             return stamp_of_tail(file, self.format)
-        from sogstream.export.ply_layout import read_stamp
+        from sogstream.formats.ply.writing import read_stamp
 
         return read_stamp(file)
 
 
 def _with_true_metadata(view: View) -> View:
     """Assigned ids and centres decide `sources` and the bounds. Writers measure what they write."""
-    from sogstream.scene.assigning import with_all_sources
-    from sogstream.scene.bounds import measured_info
+    from sogstream.model.assigning import with_all_sources
+    from sogstream.ops.bounds import measured_info
 
     if "means" in view.assigned and "means" not in view.fields:
         view = replace(view, info=measured_info(view))

@@ -10,14 +10,16 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 import numpy as np
 
 from sogstream.api.outputs import Output
+from sogstream.engine.progress import Progress, reporting
 from sogstream.errors import FieldError
 from sogstream.extras import require
 from sogstream.io.locating import Destination, StorageOptions, StoreDestination, locate_destination
-from sogstream.scene import cropping, selecting
-from sogstream.scene.progress import Progress, reporting
-from sogstream.scene.view import View
-from sogstream.sog.info import Info
-from sogstream.sog.tables import Array
+from sogstream.model import selecting
+from sogstream.model.arrays import Array
+from sogstream.model.info import Info
+from sogstream.model.user_arrays import check_is_in_row_order
+from sogstream.model.view import View
+from sogstream.ops.filtering import cropped, masked
 from sogstream.text import printable
 
 if TYPE_CHECKING:
@@ -26,7 +28,7 @@ if TYPE_CHECKING:
     import xarray as xr
     from PIL.Image import Image
 
-    from sogstream.analysis.inventory import ImageInfo
+    from sogstream.formats.sog.inventory import ImageInfo
 
 Fields = str | Iterable[str] | None
 
@@ -88,7 +90,7 @@ class Scene:
         """The metadata. If the centres were assigned, finding their bounds takes a pass."""
         if "means" not in self._view.assigned:
             return self._view.info
-        from sogstream.scene.bounds import measured_info
+        from sogstream.ops.bounds import measured_info
 
         return measured_info(self._view)
 
@@ -117,14 +119,14 @@ class Scene:
     def __getitem__(self, key: Any) -> Any:
         """A field by name, as a dask array; or the rows of a slice or a mask, as a Scene."""
         if isinstance(key, str):
-            from sogstream.scene.arrays import field_array
+            from sogstream.engine.dask_arrays import field_array
 
             return field_array(self._view, key)
         if isinstance(key, slice):
             return Scene(selecting.sliced(self._view, key))
-        selecting.check_is_in_row_order(key)
+        check_is_in_row_order(key)
         if hasattr(key, "__dask_graph__"):
-            from sogstream.scene.assigning import user_array
+            from sogstream.model.user_arrays import user_array
 
             key = user_array(key)
         mask = key if hasattr(key, "__dask_graph__") else np.asarray(key)
@@ -133,14 +135,14 @@ class Scene:
                 "index a Scene by a field's name, a slice or a mask; "
                 "one row is [i:i+1], and several fields are select([...])"
             )
-        return Scene(selecting.masked(self._view, mask))
+        return Scene(masked(self._view, mask))
 
     def crop(self, lo: Sequence[float], hi: Sequence[float]) -> Scene:
         """The splats whose centres have `lo <= x <= hi`, in the file's own frame.
 
         PlayCanvas viewers and splat-transform's `--filter-box` show `(-x, -y, z)`.
         """
-        return Scene(cropping.cropped(self._view, lo, hi))
+        return Scene(cropped(self._view, lo, hi))
 
     def select(self, fields: Fields = None, sh_bands: int | None = None) -> Scene:
         """Choose the fields, derived ones too, and cut the bands or pad them with zeros."""
@@ -148,7 +150,7 @@ class Scene:
 
     def assign(self, /, **arrays: Any) -> Scene:
         """Add or replace fields, lazily, by NumPy or dask arrays with a row for each splat."""
-        from sogstream.scene.assigning import assigned
+        from sogstream.model.assigning import assigned
 
         return Scene(assigned(self._view, arrays))
 
@@ -157,14 +159,14 @@ class Scene:
 
         `size` is one number or three, and `inf` leaves an axis uncut.
         """
-        from sogstream.analysis.tiling import tiles
+        from sogstream.ops.tiling import tiles
 
         return {cell: Scene(view) for cell, view in tiles(self._view, size).items()}
 
     def knn_distances(self, k: int = 8) -> da.Array:
         """Each centre's mean distance to its `k` nearest others: exact, lazy and float32."""
         require("neighbours")
-        from sogstream.analysis.neighbours import knn_distances
+        from sogstream.ops.neighbours.graph import knn_distances
 
         view = self._view
         blocks = [-(-len(piece.rows) // view.block_rows) for piece in view.pieces]
@@ -172,13 +174,13 @@ class Scene:
 
     def read(self, fields: Fields = None) -> dict[str, Array]:
         """Decode fields (by default `self.fields`) into NumPy arrays, on all cores."""
-        from sogstream.scene.reading import read
+        from sogstream.engine.reading import read
 
         return read(self._view, self._view.names(fields))
 
     def iter_chunks(self, fields: Fields = None) -> Iterator[dict[str, Array]]:
         """What `read` gives, block by block, in order and in bounded memory."""
-        from sogstream.scene.reading import iterate
+        from sogstream.engine.reading import iterate
 
         return iterate(self._view, self._view.names(fields))
 
@@ -257,21 +259,21 @@ class Scene:
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         """The table's columns as an Arrow stream, so DuckDB, Polars and pyarrow take a Scene."""
         require("parquet")
-        from sogstream.export.arrow import reader
+        from sogstream.interop.arrow import reader
 
         return reader(self._view).__arrow_c_stream__(requested_schema)
 
     def to_xarray(self) -> xr.Dataset:
         """The fields as a lazy Dataset with labelled dimensions."""
         require("xarray")
-        from sogstream.export.dataset import dask_dataset
+        from sogstream.interop.dataset import dask_dataset
 
         return dask_dataset(self._view)
 
     def to_dataframe(self) -> dd.DataFrame:
         """The fields as a lazy table. Choosing columns fetches only their images."""
         require("dataframe")
-        from sogstream.export.dataframe import to_dataframe
+        from sogstream.interop.dataframe import to_dataframe
 
         return to_dataframe(self._view)
 
@@ -282,7 +284,7 @@ class Scene:
         Where a column says `approximate`, its median and histogram are from rounded values.
         NaN and infinities are left out, and counted as `not_finite`.
         """
-        from sogstream.analysis.stats import stats
+        from sogstream.ops.stats import stats
 
         with reporting(progress) as report:
             return stats(self._view, report)
@@ -295,14 +297,14 @@ class Scene:
         progress: Progress | None = None,
     ) -> Image:
         """An upright orthographic picture, `size` pixels along its longer side."""
-        from sogstream.analysis.preview import preview
+        from sogstream.ops.drawing.preview import preview
 
         with reporting(progress) as report:
             return preview(self._view, view, size, report)
 
     def images(self, most_parts: int | None = None) -> list[ImageInfo]:
         """The size of each SOG image, from its header, in the first `most_parts` parts or all."""
-        from sogstream.analysis.inventory import images
+        from sogstream.formats.sog.inventory import images
 
         return images(self._view, most_parts)
 

@@ -5,16 +5,16 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from sogstream.engine.progress import Progress
 from sogstream.errors import OptionError
-from sogstream.export.sog.streamed import write_streamed
+from sogstream.formats.containers import is_index, is_lcc2
+from sogstream.formats.finding import find_document
+from sogstream.formats.findings import Findings
+from sogstream.formats.sog.index import parse_index
+from sogstream.formats.sog.opening import streamed_view
+from sogstream.formats.sog.writing.streamed import write_streamed
 from sogstream.io.location import Location
-from sogstream.scene.finding import find_document
-from sogstream.scene.opening import streamed_view
-from sogstream.scene.progress import Progress
-from sogstream.scene.view import View
-from sogstream.sog.findings import Findings
-from sogstream.sog.lcc2 import is_lcc2
-from sogstream.sog.streamed import is_index, parse_index
+from sogstream.model.view import View
 
 if TYPE_CHECKING:
     from sogstream.api.conversion import Conversion

@@ -12,9 +12,9 @@ from sogstream.api.opening import open_view
 from sogstream.api.scene import Scene
 from sogstream.errors import OptionError, SogError
 from sogstream.extras import require
+from sogstream.formats.listing import Found, expand
 from sogstream.io.locating import Source, StorageOptions
 from sogstream.limits import Limits
-from sogstream.scene.listing import Found, expand
 from sogstream.text import printable
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ def catalog(
     import pandas as pd
 
     from sogstream.batch import scheduling
-    from sogstream.scene import running
+    from sogstream.engine import running
 
     limits = limits or Limits()
     scenes = expand(sources, storage_options, limits, recursive=recursive, lenient=True)

@@ -12,14 +12,14 @@ from typing import Literal, Unpack
 
 from sogstream.api.conversion import Conversion, Options, Outcome
 from sogstream.batch.naming import paired
+from sogstream.engine.progress import Progress, reporting
 from sogstream.errors import ClusterError, LimitError, NotFoundError, SogError
+from sogstream.formats.listing import expand
 from sogstream.io.background import in_background, result_of
 from sogstream.io.locating import Source, locate_destination
 from sogstream.io.location import Location
-from sogstream.io.locks import remove_stale_lock
+from sogstream.io.publishing import remove_stale_lock
 from sogstream.redaction import without_secrets
-from sogstream.scene.listing import expand
-from sogstream.scene.progress import Progress, reporting
 
 SMALL_SCENE = 2**19  # splats
 _SCENES_PER_PROCESS = 32  # that pay for starting it
@@ -127,7 +127,7 @@ def plan(
 def run(items: list[Item], on_done: Callable[[int], None], *, processes: bool) -> list[Outcome]:
     """`on_done` is told how many scenes are done."""
     from sogstream.batch import scheduling
-    from sogstream.scene import running
+    from sogstream.engine import running
 
     scheduler, threads = running.chosen_scheduler(), running.thread_count()
     outcomes: dict[Item, Outcome] = {}

@@ -6,11 +6,11 @@ from functools import cache
 from urllib.parse import unquote
 
 from sogstream.errors import OptionError
+from sogstream.formats.containers import BUNDLE_SUFFIXES, JSON_SUFFIXES
+from sogstream.formats.finding import DOCUMENT_NAMES
+from sogstream.formats.listing import Found
+from sogstream.io.filesystem import Unreachable
 from sogstream.io.location import Location, holds
-from sogstream.io.stand_ins import Unreachable
-from sogstream.scene.finding import DOCUMENT_NAMES
-from sogstream.scene.listing import Found
-from sogstream.sog.containers import BUNDLE_SUFFIXES, JSON_SUFFIXES
 
 _SOURCE_SUFFIXES = (*BUNDLE_SUFFIXES, ".zarr", ".lcc2")
 

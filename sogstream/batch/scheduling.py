@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any
 
 import dask.config
 
+from sogstream.engine import running
+from sogstream.engine.running import graph_of_calls, on_one_thread, run_calls
 from sogstream.errors import ClusterError
-from sogstream.scene import running
-from sogstream.scene.calls import graph_of_calls, on_one_thread, run_calls
 
 if TYPE_CHECKING:
     from concurrent.futures import ProcessPoolExecutor

@@ -10,18 +10,18 @@ from typing import Any
 import click
 
 import sogstream
-from sogstream.analysis.framing import DIRECTIONS, LARGEST_SIZE
 from sogstream.api.conversion import Conversion, format_of
 from sogstream.api.outputs import FORMATS
 from sogstream.batch import converting
 from sogstream.cli import options, reports
+from sogstream.formats.listing import Found, expand
 from sogstream.io.background import gather
 from sogstream.io.locating import local_path, locate_destination
-from sogstream.io.output import check_may_write
+from sogstream.io.publishing import check_may_write
+from sogstream.model import info as metadata
+from sogstream.model.fields import MOST_BANDS
+from sogstream.ops.drawing.framing import DIRECTIONS, LARGEST_SIZE
 from sogstream.redaction import without_secrets
-from sogstream.scene.listing import Found, expand
-from sogstream.sog import info as metadata
-from sogstream.sog.tables import MOST_BANDS
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -230,7 +230,7 @@ def preview(
     source: str, destination: str, view: Any, size: int, overwrite: bool, **opening: Any
 ) -> None:
     """Draw a scene from the front, the side or the top."""
-    from sogstream.export.png import write_png
+    from sogstream.formats.png import write_png
 
     if not destination.lower().endswith(".png"):
         raise click.UsageError("OUT must end in .png")

@@ -10,12 +10,12 @@ from typing import Any, TypeVar
 
 import click
 
+from sogstream.engine.progress import Progress
 from sogstream.errors import OptionError
 from sogstream.extras import require
+from sogstream.formats.sog.index import ENVIRONMENT
 from sogstream.limits import Limits
 from sogstream.redaction import describe, without_secrets
-from sogstream.scene.progress import Progress
-from sogstream.sog.streamed import ENVIRONMENT
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 

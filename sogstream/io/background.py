@@ -1,14 +1,45 @@
 """Waiting for a network side by side, and giving up when the job is cancelled."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from functools import partial
-from threading import Event
+from queue import Empty, SimpleQueue
+from threading import Event, Semaphore, Thread
 from typing import TypeVar
 
-from sogstream.io.threads import threads
+_IDLE_SECONDS = 10
+
+
+class _Threads:
+    def __init__(self) -> None:
+        self._calls: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self._idle = Semaphore(0)
+
+    def start(self, call: Callable[[], None]) -> None:
+        """The call must not raise."""
+        if not self._idle.acquire(blocking=False):
+            Thread(target=self._serve, name="sogstream-network", daemon=True).start()
+        self._calls.put(call)
+
+    def _serve(self) -> None:
+        while True:
+            try:
+                self._calls.get(timeout=_IDLE_SECONDS)()
+            except Empty:
+                if self._idle.acquire(blocking=False):  # else a call is on its way
+                    return
+            else:
+                self._idle.release()
+
+
+threads = _Threads()
+
+if hasattr(os, "register_at_fork"):  # a forked child has none of them
+    os.register_at_fork(after_in_child=lambda: _Threads.__init__(threads))
+
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -19,8 +19,8 @@ from sogstream.errors import ChangedError, SogError, SourceError
 from sogstream.fingerprints import fingerprint
 from sogstream.io.changes import Snapshot
 from sogstream.io.copies import Copies, part_of
+from sogstream.io.filesystem import Adapter, Data, Fetched, check_size
 from sogstream.io.location import Location
-from sogstream.io.via import Adapter, Data, Fetched, check_size
 
 _default_storage = Copies()  # left to fsspec, each thread would get a folder of its own
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 from sogstream.errors import ChangedError, NotFoundError, SourceError
 from sogstream.fingerprints import fingerprint
+from sogstream.io.filesystem import Data, Fetched, TooLargeError
 from sogstream.io.location import Location
-from sogstream.io.via import Data, Fetched, TooLargeError
 
 
 def changed(name: str) -> ChangedError:

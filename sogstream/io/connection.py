@@ -1,4 +1,4 @@
-"""The way to one of fsspec's filesystems, which a fork or a pickle does not break."""
+"""The way to the local disk or another of fsspec's filesystems. It survives forks and pickles."""
 
 from __future__ import annotations
 
@@ -11,11 +11,12 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from typing import Any
 
 import fsspec
+import numpy as np
 
 from sogstream.errors import AccessError, MissingExtraError, NotFoundError, SogError, SourceError
 from sogstream.extras import require
-from sogstream.io.via import Data, Fetched, Via, check_size
-from sogstream.redaction import describe, without_secrets
+from sogstream.io.filesystem import Data, Fetched, Via, check_size
+from sogstream.redaction import describe, without_misplaced_secrets, without_secrets
 
 _OBJECT_STORES = {"s3", "gs", "abfs", "hf", "memory", "oss", "oci"}
 _SERVER_ATTRIBUTES = ("host", "port", "username", "account_name", "endpoint", "base_url", "base")
@@ -176,3 +177,33 @@ def _failure_to_connect(name: str, error: Exception, options: Mapping[str, Any])
         return NotFoundError(said)
     is_login = type(error).__name__ in ("error_perm", "AuthenticationException")  # FTP's, SFTP's
     return (AccessError if is_login or isinstance(error, PermissionError) else SourceError)(said)
+
+
+class Disk(Connection):
+    is_local = True
+    remote = lists_stamps = False
+
+    def __init__(self) -> None:
+        super().__init__("file:///", {})
+
+    def url(self, path: str) -> str:
+        return path
+
+    def name(self, path: str) -> str:
+        """A path that leads nowhere may be a URL that has lost its scheme."""
+        is_plain = not ("@" in path or "?" in path) or os.path.lexists(path)
+        return path if is_plain else without_misplaced_secrets(path)
+
+    def address(self, path: str) -> str:
+        return os.path.normcase(os.path.realpath(path)).replace(os.sep, "/")
+
+    def read_range(self, path: str, start: int, stop: int) -> Data:
+        """fsspec's file would make twice the system calls, and each waits for the GIL again."""
+        buffer = np.empty(max(0, stop - start), np.uint8).data  # its huge pages fault far less
+        with open(path, "rb", buffering=0) as file:
+            filled = 0
+            if start:
+                file.seek(start)
+            while filled < len(buffer) and (count := file.readinto(buffer[filled:])):
+                filled += count
+        return buffer[:filled]

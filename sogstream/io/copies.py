@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import BinaryIO
 
 from sogstream.fingerprints import fingerprint
-from sogstream.io.via import Fetched
+from sogstream.io.filesystem import Fetched
 
 _alive: weakref.WeakValueDictionary[str, Copies] = weakref.WeakValueDictionary()
 _received: deque[Copies] = deque(maxlen=8)  # keeps a worker's copies between its tasks

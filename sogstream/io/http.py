@@ -12,10 +12,9 @@ from urllib.parse import quote
 from sogstream.errors import SourceError
 from sogstream.io.changes import Snapshot, changed
 from sogstream.io.copies import Copies
-from sogstream.io.http_client import Client, public_name
-from sogstream.io.http_replies import NotModifiedError, RangeRefusedError, Reply
+from sogstream.io.filesystem import Adapter, Fetched, FolderError, check_size
+from sogstream.io.http_client import Client, NotModifiedError, RangeRefusedError, Reply, public_name
 from sogstream.io.location import Location
-from sogstream.io.via import Adapter, Fetched, FolderError, check_size
 
 # Smaller files are cheaper to take whole than to ask for again, by whether the server says that
 # it serves ranges. Azure does not say so, but serves all that are not counted from the end.

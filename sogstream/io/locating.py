@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias, cast
 from urllib.parse import unquote
 
 from sogstream.errors import DestinationError, NotFoundError, OptionError, SogError, SourceError
-from sogstream.io.connection import Connection
-from sogstream.io.disk import Disk
+from sogstream.io.connection import Connection, Disk
+from sogstream.io.filesystem import BytesFile, Unreachable
 from sogstream.io.location import Location
-from sogstream.io.stand_ins import BytesFile, Unreachable
 from sogstream.io.zip_files import zip_root
 from sogstream.limits import Limits
 from sogstream.redaction import without_misplaced_secrets, without_secrets

@@ -18,7 +18,7 @@ from sogstream.errors import (
     SogError,
     SourceError,
 )
-from sogstream.io.via import Data, Entry, Fetched, FolderError, Via
+from sogstream.io.filesystem import Data, Entry, Fetched, FolderError, Via
 from sogstream.redaction import describe
 
 T = TypeVar("T")

@@ -12,7 +12,7 @@ from zarr.core.sync import sync
 from zarr.storage import MemoryStore, StorePath, WrapperStore, ZipStore
 
 from sogstream.io.connection import protocols_of
-from sogstream.io.via import Adapter, Fetched, check_size
+from sogstream.io.filesystem import Adapter, Fetched, check_size
 
 T = TypeVar("T")
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import sogstream
-from sogstream.analysis import framing
-from sogstream.scene import cache
+from sogstream.engine import cache
+from sogstream.ops.drawing import framing
 from tests.support.synthetic import make_scene
 
 RED, GREEN, BLUE = (255, 0, 0), (0, 255, 0), (0, 0, 255)

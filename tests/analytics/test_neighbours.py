@@ -7,7 +7,7 @@ import pytest
 from scipy.spatial import KDTree
 
 import sogstream
-from sogstream.analysis.neighbours import graph, groups
+from sogstream.ops.neighbours import graph, groups
 from tests.analytics.scenes import clustered, scene_at
 from tests.support.synthetic import write_streamed
 

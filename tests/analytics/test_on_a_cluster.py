@@ -9,7 +9,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 import sogstream
-from sogstream.analysis.neighbours import graph, groups
+from sogstream.ops.neighbours import graph, groups
 from tests.analytics.scenes import assert_equal_fields
 from tests.scene.kinds import rows_of
 

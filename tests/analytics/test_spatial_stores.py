@@ -12,7 +12,8 @@ import xarray as xr
 import zarr
 
 import sogstream
-from sogstream.store import ordering, spatial
+from sogstream.formats.zarr import spatial
+from sogstream.ops import ordering
 from tests.analytics.scenes import assert_equal_fields, boxes_of, clustered, inside, scene_at
 from tests.scene.kinds import rows_of
 from tests.store.scenes import LAYOUTS, tree

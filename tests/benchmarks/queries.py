@@ -29,7 +29,7 @@ KDTree(means).query(means, 9, workers=-1)[0][:, 1:].mean(axis=1)
 
 def generate(folder):
     """Clusters with stray outliers: a streamed scene of 12M, and an unordered version 1 of 1.2M."""
-    from sogstream.store.ordering import kd_order
+    from sogstream.ops.ordering import kd_order
     from tests.analytics.scenes import clustered, scene_at
     from tests.support.synthetic import write_streamed
 

@@ -13,7 +13,7 @@ import pytest
 from distributed import Client, KilledWorker, LocalCluster
 
 import sogstream
-from sogstream.sog import images
+from sogstream.formats.sog import images
 from tests.store.scenes import assert_same_scene, assert_same_values, tree, write_even_parts
 from tests.support import command
 from tests.support.server import Server

@@ -8,8 +8,8 @@ import dask
 import pytest
 
 import sogstream
-from sogstream.sog import images
-from sogstream.sog.decoders import Decoder
+from sogstream.formats.sog import images
+from sogstream.model.decoders import Decoder
 from tests.support.server import Server
 from tests.support.synthetic import make_scene, write_streamed
 

@@ -14,7 +14,7 @@ import xarray as xr
 from dask.callbacks import Callback
 
 import sogstream
-from sogstream.sog import images
+from sogstream.formats.sog import images
 from tests.support.assets import SINGLE, STREAMED
 from tests.support.reference import assert_same
 from tests.support.server import Server

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 import sogstream
-from sogstream.io import disk, locating, location
+from sogstream.io import connection, locating, location
 from tests.filesystems.scenes import FIRST, as_scene, holds
 from tests.support import command
 from tests.support.server import Server
@@ -90,7 +90,7 @@ def test_links_on_an_sftp_server_are_followed(site_of):
 def on_windows(monkeypatch):
     """Gives the Location of a name by Windows's rules. No public call can run under those here."""
     windows = SimpleNamespace(**vars(os) | {"name": "nt", "sep": "\\", "path": ntpath})
-    for module in disk, locating, location:
+    for module in connection, locating, location:
         monkeypatch.setattr(module, "os", windows)
     return lambda name: locating.locate(name, None, sogstream.Limits())
 

@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 import dask.config
 import pytest
 
-from sogstream.sog import images
+from sogstream.formats.sog import images
 from tests.scene.kinds import KINDS, make_cases, make_parts
 from tests.support.server import Server
 from tests.support.synthetic import write_streamed

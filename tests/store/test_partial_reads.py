@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sogstream
-from sogstream.store.arrays import ArraySpec
+from sogstream.formats.zarr.arrays import ArraySpec
 from tests.store.scenes import LAYOUTS, assert_same_values, write_even_parts
 from tests.support.server import Server
 from tests.support.synthetic import make_scene

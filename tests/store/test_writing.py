@@ -13,7 +13,7 @@ from dask.callbacks import Callback
 from zarr.storage import FsspecStore, LocalStore, MemoryStore, ZipStore
 
 import sogstream
-from sogstream.scene import blocks
+from sogstream.engine import blocks
 from tests.store.scenes import LAYOUTS, assert_same_scene, assert_same_values, tree
 from tests.support import oracle
 from tests.support.assets import SINGLE

@@ -1,1 +1,0 @@
-"""Looking at a scene: statistics, a picture, its images, and what is wrong with it."""

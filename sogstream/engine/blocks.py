@@ -1,0 +1,117 @@
+"""A Block is what a task works on: some rows of one part, with their decoders and buffers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sogstream.engine.loading import Downloads, load
+from sogstream.io.background import check_cancelled
+from sogstream.model.arrays import Array, Rows, narrowed, scratch
+from sogstream.model.buffers import Image, Key
+from sogstream.model.decoders import Decoder, Images, Tally
+from sogstream.model.rows import Selection, unpacked
+
+_SLICE_BYTES = 2**20
+
+
+class Block(NamedTuple):
+    start: int  # in the scene
+    rows: Rows  # of the part
+    decoders: dict[str, Decoder]
+    images: Images
+
+    @property
+    def stop(self) -> int:
+        return self.start + len(self.rows)
+
+    def split(self, size: int, *, aligned: bool = False) -> Iterator[Block]:
+        """Smaller blocks. `aligned` ones end where the scene's row is a multiple of `size`."""
+        for offset in range(-(self.start % size) if aligned else 0, len(self.rows), size):
+            first = max(0, offset)
+            yield self._replace(start=self.start + first, rows=self.rows[first : offset + size])
+
+    def only(self, indices: Array) -> Block:
+        """Some of its rows. `start` stays the whole block's."""
+        return self._replace(rows=narrowed(self.rows, indices))
+
+    def fill(self, name: str, out: Array) -> None:
+        self.decoders[name].fill(out, self.images, self.rows)
+
+    def values(self, name: str) -> Array:
+        return self.decoders[name].evaluate(self.images, self.rows)
+
+    def component(self, name: str, index: int) -> Array:
+        return self.decoders[name].component(self.images, self.rows, index)
+
+    def tally(self, name: str) -> Iterator[Tally]:
+        return self.decoders[name].tally(self.images, self.rows)
+
+    def columns(self, name: str) -> Array:
+        """The values with a contiguous row for each column."""
+        decoder = self.decoders[name]
+        out = np.empty((math.prod(decoder.shape), len(self.rows)), decoder.dtype)
+        self.fill(name, out.T.reshape(len(self.rows), *decoder.shape, copy=False))
+        return out
+
+    def slices(self, name: str) -> Iterator[Array]:
+        """The values, a megabyte at a time in scratch memory: each is good until the next."""
+        decoder = self.decoders[name]
+        row_bytes = np.dtype(decoder.dtype).itemsize * math.prod(decoder.shape)
+        for block in self.split(-(-_SLICE_BYTES // row_bytes)):
+            out = scratch("slice", (len(block.rows), *decoder.shape), decoder.dtype)
+            block.fill(name, out)
+            yield out
+
+
+def split(blocks: Iterator[Block], size: int, *, aligned: bool = False) -> Iterator[Block]:
+    return (small for block in blocks for small in block.split(size, aligned=aligned))
+
+
+class Plan(NamedTuple):
+    start: int
+    rows: Selection
+    decoders: dict[str, Decoder]
+    needs: dict[str, list[Key]]  # the images of each field
+
+    @property
+    def keys(self) -> dict[Key, None]:
+        return dict.fromkeys(key for keys in self.needs.values() for key in keys)
+
+
+def field_groups(plans: list[Plan]) -> list[tuple[str, ...]]:
+    """The smallest groups of the fields such that no image serves two groups."""
+    groups: list[tuple[tuple[str, ...], set[Key]]] = []
+    for name in plans[0].decoders:
+        names: tuple[str, ...] = (name,)
+        images = {key for plan in plans for key in plan.needs[name]}
+        for group in [group for group in groups if group[1] & images]:
+            groups.remove(group)
+            names, images = group[0] + names, group[1] | images
+        groups.append((names, images))
+    return [names for names, _ in groups]
+
+
+def run_blocks(
+    function: Callable[..., Any],
+    plans: list[Plan],
+    own: dict[Key, Image],
+    inputs: list[Key],
+    downloads: Downloads | None,
+    *results: Any,
+) -> Any:
+    """It loads its `own` images. The first `results` are the shared ones, which `inputs` names."""
+
+    def blocks(images: dict[Key, Array]) -> Iterator[Block]:
+        last_use = {key: plan.start for plan in plans for key in plan.keys}
+        ahead = downloads or Downloads(own.values())
+        for plan in plans:
+            check_cancelled()
+            images.update({key: load(own[key], ahead) for key in plan.keys if key not in images})
+            yield Block(plan.start, unpacked(plan.rows), plan.decoders, images)
+            images = {key: one for key, one in images.items() if last_use[key] > plan.start}
+
+    return function(blocks(dict(zip(inputs, results, strict=False))), *results[len(inputs) :])

@@ -1,0 +1,55 @@
+"""A field as a dask array: one task for each image, feeding one task for each block."""
+
+from functools import partial
+from typing import Any
+
+import dask.array as da
+import dask.config
+import numpy as np
+from dask.highlevelgraph import HighLevelGraph
+
+from sogstream.engine import cache
+from sogstream.engine.job import image_tasks
+from sogstream.engine.running import Graph, call
+from sogstream.fingerprints import fingerprint
+from sogstream.model.arrays import Array
+from sogstream.model.buffers import Image, Key
+from sogstream.model.decoders import Decoder
+from sogstream.model.rows import Selection, unpacked
+from sogstream.model.view import View
+
+dask.config.update_defaults({"sogstream": {"cache-size": cache.DEFAULT_SIZE}})
+
+
+def field_array(view: View, name: str) -> da.Array:
+    field = view.field(name)
+    meta = np.empty((0, *field.shape), field.dtype)
+    if not view.pieces:
+        empty: da.Array = da.from_array(meta, chunks=-1)
+        return empty
+    array_name = f"{name}-{fingerprint(view.token, name, field.dtype, field.shape)}"
+    graph: Graph = {}
+    inputs: dict[str, Any] = {}
+    needed: dict[Key, None] = {}
+
+    def use(image: Image) -> Key:
+        needed[image.key] = None
+        if image.array is not None:
+            inputs[image.array.name] = image.array
+        elif image.key not in graph:
+            (image.source or image).keep = image.batch is not None or image.source is not None
+            graph.update(image_tasks(image))
+        return image.key
+
+    make, trailing = view.decoders([name])[name], (0,) * len(field.shape)
+    for number, [(_, piece)] in enumerate(view.runs(view.stops(view.block_rows))):
+        needed.clear()
+        key, decoder = (array_name, number, *trailing), make(piece, use)
+        graph[key] = call(key, partial(_block, decoder, piece.rows, tuple(needed)), *needed)
+    layers = HighLevelGraph.from_collections(array_name, graph, list(inputs.values()))
+    chunks = (view.block_sizes, *((length,) for length in field.shape))
+    return da.Array(layers, array_name, chunks, meta=meta)
+
+
+def _block(decoder: Decoder, rows: Selection, keys: tuple[Key, ...], *images: Array) -> Array:
+    return decoder.evaluate(dict(zip(keys, images, strict=True)), unpacked(rows))

@@ -1,0 +1,69 @@
+"""Fields as NumPy arrays: all at once, or block by block."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from sogstream.engine.blocks import Block
+from sogstream.engine.job import Job, scheduler_for
+from sogstream.engine.streaming import stream
+from sogstream.model.arrays import Array
+from sogstream.model.buffers import Image
+from sogstream.model.view import View
+
+
+def is_remote_chunk(image: Image) -> bool:
+    """Queries keep these, so that a crop and its `read`, or a second query, fetch them once."""
+    return image.is_chunk and image.remote
+
+
+def read(
+    view: View,
+    names: Sequence[str],
+    *,
+    keep: Callable[[Image], bool] = is_remote_chunk,
+    hold: bool = False,
+) -> dict[str, Array]:
+    fields = {name: view.field(name) for name in names}
+    result: dict[str, Array] = {}
+
+    def array(name: str) -> Array:
+        # Allocated only now, when an image has shown that the stated count is true.
+        if name not in result:
+            result.setdefault(name, np.empty((len(view), *fields[name].shape), fields[name].dtype))
+        return result[name]
+
+    def fill(blocks: Iterator[Block]) -> None:
+        for block in blocks:
+            for name in block.decoders:
+                block.fill(name, array(name)[block.start : block.stop])
+
+    if view.streams_from_cluster and scheduler_for(view):  # a cluster cannot fill this memory
+        for start, values in _stream(view, names, view.block_rows):
+            for name, part in values.items():
+                array(name)[start : start + len(part)] = part
+    else:
+        job = Job(view, here=True, keep=keep, hold=hold)
+        # The widest field goes first, or it would keep one thread busy after all others.
+        decoders = view.decoders(sorted(names, key=lambda name: -view.row_bytes([name])))
+        if len(view.pieces) > 4 * job.threads:  # enough work for all, and fewer tasks cost less
+            job.run([job.over("read", fill, run, decoders) for run in job.runs()])
+        else:
+            groups = [job.by_image("read", fill, run, decoders) for run in job.runs()]
+            job.run([key for group in groups for key in group.values()])
+    return {name: array(name) for name in names}
+
+
+def iterate(view: View, names: Sequence[str]) -> Iterator[dict[str, Array]]:
+    return (values for _, values in _stream(view, names, view.chunk_rows))
+
+
+def _stream(view: View, names: Sequence[str], rows: int) -> Iterator[tuple[int, dict[str, Array]]]:
+    row_bytes = max(1, view.row_bytes(names))
+    return stream(view, view.decoders(names), _values, rows=rows, row_bytes=row_bytes)
+
+
+def _values(block: Block) -> tuple[int, dict[str, Array]]:
+    return block.start, {name: block.values(name) for name in block.decoders}

@@ -1,0 +1,107 @@
+"""A job's results in order and in bounded memory: its graph is run a few tasks at a time.
+
+Nothing waits for the consumer, so an iterator that is dropped needs no cleaning up.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, TypeVar
+
+from dask.core import get_dependencies
+from dask.task_spec import DataNode
+
+from sogstream.engine import running
+from sogstream.engine.blocks import Block, split
+from sogstream.engine.job import Job
+from sogstream.engine.running import Graph
+from sogstream.io.background import in_background, result_of
+from sogstream.model.buffers import Key
+from sogstream.model.pieces import MakeDecoder
+from sogstream.model.view import CHUNKS, View
+
+T = TypeVar("T")
+
+_STEP_BYTES = 2**25
+_MOST_THREADS = 8  # that get a task in each step, however wide the rows are
+
+
+def stream(
+    view: View,
+    decoders: Mapping[str, MakeDecoder],
+    function: Callable[[Block], T],
+    *,
+    rows: int,
+    row_bytes: int,
+) -> Iterator[T]:
+    """`function` of each block of at most `rows`."""
+    job, size = Job(view, here=not view.streams_from_cluster), rows * max(1, CHUNKS // rows)
+    steps: list[list[Key]] = []
+    # Every thread gets as many tasks, or some would wait at the end of each step.
+    threads, room = min(job.threads, _MOST_THREADS), 0
+    step_rows = threads * size * max(1, round(_STEP_BYTES / (threads * size * row_bytes)))
+    for run in view.runs(view.stops(size)):
+        if room <= 0:
+            steps.append([])
+            room = step_rows
+        steps[-1].append(job.over("block", partial(_map, function, rows), run, decoders))
+        room -= max(len(run[0][1].rows), size // 8)
+    stepper = _Stepper(job.graph(), [key for step in steps for key in step], job.scheduler)
+    results: list[list[T]] = []
+    for step, after in zip(steps, [*steps[1:], []], strict=False):
+        compute = partial(stepper.compute, step, after)
+        if job.threads > 1 and results:  # the consumer has the last step meanwhile
+            compute = partial(result_of, in_background(compute))
+        yield from _drained(results)
+        results = compute()
+    yield from _drained(results)
+
+
+def _map(function: Callable[[Block], T], rows: int, blocks: Iterator[Block]) -> list[T]:
+    return [function(block) for block in split(blocks, rows)]
+
+
+def _drained(results: list[list[T]]) -> Iterator[T]:
+    while results:
+        yield from results.pop(0)
+
+
+class _Stepper:
+    """Runs a graph step by step, and keeps what later steps need, so that nothing runs twice."""
+
+    def __init__(self, graph: Graph, keys: Sequence[Key], scheduler: Any) -> None:
+        self._graph, self._scheduler = graph, scheduler
+        self._known: Graph = {}
+        self._needs = {key: set(get_dependencies(graph, key)) - {key} for key in graph}
+        self._users = Counter(one for key in self._missing(keys) for one in self._needs[key])
+
+    def compute(self, keys: list[Key], after: list[Key]) -> list[Any]:
+        """The images that the step `after` needs are decoded too, which keeps all threads busy."""
+        tasks = self._missing([*(one for key in after for one in self._needs[key]), *keys])
+        needed = [one for key in tasks for one in self._needs[key]]
+        self._users.subtract(needed)
+        graph = {key: self._known[key] for key in needed if key in self._known}
+        graph.update({key: self._graph.pop(key) for key in tasks})
+        kept = [key for key in tasks if self._users[key]]
+        if self._scheduler is None:
+            results = running.run_here(graph, [*keys, *kept], in_order=True)
+        else:
+            results = running.run_there(self._scheduler, graph, keys, lambda *_: None, kept)
+        self._known = {key: node for key, node in self._known.items() if self._users[key]}
+        for key, result in zip(kept, results[len(keys) :], strict=True):
+            self._known[key] = (
+                result if running.client_of(self._scheduler) else DataNode(key, result)
+            )
+        return results[: len(keys)]
+
+    def _missing(self, keys: Sequence[Key]) -> list[Key]:
+        """These tasks and all that they need, but for what is known."""
+        found: dict[Key, None] = {}
+        stack = list(reversed(keys))
+        while stack:
+            if (key := stack.pop()) not in found and key not in self._known:
+                found[key] = None
+                stack += self._needs[key]
+        return list(found)

@@ -1,1 +1,0 @@
-"""The ways out: PLY, Parquet, xarray and dataframes."""

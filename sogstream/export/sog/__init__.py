@@ -1,1 +1,0 @@
-"""Writing SOG: bundles, folders and streamed scenes."""

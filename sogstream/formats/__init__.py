@@ -1,0 +1,1 @@
+"""The kinds of file: recognising, opening and writing each. `table` lists them."""

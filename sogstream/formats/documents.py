@@ -1,0 +1,129 @@
+"""JSON bytes to checked records, and the names of files that are something else."""
+
+import json
+import re
+from typing import Any, TypeVar
+
+import msgspec
+
+from sogstream.errors import FormatError, LimitError
+from sogstream.limits import Limits
+from sogstream.model.info import MODELS
+from sogstream.text import brief
+
+T = TypeVar("T")
+
+# A one-file viewer has its scene after the viewer's own code, within so many bytes.
+PAGE_BYTES = 8 * 2**20
+
+_EMBEDDED_ZIP = re.compile(rb"base64,UEsDB")  # a data URL that starts as a ZIP does
+_LOOK_ALIKES = (
+    ((b"ply\n", b"ply\r"), "a PLY file; convert it with `splat-transform IN.ply OUT.sog`"),
+    ((b"ngsp",), "an SPZ file; convert it with `splat-transform IN.spz OUT.sog`"),
+    (
+        (b"\x1f\x8b",),
+        "gzip data, such as an SPZ file; convert it with splat-transform, or gunzip it",
+    ),
+    ((b"version https://git-lfs",), "a Git LFS pointer; run `git lfs pull` to get the file"),
+    ((b"<?xml", b"<error"), "an XML page, such as a bucket's listing or error"),
+    ((b"<",), "an HTML page; use the link to the file itself"),
+    ((b"riff", b"\x89png"), "an image; pass the scene's meta.json or its folder"),
+    ((b"gltf",), "a glTF file"),
+    ((b"par1",), "a Parquet file"),
+    ((b"pk\x03\x04",), "a ZIP file"),
+)
+
+
+def look_alike(head: bytes) -> str:
+    """What a file that starts so is, for an error that says it is not what was expected."""
+    if not head:
+        return "empty"
+    if is_web_page(head) and _EMBEDDED_ZIP.search(head):
+        return (
+            "a viewer's HTML page with the scene inside the page, as base64; use the .sog that it "
+            "was made from, or decode the text after `base64,` into a .sog file"
+        )
+    start = _text_start(head).lower()
+    kinds = (kind for starts, kind in _LOOK_ALIKES if start.startswith(starts))
+    return next(kinds, f"something that starts with {brief(head[:16])}")
+
+
+def is_web_page(head: bytes) -> bool:
+    return _text_start(head).startswith(b"<")
+
+
+def is_json(head: bytes) -> bool:
+    return _text_start(head).startswith(b"{")
+
+
+def _text_start(head: bytes) -> bytes:
+    return head[:4096].lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n")  # byte order marks and blanks
+
+
+def parse_json(data: bytes, name: str) -> dict[str, Any]:
+    if not is_json(data):
+        raise FormatError(f"{name}: expected a JSON object, but it is {look_alike(data[:4096])}")
+    try:
+        document: dict[str, Any] = json.loads(data)
+    except ValueError as error:
+        raise FormatError(f"{name} is not valid JSON: {error}") from None
+    except RecursionError:
+        raise LimitError(f"{name}: the JSON is nested too deep, past every depth limit") from None
+    return document
+
+
+def as_record(document: object, kind: type[T], name: str, path: str = "$") -> T:
+    """Check a piece of JSON against a record's annotations."""
+    try:
+        return msgspec.convert(document, kind)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        said, _, inner = str(error).partition(" - at `$")
+        raise FormatError(f"{name}: {said} at {path}{inner.rstrip('`')}") from None
+
+
+def whole_number(value: float, name: str, what: str, least: int = 0) -> int:
+    """JSON has one kind of number, so 1000.0 is a count too."""
+    if not (value >= least and float(value).is_integer()):
+        raise FormatError(f"{name}: {what} is {value:g}; expected a whole number, {least} or more")
+    return int(value)
+
+
+class Remarks(msgspec.Struct, frozen=True):
+    """What a `meta.json` and a `lod-meta.json` alike may say of their scene."""
+
+    model: str | None = None
+    asset: Any = None
+    extras: Any = None
+    comments: tuple[str, ...] | None = None
+
+    @property
+    def generator(self) -> str | None:
+        generator = self.asset.get("generator") if isinstance(self.asset, dict) else None
+        return generator if isinstance(generator, str) else None
+
+
+def parse_remarks(document: dict[str, Any], name: str, limits: Limits) -> Remarks:
+    remarks = as_record(document, Remarks, name)
+    if remarks.model is not None and remarks.model not in MODELS:
+        raise FormatError(
+            f"{name}: the model is {brief(remarks.model)}; expected {', '.join(MODELS)}"
+        )
+    try:
+        _check_depth(remarks.extras, name, limits)
+    except MemoryError:
+        raise LimitError(f"{name}: out of memory for the extras") from None
+    model = remarks.model or ("antialiased" if document.get("antialias") is True else None)
+    return msgspec.structs.replace(remarks, model=model, asset={"generator": remarks.generator})
+
+
+def _check_depth(extras: object, name: str, limits: Limits) -> None:
+    """Deep nesting would overflow the stack of whatever pickles or prints it later."""
+    level, depth = [extras], 0
+    while level := [value for value in level if isinstance(value, dict | list)]:
+        depth += 1
+        limits.check("extras_depth", depth, name, "or more levels of nesting depth in extras")
+        level = [
+            child
+            for value in level
+            for child in (value.values() if isinstance(value, dict) else value)
+        ]

@@ -1,0 +1,191 @@
+"""From whatever the user named (a bundle, a folder, a JSON file) to the scene's JSON."""
+
+import posixpath
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from sogstream.errors import AccessError, FormatError, LimitError, NotFoundError, SogError
+from sogstream.formats import containers
+from sogstream.formats.containers import BUNDLE_SUFFIXES, JSON_SUFFIXES, LCC2_SUFFIX
+from sogstream.formats.documents import PAGE_BYTES, is_json, is_web_page, look_alike, parse_json
+from sogstream.io.background import gather
+from sogstream.io.changes import Snapshot
+from sogstream.io.filesystem import Fetched, FolderError, TooLargeError
+from sogstream.io.location import Location
+from sogstream.io.zip_files import END_RECORD, TAIL_BYTES, ZipFiles, zip_root
+from sogstream.limits import Limits, remedy
+from sogstream.text import brief
+
+DOCUMENT_NAMES = ("lod-meta.json", "meta.json", "zarr.json")  # the first that is there wins
+_INDEX_KEYS = (b'"lodLevels"', b'"totalLevels"', b'"zarr_format"')
+_MOST_NESTED_ZIPS = 4
+
+
+class Document(NamedTuple):
+    location: Location
+    snapshot: Snapshot
+    content: dict[str, Any]
+
+
+class WebPageError(FormatError):
+    """Servers answer so for a folder, and some for any file that they lack."""
+
+
+def find_document(location: Location, limits: Limits, nesting: int = 0) -> Document:
+    name = location.base_name.lower()
+    if isinstance(location.via, ZipFiles) and not location.path:
+        return _in_archive(location, limits, nesting)
+    if name.endswith(".zarr"):
+        with suppress(NotFoundError, AccessError, WebPageError):
+            return read_document(location.child("zarr.json"), limits)
+    try:
+        if name.endswith(JSON_SUFFIXES):
+            return read_document(location, limits)
+        return _sniff(location, limits, nesting)
+    except (NotFoundError, AccessError, WebPageError) as error:
+        if not isinstance(error, FolderError) and name.endswith(JSON_SUFFIXES + BUNDLE_SUFFIXES):
+            raise
+        if location.name == "<bytes>":
+            raise
+        failure = error
+    return _in_folder(location, limits, failure)
+
+
+def read_document(file: Location, limits: Limits) -> Document:
+    limit = "meta_bytes" if file.base_name == "meta.json" else "index_bytes"
+    try:
+        return _parse(file, file.read(getattr(limits, limit)), limits)
+    except TooLargeError as error:
+        raise LimitError(f"{error}; {remedy(limit)}") from None
+    except MemoryError:
+        raise LimitError(f"{file.name}: out of memory for the JSON") from None
+
+
+def _sniff(file: Location, limits: Limits, nesting: int) -> Document:
+    """The tail comes first: it is all that opening most bundles takes."""
+    tail = file.tail(TAIL_BYTES)
+    whole = len(tail.data) == tail.size
+    head = bytes(tail.data) if whole else b"PK"
+    if not whole and END_RECORD not in bytes(tail.data):
+        head = bytes(file.read_range(0, 4096))
+    if head.startswith(b"PK"):
+        return _in_archive(zip_root(file, limits, tail), limits, nesting)
+    if is_json(head):
+        return _parse(file, tail, limits) if whole else read_document(file, limits)
+    if not whole and is_web_page(head):
+        head = bytes(file.read_range(0, PAGE_BYTES))
+    raise _wrong_kind(file, head)
+
+
+def _parse(file: Location, fetched: Fetched, limits: Limits) -> Document:
+    data = bytes(fetched.data)
+    if not is_json(data):
+        raise _wrong_kind(file, data[:PAGE_BYTES])
+    if len(data) > limits.meta_bytes and not any(key in data for key in _INDEX_KEYS):
+        limits.check("meta_bytes", len(data), file.name, "bytes of JSON")
+    content = parse_json(data, file.name)
+    if fetched.url and (redirected := getattr(file.via, "redirected", None)):
+        file = _where_its_files_are(file, redirected(fetched.url), content, "?" in fetched.url)
+    return Document(file, Snapshot.of(file, fetched), content)
+
+
+def _where_its_files_are(
+    file: Location, final: Location, content: dict[str, Any], is_signed: bool
+) -> Location:
+    """Beside the end of a short link. But a server may also keep only the JSON elsewhere."""
+    if final.name == file.name or not final.base_name.lower().endswith(JSON_SUFFIXES):
+        return file
+    if not file.base_name.lower().endswith(JSON_SUFFIXES):
+        return final
+    if is_signed and final.base_name == file.base_name:  # good for that one file
+        return file
+    if (path := containers.first_file(content)) is None:
+        return final if final.base_name == file.base_name else file
+    try:
+        return final if final.parent.child(path).exists() else file
+    except AccessError:
+        if is_signed:
+            return file
+        raise
+
+
+def _wrong_kind(file: Location, head: bytes) -> FormatError:
+    if head.startswith(b"PK"):
+        return FormatError(f"{file.name}: expected JSON, but it is a ZIP file; name it .sog")
+    kind, error = look_alike(head), WebPageError if is_web_page(head) else FormatError
+    return error(f"{file.name}: expected a SOG bundle (a ZIP) or its JSON, but it is {kind}")
+
+
+def _in_folder(folder: Location, limits: Limits, as_file: SogError) -> Document:
+    def attempt(name: str) -> Document | SogError:
+        try:
+            return read_document(folder.child(name), limits)
+        except SogError as error:
+            return error
+
+    # Asked side by side if that saves round trips, and otherwise only as far as needed.
+    names = DOCUMENT_NAMES
+    failures = [as_file]
+    for answer in gather(attempt, names, remote=True) if folder.remote else map(attempt, names):
+        if isinstance(answer, Document):
+            # Other programs write a meta.json too.
+            is_foreign = answer.location.base_name == "meta.json" and "means" not in answer.content
+            return (is_foreign and folder.via.listable and _among_files(folder, limits)) or answer
+        # A bucket that may not be listed answers 403 for a file that is not there.
+        hidden = folder.remote and isinstance(answer, AccessError | WebPageError)
+        if not hidden and not isinstance(answer, NotFoundError):
+            raise answer
+        failures.append(answer)
+    if isinstance(as_file, FolderError):
+        if folder.via.listable and (found := _among_files(folder, limits)):
+            return found
+        failures[0] = NotFoundError(
+            f"{folder.name} holds no {' or '.join(DOCUMENT_NAMES)}; for a folder of many scenes, "
+            "use a glob such as FOLDER/*.sog, or -r (recursive=True)"
+        )
+    denied = [failure for failure in failures if isinstance(failure, AccessError)]
+    raise (denied or failures)[0]
+
+
+def _among_files(folder: Location, limits: Limits) -> Document | None:
+    """The folder's only scene JSON, of any name; or if it has none, its only bundle."""
+    names = sorted(folder.files(recursive=False))
+    candidates, bundles = containers.json_files(names), containers.bundles(names)
+    if len(candidates) == 1 and not bundles:
+        with suppress(NotFoundError, AccessError, WebPageError):
+            return read_document(folder.child(candidates[0]), limits)  # to report its own fault
+    documents = []
+    for name in candidates:
+        # The bundles beside a broken index are only parts, so its fault is reported.
+        is_index = name.lower().endswith(LCC2_SUFFIX)
+        with suppress(*() if is_index else (FormatError, LimitError, NotFoundError)):
+            documents.append(read_document(folder.child(name), limits))
+    scenes = [document for document in documents if containers.is_scene(document.content)]
+    if len(scenes) == 1:
+        return scenes[0]
+    is_bundle = not scenes and len(bundles) == 1
+    return find_document(folder.child(bundles[0]), limits) if is_bundle else None
+
+
+def _in_archive(root: Location, limits: Limits, nesting: int) -> Document:
+    name, paths = root.name, list(root.files())
+    if nesting >= _MOST_NESTED_ZIPS:
+        raise LimitError(f"{name}: ZIP files nested past the limit of {_MOST_NESTED_ZIPS}")
+    stores = [path for path in paths if posixpath.basename(path) == "zarr.json"]
+    candidates = (
+        [path for path in paths if posixpath.basename(path) == "lod-meta.json"],
+        [path for path in paths if path.lower().endswith(LCC2_SUFFIX)],
+        [path for path in paths if posixpath.basename(path) == "meta.json"],
+        sorted(stores, key=lambda path: path.count("/"))[:1],
+        [path for path in paths if path.lower().endswith(BUNDLE_SUFFIXES)],
+        [path for path in paths if path.lower().endswith(".json")],
+    )
+    found = next(filter(None, candidates), None)
+    if found is None:
+        raise FormatError(f"{name}: meta.json is missing from the ZIP, which holds {brief(paths)}")
+    if len(found) > 1:
+        raise FormatError(
+            f"{name} holds {len(found)} scenes, {brief(found)}; expected one. "
+            f"Choose one with zip://{found[0]}::{name}"
+        )
+    return find_document(root.child(found[0]), limits, nesting + 1)

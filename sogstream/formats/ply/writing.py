@@ -1,0 +1,230 @@
+"""Writing a PLY file, with its properties in the order of the original 3DGS trainer."""
+
+from __future__ import annotations
+
+import math
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
+
+from sogstream.engine.blocks import Block, split
+from sogstream.engine.job import Job, scheduler_for
+from sogstream.engine.progress import Progress
+from sogstream.engine.streaming import stream
+from sogstream.errors import OptionError, SogError
+from sogstream.formats.records import CUT_SHORT, Stamp, stamp_in
+from sogstream.io.location import Location
+from sogstream.io.publishing import check_may_write, is_streamed, write_file
+from sogstream.model.arrays import STEP, Array, scratch
+from sogstream.model.buffers import Use
+from sogstream.model.decoders import Decoder
+from sogstream.model.fields import COEFFICIENTS, Field, known_field
+from sogstream.model.pieces import MakeDecoder, Piece
+from sogstream.model.view import CHUNKS, View
+from sogstream.text import printable
+
+_RENDER_MODES = {"antialiased": "mip", "2dgs": "2dgs"}
+_TYPES = {
+    "int8": "char",
+    "uint8": "uchar",
+    "int16": "short",
+    "uint16": "ushort",
+    "int32": "int",
+    "uint32": "uint",
+    "float32": "float",
+    "float64": "double",
+}
+# PLY lacks these. The values of the 64-bit integers are checked as they are written.
+_STAND_INS = {"bool": "uint8", "float16": "float32", "int64": "int32", "uint64": "uint32"}
+_END = b"\nend_header\n"
+
+
+class Properties(NamedTuple):
+    """Neighbouring properties that one field fills. The normals have no field, and are zero."""
+
+    field: str | None
+    names: list[str]
+    dtype: str = "float32"
+
+    @property
+    def nbytes(self) -> int:
+        return len(self.names) * np.dtype(self.dtype).itemsize
+
+
+def layout_of(view: View, *, opacity_above_one: bool) -> list[Properties]:
+    def numbered(field: str, prefix: str, count: int) -> Properties:
+        return Properties(field, [f"{prefix}_{index}" for index in range(count)])
+
+    logits = [Properties("opacity_logits", ["opacity"])]
+    standard = {
+        "means": [Properties("means", ["x", "y", "z"]), Properties(None, ["nx", "ny", "nz"])],
+        "sh0": [numbered("sh0", "f_dc", 3)],
+        "shN": [numbered("shN", "f_rest", math.prod(known_field("shN", view.info.sh_bands).shape))],
+        "opacities": logits,
+        "opacity_logits": [] if "opacities" in view.fields else logits,
+        "log_scales": [numbered("log_scales", "scale", 2 if view.info.model == "2dgs" else 3)],
+        "quats": [numbered("quats", "rot", 4)],
+    }
+    layout = [one for name in standard if name in view.fields for one in standard[name]]
+    if opacity_above_one and "opacities" in view.fields:
+        layout.append(Properties("opacities", ["opacity_linear"]))
+    return layout + [_other(view, view.field(name)) for name in view.fields if name not in standard]
+
+
+def header_of(view: View, layout: list[Properties], stamp: Stamp | None) -> bytes:
+    lines = ["ply", "format binary_little_endian 1.0"]
+    if stamp is not None:
+        lines.append(f"comment {stamp}")
+    if view.info.model in _RENDER_MODES:
+        lines.append(f"comment SplatRenderMode: {_RENDER_MODES[view.info.model]}")
+    lines += [f"comment {_harmless(comment)}" for comment in view.info.comments]
+    lines.append(f"element vertex {len(view)}")
+    lines += [f"property {_TYPES[one.dtype]} {name}" for one in layout for name in one.names]
+    return "\n".join([*lines, "end_header", ""]).encode("ascii", "backslashreplace")
+
+
+def read_stamp(file: Location) -> Stamp | None:
+    head, size, *_ = file.head(2**14)
+    if _END not in bytes(head):
+        head = file.read_range(0, 2**24)
+    header = bytes(head).partition(_END)[0]
+    if (stamp := stamp_in(b"".join(header.split(b"\n")[2:3]))) is None:
+        return None
+    sizes = {kind.encode(): np.dtype(dtype).itemsize for dtype, kind in _TYPES.items()}
+    row = sum(sizes.get(kind, 0) for kind in re.findall(rb"\nproperty (\w+)", header))
+    return stamp if size == len(header) + len(_END) + row * stamp.count else CUT_SHORT
+
+
+def _other(view: View, field: Field) -> Properties:
+    if field.shape and field.name in view.own:
+        raise OptionError(
+            f"{field.name} has {field.shape[0]} values for each splat, and a PLY property has one; "
+            "assign its columns one by one, select it away, or write Zarr or Parquet"
+        )
+    return Properties(field.name, field.columns, _STAND_INS.get(field.dtype, field.dtype))
+
+
+def _harmless(comment: str) -> str:
+    """One line, with the words escaped that readers search a whole header for."""
+    return re.sub(
+        r"(?i)e(?=nd_header|lement\s+vertex)|s(?=platRenderMode|ogstream job)",
+        lambda letter: f"\\x{ord(letter[0]):02x}",
+        printable(comment),
+    )
+
+
+_BLOCK_BYTES, _SLAB_BYTES = 2**23, 2**20
+
+
+class _OpacityAboveOneError(SogError):
+    """An opacity exceeds 1, though the scene's JSON gave no hint of it."""
+
+
+def write_ply(
+    view: View, file: Location, progress: Progress, *, overwrite: bool, stamp: Stamp | None = None
+) -> None:
+    above_one = view.opacity_above_one
+    layout_of(view, opacity_above_one=above_one)  # refuses what PLY cannot hold
+    check_may_write(file, overwrite=overwrite, origins=view.origins)
+    fill = partial(_fill, view, stamp, not is_streamed(file), progress)
+    with suppress(_OpacityAboveOneError):
+        return write_file(file, partial(fill, above_one), overwrite=overwrite)
+    write_file(file, partial(fill, True), overwrite=overwrite)
+
+
+def _fill(
+    view: View,
+    stamp: Stamp | None,
+    may_seek: bool,
+    progress: Progress,
+    opacity_above_one: bool,
+    file: BinaryIO,
+) -> None:
+    layout = layout_of(view, opacity_above_one=opacity_above_one)
+    header, width = header_of(view, layout, stamp), sum(one.nbytes for one in layout)
+    watch = "opacities" in view.fields and not opacity_above_one and _may_exceed_one(view)
+    names = [one.field for one in layout if one.field] + ["opacities"] * watch
+    decoders: dict[str, MakeDecoder] = view.decoders(names)
+    if "shN" in decoders:
+        decoders["shN"] = partial(_planar, COEFFICIENTS[view.info.sh_bands])
+    size, slabs = max(1, min(STEP, _BLOCK_BYTES // width)), partial(_slabs, layout, width, watch)
+    file.write(header)
+    if not may_seek or (view.streams_from_cluster and scheduler_for(view)):
+        done = 0
+        for data in stream(view, decoders, partial(_joined, slabs), rows=size, row_bytes=width):
+            file.write(data)
+            progress((done := done + len(data)) / (width * len(view)))
+        return
+    turn = threading.Lock()
+
+    def write_in_place(blocks: Iterator[Block]) -> None:
+        """A disk takes each slab at once, while it is in the processor's cache."""
+        for block in split(blocks, size):
+            for start, slab in slabs(block):
+                with turn:
+                    file.seek(len(header) + width * start)
+                    file.write(slab.data)
+
+    job = Job(view, here=True)
+    runs = view.runs_of_about(max(CHUNKS // 2, job.run_rows(len(view)) // 2))
+    job.run([job.over("ply", write_in_place, run, decoders) for run in runs], progress)
+
+
+def _may_exceed_one(view: View) -> bool:
+    return view.info.version >= 3 or not all(piece.has_codes("opacities") for piece in view.pieces)
+
+
+def _planar(coefficients: int, piece: Piece, use: Use) -> Decoder:
+    return piece.harmonics(coefficients, "planar", use)
+
+
+def _joined(slabs: partial[Iterator[tuple[int, Array]]], block: Block) -> bytes:
+    return b"".join(slab.tobytes() for _, slab in slabs(block))
+
+
+def _slabs(
+    layout: list[Properties], width: int, watch: bool, block: Block
+) -> Iterator[tuple[int, Array]]:
+    """A block's rows, a few at a time in the same memory, and where they start in the scene."""
+    if watch and (block.values("opacities") > 1).any():
+        raise _OpacityAboveOneError("an opacity exceeds 1")
+    count = len(block.rows)
+    slab = scratch("ply", (max(1, min(count, _SLAB_BYTES // width)), width), np.uint8)
+    narrow, harmonics, rest = [], None, slab
+    for one in layout:
+        out, rest = rest[:, : one.nbytes].view(one.dtype), rest[:, one.nbytes :]
+        if one.field is None:
+            _as_items(out)[...] = _as_items(np.zeros((1, len(one.names)), one.dtype))
+        elif one.field == "shN":
+            harmonics = out.reshape(len(out), 3, -1, copy=False)
+        else:
+            values = _in_type(one, block.values(one.field)).reshape(count, -1)[:, : len(one.names)]
+            narrow.append((_as_items(out), _as_items(values)))
+    for part in block.split(len(slab)):
+        start, length = part.start - block.start, len(part.rows)
+        if harmonics is not None:
+            part.fill("shN", harmonics[:length])
+        for out, values in narrow:
+            out[:length] = values[start : start + length]
+        yield part.start, slab[:length]
+
+
+def _in_type(properties: Properties, values: Array) -> Array:
+    written = values.astype(properties.dtype, copy=False)
+    if written.itemsize < values.itemsize and (written != values).any():
+        raise OptionError(
+            f"{properties.field} has values past 32 bits, which PLY's integers cannot hold; "
+            "select it away, or write Zarr or Parquet"
+        )
+    return written
+
+
+def _as_items(rows: Array) -> Array:
+    """Contiguous rows as one item each. To copy them, NumPy would run a short loop for each."""
+    flat = rows.reshape(len(rows), -1, copy=False)
+    return flat.view(f"V{flat[0].nbytes}")

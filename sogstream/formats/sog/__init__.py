@@ -1,0 +1,1 @@
+"""SOG bundles and folders, streamed SOG and LCC2."""

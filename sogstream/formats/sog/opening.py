@@ -1,0 +1,111 @@
+"""From a scene's JSON to its parts: one for a bundle or a folder, many for a streamed level."""
+
+from dataclasses import replace
+
+from sogstream.errors import FormatError
+from sogstream.formats.finding import Document, find_document
+from sogstream.formats.findings import Findings
+from sogstream.formats.sog.index import Index, parse_index
+from sogstream.formats.sog.meta import parse_meta
+from sogstream.formats.sog.parts import ImageFile, SogPart, fetch_header
+from sogstream.io.background import gather
+from sogstream.io.changes import alone, stamps_in
+from sogstream.io.zip_files import ZipFiles
+from sogstream.limits import Limits
+from sogstream.model.fields import STORED, own_field
+from sogstream.model.info import Info
+from sogstream.model.joining import concatenate
+from sogstream.model.pieces import Piece
+from sogstream.model.view import View
+
+
+def open_part(document: Document, limits: Limits, findings: Findings) -> SogPart:
+    location, snapshot, content = document
+    folder, in_zip = location.parent, isinstance(location.via, ZipFiles)
+    over_http = location.name.lower().startswith(("http:", "https:")) and not in_zip
+    meta = parse_meta(
+        content, location.name, limits, findings, location.name if over_http else None
+    )
+    stamps = stamps_in(folder, meta.files.values())
+    if stamps and not in_zip:
+        snapshot.confirm()  # so these stamps are of its own images
+    files: dict[str, ImageFile] = {}
+    for role, path in meta.files.items():
+        with findings.check():
+            stamp = stamps.get(path)
+            file = alone(folder.child(path), snapshot)
+            files[role] = ImageFile(file, stamp, None if stamp else snapshot)
+    if meta.needs_centroid_size and "centroids" in files:
+        with findings.check():
+            header, _ = fetch_header(files["centroids"].location)
+            meta = meta.with_centroid_size(header.width, header.height)
+    return SogPart(snapshot, meta, files, limits)
+
+
+def open_listed_part(
+    index: Document, path: str, count: int | None, limits: Limits, findings: Findings
+) -> SogPart:
+    """A part of a streamed scene, whose tree gives it `count` splats."""
+    part = open_part(find_document(index.location.parent.child(path), limits), limits, findings)
+    with findings.check():
+        if part.count and count not in (None, part.count):
+            raise FormatError(
+                f"{part.name} has a count of {part.count}, but the tree of {index.location.name} "
+                f"gives it {count} splats"
+            )
+    return part
+
+
+def single_view(document: Document, limits: Limits) -> View:
+    view = part_view(open_part(document, limits, Findings()))
+    return replace(view, origins=(document.location.address,))
+
+
+def streamed_view(document: Document, lod: int | str, limits: Limits) -> View:
+    index = parse_index(document.content, document.location.name, limits, Findings())
+    level = index.level(lod)
+    index.check_level(level)
+
+    def open_one(listed: tuple[str, int | None]) -> View:
+        return part_view(open_listed_part(document, *listed, limits, Findings()), index)
+
+    parts = gather(open_one, index.parts_of(level), remote=document.location.remote)
+    view, remarks = concatenate(parts, index.name), index.remarks
+    info = replace(
+        view.info,
+        lod_counts=index.counts,
+        generator=remarks.generator or view.info.generator,
+        extras=parts[0].info.extras if remarks.extras is None else remarks.extras,
+        comments=view.info.comments if remarks.comments is None else remarks.comments,
+    )
+    home, listed = document.location.parent.address, map(index.parts_of, index.readable_levels)
+    bundles = [path for paths in listed for path, _ in paths if path.lower().endswith(".sog")]
+    origins = (document.location.address, *(f"{home}/{path}" for path in bundles))
+    return replace(view, info=info, level=level, origins=origins, sources=(index.name,))
+
+
+def part_view(part: SogPart, index: Index | None = None) -> View:
+    """One part as a scene. The model of the index that lists it wins over its own."""
+    remarks = part.meta.remarks
+    present = [name for name in STORED if name != "shN" or part.sh_bands]
+    info = Info(
+        count=part.count,
+        version=part.tables.version,
+        model=(index.remarks.model if index else None) or remarks.model or "default",
+        sh_bands=part.sh_bands,
+        bounds=part.bounds,
+        generator=remarks.generator,
+        lod_counts=None,
+        extras=remarks.extras,
+        comments=remarks.comments or (),
+    )
+    return View(
+        name=part.name,
+        pieces=(Piece.of(part, range(part.count)),),
+        info=info,
+        fields=(*present, *part.meta.blind),
+        present=frozenset(present),
+        own={name: own_field(name, field.dtype) for name, field in part.meta.blind.items()},
+        sources=(part.name,),
+        opacity_above_one=part.meta.opacity_above_one,
+    )

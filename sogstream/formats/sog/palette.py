@@ -1,0 +1,99 @@
+"""The palette of higher harmonics: a centroid image, and labels that point into it."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from sogstream.formats.sog.tables import HARMONICS, Tables
+from sogstream.model.arrays import STEP, Array, Rows, copy_channels, pick, take
+from sogstream.model.buffers import Image
+from sogstream.model.decoders import Decoder, Images, Tally
+from sogstream.model.fields import COEFFICIENTS
+
+if TYPE_CHECKING:
+    pass
+
+
+def centroid_codes(texels: Array, tables: Tables) -> Array:
+    """The centroid image as (entries, K, 3) bytes."""
+    coefficients = COEFFICIENTS[tables.sh_bands]
+    entries = min(tables.palette_count, len(texels) // coefficients)
+    return texels[: entries * coefficients].reshape(entries, coefficients, 3)
+
+
+def palette_values(codes: Array, tables: Tables) -> Array:
+    """The entries as floats, then one for rows past the image and one for labels past the count."""
+    codebook = tables.by_byte[HARMONICS]
+    values = np.empty((len(codes) + 2, *codes.shape[1:]), np.float32)
+    for start in range(0, len(codes), 2048):  # `take` widens its indices to 8 bytes each
+        step = np.ascontiguousarray(codes[start : start + 2048])
+        codebook.take(step, out=values[start : start + len(step)], mode="wrap")
+    values[-2], values[-1] = codebook[0], 0
+    return values
+
+
+def labels(texels: Array, tables: Tables) -> Array:
+    """Of contiguous texels. A packed store keeps only two or three of their four bytes."""
+    if texels.shape[1] == 2:
+        return texels.view("<u2")[:, 0].astype(np.uint32)
+    if texels.shape[1] == 3:
+        texels = copy_channels(texels, np.zeros((len(texels), 4), np.uint8))
+    return np.asarray(texels.view("<u4")[:, 0] & (0xFFFFFF if tables.version >= 3 else 0xFFFF))
+
+
+def palette_rows(texels: Array, tables: Tables, entries: int) -> Array:
+    """For each texel, its row of `palette_values`."""
+    rows = labels(texels, tables)
+    if rows.max(initial=0) < entries:
+        return rows
+    return np.where(rows < tables.palette_count, np.minimum(rows, entries), entries + 1)
+
+
+class Palette(Image):
+    """The palette's values, from its codes."""
+
+    def __init__(self, centroids: Image, tables: Tables, *, planar: bool) -> None:
+        self.key = ("planar-palette" if planar else "palette", *centroids.key[1:])
+        self.source, self.nbytes = centroids, 4 * centroids.nbytes
+        self._tables, self._planar = tables, planar
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "source": None}  # a worker gets the codes, not their address
+
+    def decode(self, data: Array) -> Array:
+        return palette_values(data.swapaxes(1, 2) if self._planar else data, self._tables)
+
+
+class Harmonics(Decoder):
+    """Whole palette entries, by label. `planar` ones are (3, K), as PLY has them."""
+
+    def __init__(
+        self, labels: Hashable, entries: Hashable, tables: Tables, *, planar: bool = False
+    ) -> None:
+        self._labels, self._entries, self._tables = labels, entries, tables
+        self.shape = (COEFFICIENTS[tables.sh_bands], 3)[:: -1 if planar else 1]
+
+    def _fill(self, out: Array, images: Images, rows: Rows) -> None:
+        values = images[self._entries]
+        entries = palette_rows(pick(images[self._labels], rows), self._tables, len(values) - 2)
+        step = STEP if out.flags.c_contiguous else STEP // 8  # these rows are wide
+        for start in range(0, len(out), step):
+            take(values, entries[start : start + step], out[start : start + step])
+
+
+class HarmonicCounts(Harmonics):
+    """Only tallies. Its entries are the centroids' codes, which it counts, and not floats."""
+
+    def tally(self, images: Images, rows: Rows) -> Iterator[Tally]:
+        codes = images[self._entries]
+        entries = palette_rows(pick(images[self._labels], rows), self._tables, len(codes))
+        uses = np.bincount(entries, minlength=len(codes) + 2)
+        weights = uses[:-2].astype(np.float64)
+        values = np.append(self._tables.by_byte[HARMONICS], np.float32(0))
+        for column in codes.reshape(len(codes), -1).T:
+            counts = np.bincount(column, weights, minlength=257).astype(np.int64)
+            counts[[0, -1]] += uses[-2:]
+            yield values, counts

@@ -1,0 +1,98 @@
+"""Everything that is wrong with a scene, at once."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import SupportsInt
+
+import numpy as np
+
+from sogstream.engine.loading import load
+from sogstream.errors import ClusterError, FormatError
+from sogstream.formats.finding import Document
+from sogstream.formats.findings import Finding, Findings
+from sogstream.formats.sog import images, palette
+from sogstream.formats.sog.decoders import FIRST_TAG
+from sogstream.formats.sog.index import parse_index
+from sogstream.formats.sog.opening import open_listed_part, open_part, part_view
+from sogstream.formats.sog.parts import SogImage, SogPart, fetch_header
+from sogstream.formats.sog.tables import Tables
+from sogstream.io.background import gather
+from sogstream.limits import Limits
+from sogstream.model.arrays import Array
+from sogstream.model.joining import concatenate
+
+
+def check_single(document: Document, limits: Limits, findings: Findings, *, deep: bool) -> None:
+    _check_images([open_part(document, limits, findings)], findings, deep=deep)
+
+
+def check_streamed(document: Document, limits: Limits, findings: Findings, *, deep: bool) -> None:
+    """Every level, and the environment."""
+    index = parse_index(document.content, document.location.name, limits, findings)
+
+    def opened(listed: tuple[str, int | None]) -> tuple[Findings, SogPart | None]:
+        own = Findings(go_on=True)
+        with own.check():
+            return own, open_listed_part(document, *listed, limits, own)
+        return own, None
+
+    for level in index.readable_levels:
+        with findings.check():
+            index.check_level(level)
+        found = gather(opened, index.parts_of(level), remote=document.location.remote)
+        findings.found += [finding for own, _ in found for finding in own.found]
+        if parts := [part for _, part in found if part is not None]:
+            _check_images(parts, findings, deep=deep)
+            with findings.check():  # refuses parts that cannot be one scene
+                concatenate([part_view(part, index) for part in parts], index.name)
+
+
+def _check_images(parts: Sequence[SogPart], findings: Findings, *, deep: bool) -> None:
+    checks = [
+        # Without a count or bands, the JSON has an error of its own.
+        partial(_check_image, part.image(role), part.tables, deep, has_size=bool(size))
+        for part in parts
+        for role in part.files
+        for size in [part.sh_bands if role == "centroids" else part.count]
+    ]
+    if deep:
+        from sogstream.engine.running import run_calls
+
+        try:
+            found = run_calls("validate", checks, here=parts[0].in_process)
+        except ClusterError as error:
+            raise ClusterError(f"{parts[0].name}: {error}") from None
+    else:
+        found = gather(lambda check: check(), checks, remote=parts[0].remote)
+    findings.found += [finding for own in found for finding in own]
+
+
+def _check_image(image: SogImage, tables: Tables, deep: bool, *, has_size: bool) -> list[Finding]:
+    findings, file = Findings(go_on=True), image.file.location
+    with findings.check():
+        header, size = fetch_header(file)
+        if header.size is not None and header.size > size:
+            raise FormatError(f"{file.name} is truncated: it has {size} of {header.size} bytes")
+        if has_size:
+            image.check(header)
+            for note in images.oddities(header, file.name, image.role, tables):
+                findings.note(note)
+            if deep:
+                _count_oddities(image, tables, load(image), findings)
+            elif not image.file.has_crc:
+                images.check_finished(
+                    header, lambda length: file.read_range(max(0, size - length), size), file.name
+                )
+    return findings.found
+
+
+def _count_oddities(image: SogImage, tables: Tables, decoded: Array, findings: Findings) -> None:
+    def note(count: SupportsInt, what: str) -> None:
+        if int(count):
+            findings.note(f"{image.name}: {count} {what}")
+
+    if image.role == "quats" and tables.version < 3:
+        note(np.count_nonzero(decoded[:, 3] < FIRST_TAG), "bad rotation tags, read as no rotation")
+    if image.role == "labels" and tables.palette_count:
+        past = np.count_nonzero(palette.labels(decoded, tables) >= tables.palette_count)
+        note(past, f"labels past the palette of {tables.palette_count}, read as zeros")

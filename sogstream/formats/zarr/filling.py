@@ -1,0 +1,201 @@
+"""Filling a folder with a store: keep the files that are whole, write the rest, then the root."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from itertools import accumulate, pairwise
+
+import numpy as np
+
+from sogstream.engine.job import Job
+from sogstream.engine.progress import Progress
+from sogstream.errors import DestinationError, FormatError, LimitError, NotFoundError
+from sogstream.fingerprints import fingerprint
+from sogstream.formats.zarr import destination, documents
+from sogstream.formats.zarr.arrays import CHECKSUM_BYTES, ArraySpec, checksum_of
+from sogstream.formats.zarr.destination import Marker, Survey
+from sogstream.formats.zarr.layout import Layout
+from sogstream.formats.zarr.metadata import FORMAT, ROOT, Attributes
+from sogstream.formats.zarr.spatial import spans_of
+from sogstream.formats.zarr.tasks import Files, Written, write_files
+from sogstream.io.background import gather
+from sogstream.io.filesystem import Entry
+from sogstream.io.location import Location
+from sogstream.io.publishing import SCRATCH
+from sogstream.model.arrays import Array
+from sogstream.model.boxes import as_bounds, union
+
+
+class Filling:
+    def __init__(self, layout: Layout, job: str, folder: Location, progress: Progress) -> None:
+        self.layout, self.job, self._progress, view = layout, job, progress, layout.view
+        self._name, self._stays_here = folder.name, folder.in_process
+        self.paths = tuple(array.path for array in layout.arrays)
+        # A file of rows depends on the spans that it overlaps.
+        spans = spans_of(view) if layout.spatial else [[piece] for piece in view.pieces]
+        self._starts = [0, *accumulate(sum(len(piece.rows) for piece in span) for span in spans)]
+        chosen = [piece.rows for piece in view.pieces if piece.rows != range(piece.part.count)]
+        options = layout.kind, layout.compress, layout.spatial, view.chunk_rows, view.info.sh_bands
+        # Without a lock, two writers of other arrays under the same names must not share a folder.
+        arrays = view.fingerprint if view.assigned and not folder.is_local else None
+        self.marker = Marker(
+            sources=list(view.sources[:10]),
+            request=fingerprint(
+                FORMAT, view.origins, view.level, chosen, view.fields, options, arrays
+            ),
+            shapes=fingerprint(layout.arrays, self._starts),
+            pieces=[
+                fingerprint([(piece.part.fingerprint, piece.choice) for piece in span])
+                for span in spans
+            ],
+            arrays=list(self.paths),
+            run=os.urandom(8).hex(),
+        )
+
+    def keys(self) -> set[str]:
+        """Of the finished store."""
+        layout = self.layout
+        nodes = [f"{path}/{ROOT}" for path in documents.nodes_of(layout.arrays)]
+        return {ROOT, *nodes} | {
+            array.key(index)
+            for array in layout.arrays
+            for index in (layout.palettes if array is layout.centroids else range(array.file_count))
+        }
+
+    def fill(self, found: Survey) -> None:
+        """It leaves the marker, for the caller to remove."""
+        folder, layout = found.folder, self.layout
+        kept = self._keep_what_fits(found)
+        drafts = destination.open_drafts(folder, self.marker.run)
+        files, job = Files(folder, drafts, self._name), Job(layout.view, here=self._stays_here)
+        try:
+            if not folder.via.keeps_scratch:  # Icechunk wants an array before its chunks
+                self._write_nodes(files)
+            written = write_files(job, layout, files, kept, self._progress)
+            destination.check_is_claimed(folder, self.marker)
+            if job.scheduler is not None:
+                self._check_arrived(folder, written)
+            self._write_tables(files, written)
+            if folder.via.keeps_scratch:
+                self._write_nodes(files)
+            files.finish()
+            destination.check_is_claimed(folder, self.marker)
+            files.write(ROOT, [self._root(written)])
+            files.finish()
+        finally:
+            files.settle()
+            destination.close_drafts(folder)
+
+    def _keep_what_fits(self, found: Survey) -> Written:
+        """Remove what this run would not have written, and mark the folder as its own."""
+        folder, old, new, kept = found.folder, found.marker, self.marker, Written()
+        if old and not folder.is_local:
+            new.contested = old.contested or old.pieces != new.pieces or old.request != new.request
+        if old and not new.contested and (old.request, old.shapes) == (new.request, new.shapes):
+            size, spans = self.layout.file_rows, pairwise(self._starts)
+            changed = {
+                index
+                for before, now, (start, stop) in zip(old.pieces, new.pieces, spans, strict=False)
+                if before != now
+                for index in range(start // size, (stop - 1) // size + 1)
+            }
+            same = [index for index in range(self.layout.file_count) if index not in changed]
+            kept = whole_files(self.layout, folder, found.ours, same)
+        arrays = {array.path: array for array in self.layout.arrays}
+        keys = {arrays[path].key(index) for path, index in kept.checksums}
+        stale = [key for key in found.ours if key not in keys and not key.startswith(SCRATCH)]
+        destination.clear(folder, stale)
+        destination.claim(replace(found, root=None), new)
+        return kept
+
+    def _check_arrived(self, folder: Location, written: Written) -> None:
+        arrays, there = {array.path: array for array in self.layout.arrays}, folder.files()
+        keys = (arrays[path].key(index) for path, index in written.checksums)
+        if missing := [key for key in keys if key not in there]:
+            raise DestinationError(
+                f"{folder.name} lacks {len(missing)} chunks that were written, such as "
+                f"{min(missing)}; on a cluster, every worker must reach the same destination"
+            )
+
+    def _write_tables(self, files: Files, written: Written) -> None:
+        tables = dict(self.layout.tables)
+        if self.layout.boxes is not None and written.boxes:
+            tables[self.layout.boxes] = np.concatenate(
+                [one for _, one in sorted(written.boxes.items())]
+            )
+        for array, rows in tables.items():
+            if len(rows):
+                written.checksums[array.path, 0] = files.write_rows(array, 0, [rows])
+
+    def _write_nodes(self, files: Files) -> None:
+        for path, node in documents.nodes_of(self.layout.arrays).items():
+            files.write(f"{path}/{ROOT}", [json.dumps(node).encode()])
+        files.finish()
+
+    def _root(self, written: Written) -> bytes:
+        layout, view = self.layout, self.layout.view
+        checksums = [
+            checksum
+            for array in layout.arrays
+            for index in range(array.file_count)
+            for checksum in written.checksums.get((array.path, index), [0])
+        ]
+        attributes = Attributes(
+            format=FORMAT,
+            layout=layout.kind,
+            fields=view.fields,
+            arrays=self.paths,
+            job=self.job,
+            opacity_above_one=view.opacity_above_one,
+            sources=view.sources,
+            reordered=layout.spatial,
+            batch=view.in_batch,
+            checksums=np.array(checksums, "<u4").tobytes(),
+        )
+        info = view.info
+        if "means" in view.assigned and layout.boxes:
+            info = replace(info, bounds=as_bounds(union(written.extents.values())))
+        return documents.root_of(info, attributes, layout.arrays)
+
+
+def whole_files(
+    layout: Layout, folder: Location, files: Mapping[str, Entry], indices: Sequence[int]
+) -> Written:
+    """Of these files of rows, and of the palettes if those are all of them."""
+    kept = Written()
+
+    def check(array: ArraySpec, index: int, *, needs_rows: bool = False) -> Array | None:
+        entry, file = files.get(array.key(index)), folder.child(array.key(index))
+        if entry is None or not array.may_have_size(index, entry.size):
+            return None
+        with suppress(FormatError, LimitError, NotFoundError):
+            # An object store has a file whole or not at all, so its checksum is all it takes.
+            if folder.via.is_object_store and entry.size and not (needs_rows or array.sharded_rows):
+                end = file.read_range(entry.size - CHECKSUM_BYTES, entry.size)
+                kept.checksums[array.path, index] = [checksum_of(end)]
+                return None
+            chunks = array.split(file.read(array.most_bytes()).data, index, file.name)
+            rows = [array.decode(chunk, file.name) for chunk in chunks]
+            kept.checksums[array.path, index] = [checksum_of(chunk) for chunk in chunks]
+            return np.concatenate(rows) if needs_rows else None
+        return None
+
+    def check_rows(index: int) -> None:
+        start, of_centres = index * layout.file_rows, layout.centre_arrays if layout.boxes else []
+        centres = {
+            path: rows[: len(layout.view) - start]
+            for path, array in layout.columns.items()
+            if (rows := check(array, index, needs_rows=path in of_centres)) is not None
+        }
+        if centres and len(centres) == len(of_centres):
+            kept.add_boxes(index, layout.centres(start, centres), layout.chunk_rows)
+
+    gather(check_rows, indices, remote=folder.remote)
+    if layout.centroids and len(indices) == layout.file_count:
+        gather(partial(check, layout.centroids), layout.palettes, remote=folder.remote)
+    return kept

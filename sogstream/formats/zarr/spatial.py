@@ -1,0 +1,127 @@
+"""Putting a store's rows in a spatial order. Rows move only within their span, so no job shuffles.
+
+A span is a part of a SOG scene, or a run of the files of a store.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from functools import partial
+from itertools import accumulate
+
+import numpy as np
+
+from sogstream.engine.blocks import Block, split
+from sogstream.engine.job import Job
+from sogstream.formats.zarr.reading import StorePart
+from sogstream.model.arrays import STEP, Array, narrowed
+from sogstream.model.buffers import Image, Key, Use
+from sogstream.model.decoders import Decoder, Joined, Segment
+from sogstream.model.pieces import MakeDecoder, Piece
+from sogstream.model.rows import Selection, ends, unpacked
+from sogstream.model.view import Run, View
+from sogstream.ops.ordering import kd_order
+
+_MOST_JOINED_ROWS = 2**21
+
+
+def spans_of(view: View) -> list[list[Piece]]:
+    spans: list[list[Piece]] = []
+    rows = 0
+    for piece in view.pieces:
+        rows += len(piece.rows)
+        if spans and rows <= _MOST_JOINED_ROWS and _origin(piece) == _origin(spans[-1][-1]):
+            spans[-1].append(piece)
+        else:
+            spans.append([piece])
+            rows = len(piece.rows)
+    return spans
+
+
+def _origin(piece: Piece) -> object:
+    """Rows of one origin may change places, because they share any tables."""
+    if not isinstance(part := piece.part, StorePart):
+        return object()
+    return part.store, getattr(part, "tables", None), piece.bands
+
+
+class Reordering:
+    """The view with a piece for each span, whose rows count along the span in the new order."""
+
+    def __init__(self, job: Job, view: View, chunk_rows: int) -> None:
+        self._job, self._chunk_rows = job, chunk_rows
+        spans = spans_of(view)
+        self.view = view.with_pieces(
+            span[0]._replace(rows=range(sum(len(piece.rows) for piece in span)), overlays={})
+            for span in spans
+        )
+        self._spans = dict(zip(self.view.starts, spans, strict=False))
+        self._centres = view.decoders(["means"])["means"]
+        self._may_wait = not view.has_graphs
+        self._orders: dict[int, Key] = {}
+
+    def decoders(self, run: Run, decoders: Mapping[str, MakeDecoder]) -> dict[str, MakeDecoder]:
+        """Any row of a span may land in a run, so each of these serves a whole span."""
+        starts = {id(piece): _span_start(start, piece) for start, piece in run}
+
+        def whole(make: MakeDecoder, piece: Piece, use: Use) -> Decoder:
+            start = starts[id(piece)]
+            span, order = self._spans[start], self._order(start)
+
+            def use_later(image: Image) -> Key:
+                self._job.postpone(image, order)
+                return use(image)
+
+            # Ordering a large part takes as much memory as its images, so they take turns.
+            # A user's graph may need those images for the centres.
+            is_large = span[0].part.count > _MOST_JOINED_ROWS and len(span) == 1
+            return _span_decoder(span, make, use_later if is_large and self._may_wait else use)
+
+        return {name: partial(whole, make) for name, make in decoders.items()}
+
+    def orders(self, run: Run) -> list[Key]:
+        """For each piece of a run, the task that orders its span."""
+        return [self._order(_span_start(start, piece)) for start, piece in run]
+
+    def _order(self, start: int) -> Key:
+        if start not in self._orders:
+            span = self._spans[start]
+            starts = accumulate((len(piece.rows) for piece in span), initial=start)
+            count = sum(len(piece.rows) for piece in span)
+            rows = span[0].rows if len(span) == 1 else range(count)
+            order = partial(_order_of, start, rows, self._chunk_rows)
+            run = list(zip(starts, span, strict=False))
+            self._orders[start] = self._job.over("order", order, run, {"means": self._centres})
+        return self._orders[start]
+
+
+def reordered(blocks: Iterator[Block], orders: tuple[Array, ...]) -> Iterator[Block]:
+    for block, order in zip(blocks, orders, strict=True):
+        yield block._replace(rows=order[block.rows[0] : block.rows[-1] + 1])
+
+
+def _span_start(start: int, piece: Piece) -> int:
+    """The row of the store where a span begins, given one of its pieces in the new order."""
+    return start - ends(piece.rows)[0]
+
+
+def _span_decoder(span: list[Piece], make: MakeDecoder, use: Use) -> Decoder:
+    if len(span) == 1:
+        return make(span[0], use)
+    starts = accumulate((len(piece.rows) for piece in span), initial=0)
+    return Joined(
+        [
+            Segment(range(start, start + len(piece.rows)), make(piece, use), piece.rows)
+            for start, piece in zip(starts, span, strict=False)
+        ]
+    )
+
+
+def _order_of(start: int, rows: Selection, chunk_rows: int, blocks: Iterator[Block]) -> Array:
+    """The span's rows, as its decoders count them, in their new order."""
+    centres = np.empty((3, len(rows)), np.float32)
+    for block in split(blocks, STEP):
+        block.fill("means", centres[:, block.start - start : block.stop - start].T)
+    order = kd_order(centres, start, chunk_rows)
+    del centres
+    return order if rows == range(len(rows)) else narrowed(unpacked(rows), order.astype(np.intp))

@@ -1,0 +1,126 @@
+"""An xarray Dataset: of dask arrays, or of the lazy arrays that xarray asks of a backend."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from xarray.backends import BackendArray
+from xarray.core import indexing
+
+from sogstream.engine.cache import HeldImages
+from sogstream.engine.dask_arrays import field_array
+from sogstream.engine.job import Job
+from sogstream.engine.reading import read
+from sogstream.model import selecting
+from sogstream.model.arrays import Array
+from sogstream.model.fields import SCENE_ID, SPLAT, Field
+from sogstream.model.info import as_json
+from sogstream.model.view import View
+from sogstream.ops.filtering import masked
+
+
+def dask_dataset(view: View) -> xr.Dataset:
+    return _dataset(
+        view, lambda field: xr.Variable(field.dimensions, field_array(view, field.name))
+    )
+
+
+def backend_dataset(view: View) -> xr.Dataset:
+    groups = Job(view).groups(view.decoders(view.fields))
+    siblings = {name: one for one in map(_Siblings, groups) for name in one.names}
+
+    def variable(field: Field) -> Any:
+        lazy = indexing.LazilyIndexedArray(_Field(view, field.name, siblings[field.name]))
+        encoding = {"preferred_chunks": {SPLAT: view.block_sizes}}
+        return _Variable(field.dimensions, lazy, encoding=encoding)
+
+    dataset = _dataset(view, variable)
+    dataset.encoding["source"] = view.name  # xarray's own would be the URL with its secrets
+    return dataset
+
+
+def _dataset(view: View, variable: Callable[[Field], Any]) -> xr.Dataset:
+    fields = [view.field(name) for name in view.fields]
+    variables = {field.name: variable(field) for field in fields}
+    for field in fields:
+        variables[field.name].attrs["domain"] = field.domain
+    attributes = {key: value for key, value in as_json(view.info).items() if value is not None}
+    if "means" in view.assigned:  # measuring them would not be lazy
+        del attributes["bounds"]
+    if SCENE_ID in view.fields:
+        attributes["sogstream_sources"] = list(view.sources)
+    labels = {name: list(labels) for field in fields for name, labels in field.labels.items()}
+    return xr.Dataset(variables, coords=labels, attrs=attributes)
+
+
+class _Variable(xr.Variable):  # type: ignore[type-arg, unused-ignore]
+    """Chunked, it is the scene's own dask array.
+
+    xarray's would be named after the path, whatever is there, and could not share an image.
+    """
+
+    __slots__ = ()
+
+    def chunk(self, *arguments: Any, **options: Any) -> Any:
+        chunked = xr.Variable(self.dims, self._data, self.attrs, self.encoding).chunk(
+            *arguments, **options
+        )
+        lazy: Any = self._data
+        is_whole = True
+        while not isinstance(lazy, _Field) and isinstance(lazy, indexing.ExplicitlyIndexed):
+            steps = getattr(getattr(lazy, "key", None), "tuple", ())
+            is_whole &= all(isinstance(step, slice) and step.step in (None, 1) for step in steps)
+            lazy = getattr(lazy, "array", None)
+        if isinstance(lazy, _Field) and is_whole and lazy.shape == self.shape:
+            return chunked.copy(data=lazy.dask_array().rechunk(chunked.chunks))
+        return chunked
+
+
+class _Siblings:
+    """Fields that share images. xarray loads them one by one, so the first holds those."""
+
+    def __init__(self, names: tuple[str, ...]) -> None:
+        self.names, self._unread, self._held = names, set(names), HeldImages()
+
+    def read(self, view: View, name: str) -> Array:
+        self._unread.discard(name)
+        held, hold = self._held, bool(self._unread)
+        if not hold:
+            self._unread, self._held = set(self.names), HeldImages()
+        view = replace(view, held_images=held)
+        return read(view, [name], keep=lambda image: image.source is None, hold=hold)[name]
+
+
+class _Field(BackendArray):
+    def __init__(self, view: View, name: str, siblings: _Siblings) -> None:
+        field = view.field(name)
+        self._view, self._name, self._siblings = view, name, siblings
+        self.shape, self.dtype = (len(view), *field.shape), np.dtype(field.dtype)
+
+    def __dask_tokenize__(self) -> tuple[str, str]:
+        return self._view.token, self._name
+
+    def __getitem__(self, key: indexing.ExplicitIndexer) -> Any:
+        return indexing.explicit_indexing_adapter(
+            key, self.shape, indexing.IndexingSupport.OUTER_1VECTOR, self._read
+        )
+
+    def dask_array(self) -> Any:
+        return field_array(self._view, self._name)
+
+    def _read(self, key: tuple[Any, ...]) -> Array:
+        rows, *others = key
+        if isinstance(rows, slice):
+            values = self._siblings.read(selecting.sliced(self._view, rows), self._name)
+            return values[(slice(None), *others)]
+        wanted, order = np.unique(rows, return_inverse=True)
+        first, last = (wanted[0], wanted[-1]) if len(wanted) else (0, -1)
+        mask = np.zeros(last + 1 - first, bool)
+        mask[wanted - first] = True
+        view = masked(selecting.sliced(self._view, slice(first, last + 1)), mask)
+        values = self._siblings.read(view, self._name)
+        return np.asarray(values[(slice(None), *others)][order.reshape(np.shape(rows))])

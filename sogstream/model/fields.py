@@ -1,0 +1,111 @@
+"""The fields of a scene: their shapes, domains and column names."""
+
+import re
+from dataclasses import dataclass
+from functools import cache
+from itertools import product
+
+COEFFICIENTS = (0, 3, 8, 15, 24)  # of the harmonics, by number of bands
+MOST_BANDS = len(COEFFICIENTS) - 1
+
+
+SPLAT = "splat"  # the dimension of the rows
+SCENE_ID = "scene_id"
+SPLAT_ID = "splat_id"
+STORED = ("means", "quats", "log_scales", "opacities", "sh0", "shN")
+
+# Name: dimensions, the columns' pattern, domain.
+_KNOWN: dict[str, tuple[tuple[str, ...], str, str]] = {
+    "means": (("xyz",), "{}", "centre, in the frame of the 3DGS PLY file"),
+    "quats": (("wxyz",), "quat_{}", "rotation, a quaternion in the order w x y z"),
+    "log_scales": (("xyz",), "log_scale_{}", "natural logarithm of the standard deviation"),
+    "opacities": ((), "opacity", "linear opacity; above 1 only in SOG version 3"),
+    "sh0": (("rgb",), "sh0_{}", "spherical harmonic coefficient of band 0"),
+    "shN": (("sh", "rgb"), "shN_{}_{}", "spherical harmonic coefficients of the higher bands"),
+    "scales": (("xyz",), "scale_{}", "linear standard deviation: exp(log_scales)"),
+    "opacity_logits": ((), "opacity_logit", "logit of the opacity clipped to 1e-6 .. 1 - 1e-6"),
+    "colors": (("rgb",), "color_{}", "base colour, 0 .. 1: 0.5 + 0.2821 sh0, clipped"),
+    "covariances": (("xyz", "xyz2"), "cov_{}{}", "covariance: R diag(scales)^2 R^T"),
+}
+_ID_DOMAINS = {
+    SCENE_ID: "position of the splat's scene in the list",
+    SPLAT_ID: "the splat's row in the scene as it was opened",
+}
+OWN_DTYPES = (
+    "bool",
+    *(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)),
+    *(f"float{bits}" for bits in (16, 32, 64)),
+)
+_OTHER_NAMES = re.compile(r"n[xyz]|f_dc_\d+|f_rest_\d+|scale_\d|rot_\d|opacity_linear")  # PLY's
+
+
+@dataclass(frozen=True)
+class Field:
+    name: str
+    dtype: str
+    labels: dict[str, tuple[str | int, ...]]  # along each dimension after the rows
+    column_pattern: str
+    domain: str
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of one splat's value."""
+        return tuple(map(len, self.labels.values()))
+
+    @property
+    def dimensions(self) -> tuple[str, ...]:
+        return (SPLAT, *self.labels)
+
+    @property
+    def all_names(self) -> list[str]:
+        """Its own, and those of its columns and its dimensions after the rows."""
+        return list(dict.fromkeys([self.name, *self.columns, *self.labels]))
+
+    @property
+    def columns(self) -> list[str]:
+        """In a table, in the order of the flattened values."""
+        return [self.column_pattern.format(*index) for index in product(*self.labels.values())]
+
+
+@cache
+def known_field(name: str, sh_bands: int) -> Field:
+    dimensions, pattern, domain = _KNOWN[name]
+    labels: dict[str, tuple[str | int, ...]] = {
+        dimension: tuple(
+            range(COEFFICIENTS[sh_bands]) if dimension == "sh" else dimension.rstrip("2")
+        )
+        for dimension in dimensions
+    }
+    return Field(name, "float32", labels, pattern, domain)
+
+
+def own_field(name: str, dtype: str, shape: tuple[int, ...] = ()) -> Field:
+    """A field that is not SOG's: blind data, an id, or an assigned array."""
+    domain = _ID_DOMAINS.get(name, "data of the user's own")
+    if not shape:
+        return Field(name, dtype, {}, name, domain)
+    return Field(name, dtype, {f"{name}_index": tuple(range(shape[0]))}, name + "_{}", domain)
+
+
+def is_known(name: str) -> bool:
+    return name in _KNOWN
+
+
+_WIDEST = [known_field(name, MOST_BANDS) for name in _KNOWN]
+_RESERVED = {SCENE_ID} | {
+    name.lower() for field in _WIDEST for name in (field.name, *field.columns, *field.dimensions)
+}
+
+
+def is_reserved(name: str) -> bool:
+    """Whether a field, a column or a dimension has this name."""
+    return name.lower() in _RESERVED or _OTHER_NAMES.fullmatch(name.lower()) is not None
+
+
+LONGEST_NAME = 64
+_PLAIN_NAME = re.compile(rf"(?!__)[A-Za-z_]\w{{0,{LONGEST_NAME - 1}}}", re.ASCII)
+
+
+def is_plain(name: str) -> bool:
+    """Whether a name can stand as it is in a path, a PLY header and a table."""
+    return _PLAIN_NAME.fullmatch(name) is not None

@@ -1,0 +1,165 @@
+"""A scene that is nothing but a user's arrays."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from sogstream.errors import OptionError
+from sogstream.model import assigning
+from sogstream.model.arrays import Array
+from sogstream.model.boxes import Box, as_box
+from sogstream.model.buffers import Use
+from sogstream.model.decoders import Decoder, Formula
+from sogstream.model.derived import FORMULAS
+from sogstream.model.fields import COEFFICIENTS, STORED, is_known, known_field
+from sogstream.model.info import MODELS, Info
+from sogstream.model.joining import sources_apply
+from sogstream.model.parts import Part
+from sogstream.model.pieces import MakeDecoder, Piece
+from sogstream.model.rows import Selection
+from sogstream.model.user_arrays import check_is_in_row_order, user_array
+from sogstream.model.view import View
+from sogstream.text import brief
+
+_NAME = "<arrays>"
+_PART_ROWS = 2**20
+
+
+class _Rows(Part):
+    """It holds no field itself."""
+
+    name, sh_bands = _NAME, 0
+
+    def __init__(self, count: int) -> None:
+        self.count, self.fingerprint = count, os.urandom(16).hex()
+        self.token = self.fingerprint
+
+    @property
+    def bounds(self) -> Box:
+        return as_box(np.zeros((2, 3)))
+
+    def decoder(self, name: str, rows: Selection, use: Use) -> None:
+        return None
+
+
+def view_of_arrays(mapping: Mapping[str, Any], model: str | None, chunks: int | None) -> View:
+    attributes = getattr(mapping, "attrs", {})
+    if attributes.get("sogstream_layout") == "packed":
+        raise OptionError("only sogstream.open can decode a packed store; add fields with assign")
+    if not hasattr(mapping, "items") or not (names := list(mapping)):
+        raise OptionError("from_arrays needs a mapping of at least one name to an array")
+    coordinates = getattr(mapping, "coords", {})
+    names += [name for name, one in coordinates.items() if name != "splat" and "splat" in one.dims]
+    _check_are_aligned([mapping[name] for name in names])
+    for name in names:
+        # Other readers mean logarithms by `scales`, so only what sogstream labelled is taken.
+        domain = getattr(mapping[name], "attrs", {}).get("domain")
+        if name in FORMULAS and domain != known_field(name, 0).domain:
+            assigning.check_is_not_derived(name)
+    arrays = {name: user_array(_in_order(name, mapping[name])) for name in names}
+    count = max(array.shape[0] if array.ndim else 0 for array in arrays.values())
+    starts, sources = range(0, count, _PART_ROWS), attributes.get("sogstream_sources", ())
+    sizes = [min(_PART_ROWS, count - start) for start in starts]
+    view = View(
+        name=_NAME,
+        pieces=tuple(
+            Piece.of(_Rows(size), range(size), at) for at, size in zip(starts, sizes, strict=True)
+        ),
+        info=_info(count, _bands(arrays.get("shN")), model, attributes),
+        fields=(),
+        present=frozenset(),
+        own={},
+        sources=tuple(sources) if sources_apply(sources, names) else (_NAME,),
+        chunks=chunks,
+    )
+    for name in sorted(names, key=FORMULAS.__contains__):  # a stored field drops its derived ones
+        try:
+            view = assigning.with_field(view, name, arrays[name])
+        except OptionError as error:
+            advice = f"; to leave this coordinate out, use drop_vars({name!r})"
+            raise OptionError(f"{error}{advice * (name in coordinates)}") from None
+        if name in FORMULAS and set(FORMULAS[name][1]) <= set(names):
+            view = view.with_pieces(_confirming(piece, name) for piece in view.pieces)
+    # xarray lists variables by name. A store says in which order they were written.
+    order = [*attributes.get("sogstream_fields", STORED), *STORED, *names]
+    return replace(view, fields=tuple(sorted(view.fields, key=order.index)))
+
+
+def _check_are_aligned(arrays: list[Any]) -> None:
+    """The columns of one pandas table agree with each other, in whatever order it is."""
+    indexes: list[Any] = [getattr(one, "index", None) for one in arrays]
+    if not all(hasattr(one, "equals") and one.equals(indexes[0]) for one in indexes):
+        for one in arrays:
+            check_is_in_row_order(one)
+
+
+def _confirming(piece: Piece, name: str) -> Piece:
+    """If a derived field or one of its operands was edited, nothing tells which is meant."""
+    confirmed = partial(_confirmed, name, piece.overlays[name])
+    return piece._replace(overlays={**piece.overlays, name: confirmed})
+
+
+def _confirmed(name: str, given: MakeDecoder, piece: Piece, use: Use) -> Decoder:
+    values = given(piece, use)
+    operands = (piece.decoder(known_field(one, 0), use) for one in FORMULAS[name][1])
+    return Formula(partial(_if_it_follows, name), (values, *operands), values.shape)
+
+
+def _if_it_follows(name: str, given: Array, *operands: Array) -> Array:
+    function, stored = FORMULAS[name]
+    if not np.allclose(given, function(*operands), rtol=1e-5, atol=1e-7, equal_nan=True):
+        raise OptionError(
+            f"{name} does not follow from {' and '.join(stored)}, so one was changed without the "
+            "other; give from_arrays only the one that is right"
+        )
+    return given
+
+
+def _in_order(name: str, values: Any) -> Any:
+    """An xarray variable with sogstream's dimensions may have been transposed or reindexed."""
+    if not is_known(name) or not hasattr(values, "coords"):
+        return values
+    field = known_field(name, 0)
+    if set(values.dims) != set(field.dimensions):
+        return values
+    labels = {one: list(field.labels[one]) for one in field.labels if one in values.coords}
+    labels.update({"sh": sorted(values["sh"].values)} if "sh" in labels else {})
+    moved = {one: wanted for one, wanted in labels.items() if list(values[one].values) != wanted}
+    if any(set(wanted) - set(values[one].values) for one, wanted in moved.items()):
+        return values.transpose(*field.dimensions)  # the labels are the user's own
+    return values.transpose(*field.dimensions).sel(moved)
+
+
+def _bands(harmonics: Any) -> int:
+    if harmonics is None:
+        return 0
+    if harmonics.ndim != 3 or harmonics.shape[1] not in COEFFICIENTS:
+        raise OptionError(
+            f"shN has the shape {harmonics.shape}; expected (splats, K, 3) with K 3, 8, 15 or 24"
+        )
+    return COEFFICIENTS.index(harmonics.shape[1])
+
+
+def _info(count: int, bands: int, model: str | None, attributes: Mapping[str, Any]) -> Info:
+    """A Dataset that came from sogstream still has the scene's metadata."""
+    said = attributes if "sh_bands" in attributes else {}
+    model = said.get("model", "default") if model is None else model
+    if model not in MODELS:
+        raise OptionError(f"the model is {brief(model)}; expected {', '.join(MODELS)}")
+    return Info(
+        count=count,
+        version=max(int(said.get("version", 2)), 3 if bands > 3 else 1),
+        model=model,
+        sh_bands=bands,
+        bounds=as_box(np.zeros((2, 3))),
+        generator=said.get("generator"),
+        lod_counts=None,
+        extras=said.get("extras"),
+        comments=tuple(said.get("comments", ())),
+    )

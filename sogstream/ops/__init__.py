@@ -1,0 +1,1 @@
+"""Operations on any scene: filters, statistics, neighbours, tiles, order and pictures."""

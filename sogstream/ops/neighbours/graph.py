@@ -1,0 +1,213 @@
+"""The tasks of a search for neighbours, on top of the graph of the centres."""
+
+import math
+import operator
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from dask._task_spec import convert_legacy_graph
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import DataNode, List, Task, TaskRef
+from dask.tokenize import tokenize
+
+from sogstream.errors import OptionError
+from sogstream.model.arrays import Array
+from sogstream.ops.neighbours import cells, searching
+from sogstream.ops.neighbours.groups import group_blocks
+
+CELL_ROWS = 400_000
+SAMPLES_PER_CELL = 1024
+# Each run of blocks gives a piece to each cell, so these two bound the tasks of a group.
+MOST_CELLS = 256
+MOST_RUNS = 24
+NO_BOXES = np.empty((0, 2, 3))
+
+
+def knn_distances(centres: da.Array, boxes: Array, k: int) -> da.Array:
+    """The mean distance from each of the (N, 3) centres to its `k` nearest others.
+
+    `boxes` is (blocks, 2, 3): a box that holds each block, not finite where none is known.
+    A centre that is not finite gets NaN, and is no neighbour.
+    """
+    if isinstance(k, bool) or not isinstance(k, Integral) or k < 1:
+        raise OptionError(f"k must be a whole number of at least 1, not {k!r}")
+    if not len(centres):
+        empty: da.Array = da.empty(0, dtype=np.float32, chunks=centres.chunks[:1])
+        return empty
+    if len(centres) <= k:
+        raise OptionError(f"{k} neighbours need more than {k} splats, and there are {len(centres)}")
+    boxes, sizes = np.asarray(boxes, np.float64), np.array(centres.chunks[0])
+    groups = group_blocks(sizes, boxes)
+    graph = _Graph(centres.rechunk({1: -1}), int(k), tokenize(centres, boxes, k, groups, CELL_ROWS))
+    searches = [graph.search(blocks, _foreign(boxes, sizes, blocks)) for blocks in groups]
+    if len(searches) == 1:
+        return graph.array(groups, [searches[0].distances])
+    return graph.array(groups, graph.search_across(searches))
+
+
+def _foreign(boxes: Array, sizes: Array, blocks: Array) -> Array:
+    """The distinct boxes of the blocks that are not among these."""
+    return np.unique(boxes[np.setdiff1d(np.flatnonzero(sizes), blocks)], axis=0)
+
+
+@dataclass(frozen=True)
+class _Search:
+    """A group that has been searched within itself."""
+
+    blocks: Array
+    region: TaskRef
+    distances: TaskRef
+    unsettled: list[TaskRef]  # of each cell
+
+
+class _Graph:
+    def __init__(self, centres: da.Array, k: int, token: str) -> None:
+        self.centres, self.k, self.token = centres, k, token
+        self.sizes = np.array(centres.chunks[0])
+        self.tasks: dict[Any, Any] = {}
+        self.counts: dict[str, int] = defaultdict(int)
+
+    def add(self, step: str, function: Callable[..., Any], *arguments: Any) -> TaskRef:
+        key = (f"knn-{step}-{self.token}", self.counts[step])
+        self.counts[step] += 1
+        self.tasks[key] = Task(key, function, *arguments)
+        return TaskRef(key)
+
+    def unpack(self, step: str, whole: TaskRef, count: int) -> list[TaskRef]:
+        """A task for each item, so that each is moved and freed by itself."""
+        return [self.add(step, operator.getitem, whole, index) for index in range(count)]
+
+    def gather(self, step: str, items: Iterable[TaskRef]) -> TaskRef:
+        return self.add(step, list, List(*items))
+
+    def search(self, blocks: Array, foreign: Array) -> _Search:
+        rows = int(self.sizes[blocks].sum())
+        count = min(math.ceil(rows / CELL_ROWS), MOST_CELLS)
+        runs = self.runs(blocks, TaskRef)
+        step = max(1, rows // (count * SAMPLES_PER_CELL))
+        samples = [self.add("sample", cells.sample, run, step) for run in runs.values()]
+        region = self.add("plan", cells.plan, List(*samples), count)
+        own = self.cells(runs, region, count)
+        others = self.add("foreign", np.asarray, foreign)
+
+        means, unsettled = [], []
+        for number, cell in enumerate(own):
+            box = self.add("box", _cell_box, region, number)
+            found = self.add("search", searching.search_own, cell, box, others, self.k)
+            done, rest = self.unpack("found", found, 2)
+            means.append(done)
+            unsettled.append(rest)
+        asked = self.ask(unsettled)
+        replies = [self.reply(cell, asked, range(n, n + 1)) for n, cell in enumerate(own)]
+        later, unsettled = self.settle(unsettled, replies, others)
+        distances = self.add("order", searching.in_row_order, np.nan, rows, List(*means, *later))
+        return _Search(blocks, region, distances, unsettled)
+
+    def search_across(self, searches: list[_Search]) -> list[TaskRef]:
+        """Each group's distances, once its unsettled centres have asked the other groups."""
+        unsettled = [cell for search in searches for cell in search.unsettled]
+        asked = self.ask(unsettled)
+        # Waiting for the distances too lets dask free all else of a group before the next.
+        ready = self.add("ready", _last, *(search.distances for search in searches), asked, None)
+        load = _Reloader(self.centres, self.tasks, ready, self.token)
+        replies: list[TaskRef] = []
+        spans = []
+        for search in searches:
+            start, count = len(replies), len(search.unsettled)
+            spans.append(range(start, start + count))
+            own = self.cells(self.runs(search.blocks, load), search.region, count)
+            replies += [self.reply(cell, asked, spans[-1]) for cell in own]
+        means, _ = self.settle(unsettled, replies, NO_BOXES)
+        return [
+            self.add(
+                "correct",
+                searching.in_row_order,
+                search.distances,
+                int(self.sizes[search.blocks].sum()),
+                List(*means[span.start : span.stop]),
+            )
+            for search, span in zip(searches, spans, strict=True)
+        ]
+
+    def runs(self, blocks: Array, load: Callable[[Any], TaskRef]) -> dict[int, TaskRef]:
+        """A group's centres in a few long runs of blocks, by their first row."""
+        sizes = self.sizes[blocks]
+        starts = sizes.cumsum() - sizes
+        run_of_block = starts // max(CELL_ROWS, math.ceil(sizes.sum() / MOST_RUNS))
+        runs = {}
+        for run in np.unique(run_of_block):
+            members = np.flatnonzero(run_of_block == run)
+            loaded = [load((self.centres.name, block, 0)) for block in blocks[members].tolist()]
+            runs[int(starts[members[0]])] = self.add("run", cells.join_blocks, List(*loaded))
+        return runs
+
+    def cells(self, runs: dict[int, TaskRef], region: TaskRef, count: int) -> list[TaskRef]:
+        splits = [self.add("split", cells.split, run, first, region) for first, run in runs.items()]
+        pieces = zip(*(self.unpack("piece", split, count) for split in splits), strict=True)
+        return [self.add("cell", cells.make_cell, List(*each), self.k) for each in pieces]
+
+    def ask(self, unsettled: list[TaskRef]) -> TaskRef:
+        return self.gather("asked", (self.add("ask", searching.ask, cell) for cell in unsettled))
+
+    def reply(self, cell: TaskRef, asked: TaskRef, skipped: range) -> TaskRef:
+        return self.add("reply", searching.reply, cell, asked, skipped, self.k)
+
+    def settle(
+        self, unsettled: list[TaskRef], replies: list[TaskRef], foreign: TaskRef | Array
+    ) -> tuple[list[TaskRef], list[TaskRef]]:
+        """Each cell's corrected means, and its centres that are unsettled even so."""
+        gathered = self.gather("replies", replies)
+        pairs = [
+            self.unpack("settled", self.add("settle", searching.settle, *one, gathered, foreign), 2)
+            for one in zip(unsettled, range(len(unsettled)), strict=True)
+        ]
+        return [means for means, _ in pairs], [rest for _, rest in pairs]
+
+    def array(self, groups: list[Array], distances: list[TaskRef]) -> da.Array:
+        name = f"knn-distances-{self.token}"
+        for block in np.flatnonzero(self.sizes == 0).tolist():
+            self.tasks[name, block] = Task((name, block), np.empty, 0, np.float32)
+        for blocks, whole in zip(groups, distances, strict=True):
+            stops = self.sizes[blocks].cumsum().tolist()
+            for block, start, stop in zip(blocks.tolist(), [0, *stops], stops, strict=False):
+                self.tasks[name, block] = Task((name, block), _rows, whole, start, stop)
+        inputs: list[Any] = [self.centres]
+        graph = HighLevelGraph.from_collections(name, self.tasks, inputs)
+        return da.Array(graph, name, self.centres.chunks[:1], meta=np.empty(0, np.float32))
+
+
+class _Reloader:
+    """Copies of an array's tasks that wait for `ready`, so that no block is held until then.
+
+    Dask's own `bind` does this only for tasks in the older form of tuples.
+    """
+
+    def __init__(self, array: da.Array, tasks: dict[Any, Any], ready: TaskRef, token: str) -> None:
+        nodes = convert_legacy_graph(dict(array.__dask_graph__()))
+        # Constants stay as they are, and so do a cluster's futures, which are not among the nodes.
+        computed = [key for key, node in nodes.items() if not isinstance(node, DataNode)]
+        self.keys: dict[Any, Any] = {key: f"knn-reload-{tokenize(token, key)}" for key in computed}
+        for key, copy in self.keys.items():
+            node = nodes[key].substitute(self.keys, key=copy)
+            first = not any(dependency in self.keys for dependency in nodes[key].dependencies)
+            tasks[copy] = Task(copy, _last, ready, node) if first else node
+
+    def __call__(self, key: Any) -> TaskRef:
+        return TaskRef(self.keys.get(key, key))
+
+
+def _last(*values: Any) -> Any:
+    return values[-1]
+
+
+def _cell_box(region: cells.Region, number: int) -> Array:
+    return region.cell_boxes()[number]
+
+
+def _rows(distances: Array, start: int, stop: int) -> Array:
+    return distances[start:stop].copy()

@@ -1,0 +1,95 @@
+"""Cutting a scene into the cells of a grid, in one pass over its centres."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+
+from sogstream.engine.blocks import Block, split
+from sogstream.engine.job import Job
+from sogstream.engine.reading import is_remote_chunk
+from sogstream.errors import OptionError
+from sogstream.model.arrays import Array, narrowed
+from sogstream.model.boxes import as_box, union
+from sogstream.model.rows import Selection, packed
+from sogstream.model.selecting import by_piece, narrowed_to
+from sogstream.model.view import View
+from sogstream.text import brief
+
+Cell = tuple[int, int, int]
+
+_BLOCK_ROWS = 2**19
+
+
+class _Fragment(NamedTuple):
+    """Those rows of one block that are in one cell."""
+
+    cell: Cell
+    start: int  # of the block
+    rows: Selection
+    box: Array
+
+
+def tiles(view: View, size: float | Sequence[float]) -> dict[Cell, View]:
+    cut = partial(_fragments, _sides(size))
+    job, decoders = Job(view, keep=is_remote_chunk), view.decoders(view.names("means"))
+    keys = [job.over("tiles", cut, run, decoders) for run in job.runs()]
+    by_cell: dict[Cell, list[_Fragment]] = {}
+    for fragment in chain.from_iterable(job.run(keys)):
+        by_cell.setdefault(fragment.cell, []).append(fragment)
+    return {cell: _tile(view, by_cell[cell]) for cell in sorted(by_cell)}
+
+
+def _sides(size: float | Sequence[float]) -> Array:
+    try:
+        sides = np.broadcast_to(np.array(size, np.float64), 3)
+    except (TypeError, ValueError):
+        sides = np.zeros(3)
+    if not (sides > 0).all():
+        raise OptionError(
+            f"the size of a tile is {brief(size)}; expected one or three numbers above 0"
+        )
+    return sides
+
+
+def _tile(view: View, fragments: list[_Fragment]) -> View:
+    rows = by_piece(view, [(one.start, one.rows) for one in fragments])
+    tile, box = narrowed_to(view, rows.items()), union(one.box for one in fragments)
+    return replace(tile, info=replace(tile.info, bounds=as_box(box)))
+
+
+def _fragments(sides: Array, blocks: Iterator[Block]) -> list[_Fragment]:
+    found = []
+    for block in split(blocks, _BLOCK_ROWS):
+        centres = block.columns("means")
+        cells = np.floor(centres / sides[:, None])
+        if not np.isfinite(cells).all():
+            raise OptionError("a centre that is not finite is in no tile; mask such splats first")
+        order = _order(cells)
+        cells, centres = cells[:, order], centres[:, order]
+        starts = np.flatnonzero(np.append(True, (cells[:, 1:] != cells[:, :-1]).any(axis=0)))
+        boxes = np.stack(
+            [ends.reduceat(centres, starts, axis=1).T for ends in (np.minimum, np.maximum)], 1
+        )
+        for cell, places, box in zip(
+            cells[:, starts].T.tolist(), np.split(order, starts[1:]), boxes, strict=True
+        ):
+            i, j, k = map(int, cell)
+            rows = packed(narrowed(block.rows, places))
+            found.append(_Fragment((i, j, k), block.start, rows, box))
+    return found
+
+
+def _order(cells: Array) -> Array:
+    """Rows of one cell come together, and keep their order."""
+    offsets = cells - cells.min(axis=1, keepdims=True)
+    spans = offsets.max(axis=1) + 1
+    if spans.prod() > 2**16:
+        return np.lexsort(cells)
+    keys = (offsets[0] * spans[1] + offsets[1]) * spans[2] + offsets[2]
+    return np.asarray(keys.astype(np.uint16).argsort(kind="stable"))  # which is a radix sort

@@ -1,1 +1,0 @@
-"""Finding and opening scenes, their parts and rows, and the dask graphs that decode them."""
