@@ -12,7 +12,7 @@ from typing import Literal, TypedDict, Unpack
 from sogstream.api.opening import open_view
 from sogstream.api.outputs import FORMATS, Output
 from sogstream.api.scene import Fields
-from sogstream.engine.cache import HeldImages
+from sogstream.engine.cache import HeldBuffers
 from sogstream.engine.progress import Progress, reporting
 from sogstream.errors import OptionError, SogError
 from sogstream.io.locating import Destination, Source, StorageOptions, locate, locate_destination
@@ -133,7 +133,7 @@ class Conversion:
         """The result holds the images that this decodes, so that writing need not fetch them."""
         if self.box is None and not self.where:
             return view
-        view = replace(view, held_images=HeldImages())
+        view = replace(view, held_buffers=HeldBuffers())
         return filtered(view if self.box is None else cropped(view, *self.box), self.where)
 
     def write(self, view: View, target: Location, progress: Progress) -> int:

@@ -8,7 +8,7 @@ from sogstream.engine.progress import Progress
 from sogstream.errors import ExistsError, NotFoundError, OptionError
 from sogstream.extras import require
 from sogstream.fingerprints import fingerprint
-from sogstream.formats.records import Stamp, stamp_of_tail
+from sogstream.formats.records import BatchRecord, record_of_tail
 from sogstream.io.location import Location
 from sogstream.io.publishing import check_may_write
 from sogstream.model.fields import SCENE_ID
@@ -53,7 +53,7 @@ class Output:
 
     def write(self, view: View, location: Location, progress: Progress, *, job: str) -> None:
         """A store always records its job, and a file does if a batch writes it."""
-        stamp, overwrite = Stamp(job, len(view)) if view.in_batch else None, self.overwrite
+        record, overwrite = BatchRecord(job, len(view)) if view.in_batch else None, self.overwrite
         if view.assigned and self.format in ("zarr", "parquet"):
             view = _with_true_metadata(view)
         if self.format == "zarr":
@@ -64,25 +64,25 @@ class Output:
         elif self.format == "ply":
             from sogstream.formats.ply.writing import write_ply
 
-            write_ply(view, location, progress, overwrite=overwrite, stamp=stamp)
+            write_ply(view, location, progress, overwrite=overwrite, record=record)
         elif self.format == "parquet":
             from sogstream.formats.parquet import write_parquet
 
             write_parquet(
-                view, location, progress, compress=self.compress, overwrite=overwrite, stamp=stamp
+                view, location, progress, compress=self.compress, overwrite=overwrite, record=record
             )
         elif self.format == "sog":
             from sogstream.formats.sog.writing.single import write_sog
 
             version = self.sog_version
-            write_sog(view, location, progress, version=version, overwrite=overwrite, stamp=stamp)
+            write_sog(view, location, progress, version=version, overwrite=overwrite, record=record)
         else:
             from sogstream.formats.png import write_png
             from sogstream.ops.drawing.preview import preview
 
             check_may_write(location, overwrite=overwrite, origins=view.origins)
             picture = preview(view, "front", 512, progress)
-            write_png(picture, location, overwrite=overwrite, stamp=stamp)
+            write_png(picture, location, overwrite=overwrite, record=record)
 
     def finished_count(self, location: Location, job: str, *, only_own: bool) -> int | None:
         """For a batch: the splats in this job's result, if that is there and whole.
@@ -95,13 +95,16 @@ class Output:
 
             found = survey(location)
             count = found.finished_count(job)
-            is_foreign = only_own and count is None and found.is_no_batchs
+            is_foreign = only_own and count is None and found.written_outside_batch
         else:
             try:
-                stamp = self._read_stamp(location)
+                record = self._read_record(location)
             except NotFoundError:
                 return None
-            count, is_foreign = stamp.count if stamp and stamp.job == job else None, stamp is None
+            count, is_foreign = (
+                record.count if record and record.job == job else None,
+                record is None,
+            )
         if is_foreign:
             raise ExistsError(
                 f"{location.name} exists, and no batch wrote it, so none will replace it; "
@@ -109,12 +112,12 @@ class Output:
             )
         return count
 
-    def _read_stamp(self, file: Location) -> Stamp | None:
+    def _read_record(self, file: Location) -> BatchRecord | None:
         if self.format != "ply":
-            return stamp_of_tail(file, self.format)
-        from sogstream.formats.ply.writing import read_stamp
+            return record_of_tail(file, self.format)
+        from sogstream.formats.ply.writing import read_record
 
-        return read_stamp(file)
+        return read_record(file)
 
 
 def _with_true_metadata(view: View) -> View:

@@ -10,7 +10,7 @@ from sogstream.formats.containers import BUNDLE_SUFFIXES, JSON_SUFFIXES
 from sogstream.formats.finding import DOCUMENT_NAMES
 from sogstream.formats.listing import Found
 from sogstream.io.filesystem import Unreachable
-from sogstream.io.location import Location, holds
+from sogstream.io.location import Location, is_same_or_parent
 
 _SOURCE_SUFFIXES = (*BUNDLE_SUFFIXES, ".zarr", ".lcc2")
 
@@ -46,21 +46,25 @@ def _is_beside(result: str, source: str) -> bool:
 
 def _addresses(scenes: Sequence[Found]) -> Iterator[str]:
     """Many scenes share a folder, and finding its address may ask the disk."""
-    address_of = cache(lambda via, path: Location(via, path).address)
+    address_of = cache(lambda filesystem, path: Location(filesystem, path).address)
     for location, _, _ in scenes:
-        yield f"{address_of(location.via, location.parent.path)}/{location.base_name}"
+        yield f"{address_of(location.filesystem, location.parent.path)}/{location.base_name}"
 
 
 def _is_below(home: str, scene: Found, address: str) -> bool:
     """Whether it is in the folder of the results, where that lies inside the root."""
     root = address.removesuffix(f"/{scene.path}")
-    return scene.path is not None and holds(home, address) and not holds(home, root)
+    return (
+        scene.path is not None
+        and is_same_or_parent(home, address)
+        and not is_same_or_parent(home, root)
+    )
 
 
 def _check_are_apart(pairs: Sequence[tuple[Found, str]]) -> None:
     taken: dict[str, Found] = {}
     for scene, path in pairs:
-        if isinstance(scene.location.via, Unreachable):
+        if isinstance(scene.location.filesystem, Unreachable):
             continue
         if (other := taken.setdefault(path.lower(), scene)) is not scene:  # some disks ignore case
             advice = "rename one" if scene.path else "keep their folders with -r (recursive=True)"
@@ -74,7 +78,7 @@ def _stem(scene: Found) -> str:
     path = scene.path
     if path is None:
         name = scene.location.name.partition("::")[0].replace("\\", "/")
-        path = posixpath.normpath(name if scene.location.via.listable else unquote(name))
+        path = posixpath.normpath(name if scene.location.filesystem.listable else unquote(name))
         path = posixpath.dirname(path) if path.lower().endswith(JSON_SUFFIXES) else path
         path = posixpath.basename(path)
     path = "/".join(filter(None, path.split("/")))  # an object's key may have `//` in it

@@ -11,8 +11,8 @@ import numpy as np
 from sogstream.engine.loading import Downloads, load
 from sogstream.io.background import check_cancelled
 from sogstream.model.arrays import Array, Rows, narrowed, scratch
-from sogstream.model.buffers import Image, Key
-from sogstream.model.decoders import Decoder, Images, Tally
+from sogstream.model.buffers import Buffer, Key
+from sogstream.model.decoders import Buffers, Decoder, Tally
 from sogstream.model.rows import Selection, unpacked
 
 _SLICE_BYTES = 2**20
@@ -22,7 +22,7 @@ class Block(NamedTuple):
     start: int  # in the scene
     rows: Rows  # of the part
     decoders: dict[str, Decoder]
-    images: Images
+    buffers: Buffers
 
     @property
     def stop(self) -> int:
@@ -39,16 +39,16 @@ class Block(NamedTuple):
         return self._replace(rows=narrowed(self.rows, indices))
 
     def fill(self, name: str, out: Array) -> None:
-        self.decoders[name].fill(out, self.images, self.rows)
+        self.decoders[name].fill(out, self.buffers, self.rows)
 
     def values(self, name: str) -> Array:
-        return self.decoders[name].evaluate(self.images, self.rows)
+        return self.decoders[name].evaluate(self.buffers, self.rows)
 
     def component(self, name: str, index: int) -> Array:
-        return self.decoders[name].component(self.images, self.rows, index)
+        return self.decoders[name].component(self.buffers, self.rows, index)
 
     def tally(self, name: str) -> Iterator[Tally]:
-        return self.decoders[name].tally(self.images, self.rows)
+        return self.decoders[name].tally(self.buffers, self.rows)
 
     def columns(self, name: str) -> Array:
         """The values with a contiguous row for each column."""
@@ -75,7 +75,7 @@ class Plan(NamedTuple):
     start: int
     rows: Selection
     decoders: dict[str, Decoder]
-    needs: dict[str, list[Key]]  # the images of each field
+    needs: dict[str, list[Key]]  # the buffers of each field
 
     @property
     def keys(self) -> dict[Key, None]:
@@ -83,35 +83,35 @@ class Plan(NamedTuple):
 
 
 def field_groups(plans: list[Plan]) -> list[tuple[str, ...]]:
-    """The smallest groups of the fields such that no image serves two groups."""
+    """The smallest groups of the fields such that no buffer serves two groups."""
     groups: list[tuple[tuple[str, ...], set[Key]]] = []
     for name in plans[0].decoders:
         names: tuple[str, ...] = (name,)
-        images = {key for plan in plans for key in plan.needs[name]}
-        for group in [group for group in groups if group[1] & images]:
+        buffers = {key for plan in plans for key in plan.needs[name]}
+        for group in [group for group in groups if group[1] & buffers]:
             groups.remove(group)
-            names, images = group[0] + names, group[1] | images
-        groups.append((names, images))
+            names, buffers = group[0] + names, group[1] | buffers
+        groups.append((names, buffers))
     return [names for names, _ in groups]
 
 
 def run_blocks(
     function: Callable[..., Any],
     plans: list[Plan],
-    own: dict[Key, Image],
+    own: dict[Key, Buffer],
     inputs: list[Key],
     downloads: Downloads | None,
     *results: Any,
 ) -> Any:
-    """It loads its `own` images. The first `results` are the shared ones, which `inputs` names."""
+    """It loads its `own` buffers. The first `results` are the shared ones, which `inputs` names."""
 
-    def blocks(images: dict[Key, Array]) -> Iterator[Block]:
+    def blocks(buffers: dict[Key, Array]) -> Iterator[Block]:
         last_use = {key: plan.start for plan in plans for key in plan.keys}
         ahead = downloads or Downloads(own.values())
         for plan in plans:
             check_cancelled()
-            images.update({key: load(own[key], ahead) for key in plan.keys if key not in images})
-            yield Block(plan.start, unpacked(plan.rows), plan.decoders, images)
-            images = {key: one for key, one in images.items() if last_use[key] > plan.start}
+            buffers.update({key: load(own[key], ahead) for key in plan.keys if key not in buffers})
+            yield Block(plan.start, unpacked(plan.rows), plan.decoders, buffers)
+            buffers = {key: one for key, one in buffers.items() if last_use[key] > plan.start}
 
     return function(blocks(dict(zip(inputs, results, strict=False))), *results[len(inputs) :])

@@ -1,4 +1,4 @@
-"""Images that outlive a graph: in the process's one cache, or held for a job's next pass."""
+"""Buffers that outlive a graph: in the process's one cache, or held for a job's next pass."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from typing import Any, Self
 from cachetools import LRUCache
 
 from sogstream.model.arrays import Array
-from sogstream.model.buffers import Image, Key
+from sogstream.model.buffers import Buffer, Key
 
 DEFAULT_SIZE = "512 MB"
 MOST_HELD_BYTES = 2**28
@@ -33,8 +33,8 @@ def put(key: Key, array: Array) -> None:
             _sized_cache()[key] = array
 
 
-def turn(key: Key) -> threading.Lock:
-    """Others who want an image while it is being decoded wait for that decode."""
+def decode_lock(key: Key) -> threading.Lock:
+    """Others who want a buffer while it is being decoded wait for that decode."""
     with _lock:
         return _loading.setdefault(key, threading.Lock())
 
@@ -45,7 +45,7 @@ def on_worker() -> bool:
     return hasattr(getattr(worker, "thread_state", None), "execution_state")
 
 
-class HeldImages:
+class HeldBuffers:
     """What one pass over a scene has decoded and the next will need, as far as it fits."""
 
     def __init__(self) -> None:
@@ -55,9 +55,9 @@ class HeldImages:
     def __reduce__(self) -> tuple[type[Self], tuple[()]]:
         return type(self), ()
 
-    def admit(self, image: Image, *, at_any_size: bool = False) -> bool:
-        fits = at_any_size or self._bytes + image.nbytes <= MOST_HELD_BYTES
-        self._bytes += image.nbytes if fits and not at_any_size else 0
+    def admit(self, buffer: Buffer, *, at_any_size: bool = False) -> bool:
+        fits = at_any_size or self._bytes + buffer.nbytes <= MOST_HELD_BYTES
+        self._bytes += buffer.nbytes if fits and not at_any_size else 0
         return fits
 
 
@@ -73,7 +73,7 @@ def _sized_cache() -> LRUCache[Key, Array]:
 
 
 def _held_bytes(array: Array) -> int:
-    return max(array.nbytes, getattr(array.base, "nbytes", 0))  # an image holds its padding too
+    return max(array.nbytes, getattr(array.base, "nbytes", 0))  # a buffer holds its padding too
 
 
 def _forget_locks() -> None:

@@ -1,4 +1,4 @@
-"""A field as a dask array: one task for each image, feeding one task for each block."""
+"""A field as a dask array: one task for each buffer, feeding one task for each block."""
 
 from functools import partial
 from typing import Any
@@ -9,11 +9,11 @@ import numpy as np
 from dask.highlevelgraph import HighLevelGraph
 
 from sogstream.engine import cache
-from sogstream.engine.job import image_tasks
+from sogstream.engine.job import buffer_tasks
 from sogstream.engine.running import Graph, call
 from sogstream.fingerprints import fingerprint
 from sogstream.model.arrays import Array
-from sogstream.model.buffers import Image, Key
+from sogstream.model.buffers import Buffer, Key
 from sogstream.model.decoders import Decoder
 from sogstream.model.rows import Selection, unpacked
 from sogstream.model.view import View
@@ -32,14 +32,14 @@ def field_array(view: View, name: str) -> da.Array:
     inputs: dict[str, Any] = {}
     needed: dict[Key, None] = {}
 
-    def use(image: Image) -> Key:
-        needed[image.key] = None
-        if image.array is not None:
-            inputs[image.array.name] = image.array
-        elif image.key not in graph:
-            (image.source or image).keep = image.batch is not None or image.source is not None
-            graph.update(image_tasks(image))
-        return image.key
+    def use(buffer: Buffer) -> Key:
+        needed[buffer.key] = None
+        if buffer.array is not None:
+            inputs[buffer.array.name] = buffer.array
+        elif buffer.key not in graph:
+            (buffer.source or buffer).keep = buffer.batch is not None or buffer.source is not None
+            graph.update(buffer_tasks(buffer))
+        return buffer.key
 
     make, trailing = view.decoders([name])[name], (0,) * len(field.shape)
     for number, [(_, piece)] in enumerate(view.runs(view.stops(view.block_rows))):
@@ -51,5 +51,5 @@ def field_array(view: View, name: str) -> da.Array:
     return da.Array(layers, array_name, chunks, meta=meta)
 
 
-def _block(decoder: Decoder, rows: Selection, keys: tuple[Key, ...], *images: Array) -> Array:
-    return decoder.evaluate(dict(zip(keys, images, strict=True)), unpacked(rows))
+def _block(decoder: Decoder, rows: Selection, keys: tuple[Key, ...], *buffers: Array) -> Array:
+    return decoder.evaluate(dict(zip(keys, buffers, strict=True)), unpacked(rows))

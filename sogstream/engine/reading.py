@@ -10,27 +10,27 @@ from sogstream.engine.blocks import Block
 from sogstream.engine.job import Job, scheduler_for
 from sogstream.engine.streaming import stream
 from sogstream.model.arrays import Array
-from sogstream.model.buffers import Image
+from sogstream.model.buffers import Buffer
 from sogstream.model.view import View
 
 
-def is_remote_chunk(image: Image) -> bool:
+def is_remote_chunk(buffer: Buffer) -> bool:
     """Queries keep these, so that a crop and its `read`, or a second query, fetch them once."""
-    return image.is_chunk and image.remote
+    return buffer.is_chunk and buffer.remote
 
 
 def read(
     view: View,
     names: Sequence[str],
     *,
-    keep: Callable[[Image], bool] = is_remote_chunk,
+    keep: Callable[[Buffer], bool] = is_remote_chunk,
     hold: bool = False,
 ) -> dict[str, Array]:
     fields = {name: view.field(name) for name in names}
     result: dict[str, Array] = {}
 
     def array(name: str) -> Array:
-        # Allocated only now, when an image has shown that the stated count is true.
+        # Allocated only now, when a buffer has shown that the stated count is true.
         if name not in result:
             result.setdefault(name, np.empty((len(view), *fields[name].shape), fields[name].dtype))
         return result[name]
@@ -51,7 +51,7 @@ def read(
         if len(view.pieces) > 4 * job.threads:  # enough work for all, and fewer tasks cost less
             job.run([job.over("read", fill, run, decoders) for run in job.runs()])
         else:
-            groups = [job.by_image("read", fill, run, decoders) for run in job.runs()]
+            groups = [job.by_buffer("read", fill, run, decoders) for run in job.runs()]
             job.run([key for group in groups for key in group.values()])
     return {name: array(name) for name in names}
 

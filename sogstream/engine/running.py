@@ -114,7 +114,7 @@ def run_there(
             on_done(key, result)
             found[key] = result
     except BaseException:
-        _release(client, futures)  # else the next job would inherit the errors of shared images
+        _release(client, futures)  # else the next job would inherit the errors of shared buffers
         raise
     return [*(found[key] for key in keys), *futures[len(keys) :]]
 

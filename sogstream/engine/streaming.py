@@ -78,7 +78,7 @@ class _Stepper:
         self._users = Counter(one for key in self._missing(keys) for one in self._needs[key])
 
     def compute(self, keys: list[Key], after: list[Key]) -> list[Any]:
-        """The images that the step `after` needs are decoded too, which keeps all threads busy."""
+        """The buffers that the step `after` needs are decoded too, which keeps all threads busy."""
         tasks = self._missing([*(one for key in after for one in self._needs[key]), *keys])
         needed = [one for key in tasks for one in self._needs[key]]
         self._users.subtract(needed)

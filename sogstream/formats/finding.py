@@ -33,7 +33,7 @@ class WebPageError(FormatError):
 
 def find_document(location: Location, limits: Limits, nesting: int = 0) -> Document:
     name = location.base_name.lower()
-    if isinstance(location.via, ZipFiles) and not location.path:
+    if isinstance(location.filesystem, ZipFiles) and not location.path:
         return _in_archive(location, limits, nesting)
     if name.endswith(".zarr"):
         with suppress(NotFoundError, AccessError, WebPageError):
@@ -84,7 +84,7 @@ def _parse(file: Location, fetched: Fetched, limits: Limits) -> Document:
     if len(data) > limits.meta_bytes and not any(key in data for key in _INDEX_KEYS):
         limits.check("meta_bytes", len(data), file.name, "bytes of JSON")
     content = parse_json(data, file.name)
-    if fetched.url and (redirected := getattr(file.via, "redirected", None)):
+    if fetched.url and (redirected := getattr(file.filesystem, "redirected", None)):
         file = _where_its_files_are(file, redirected(fetched.url), content, "?" in fetched.url)
     return Document(file, Snapshot.of(file, fetched), content)
 
@@ -130,14 +130,16 @@ def _in_folder(folder: Location, limits: Limits, as_file: SogError) -> Document:
         if isinstance(answer, Document):
             # Other programs write a meta.json too.
             is_foreign = answer.location.base_name == "meta.json" and "means" not in answer.content
-            return (is_foreign and folder.via.listable and _among_files(folder, limits)) or answer
+            return (
+                is_foreign and folder.filesystem.listable and _among_files(folder, limits)
+            ) or answer
         # A bucket that may not be listed answers 403 for a file that is not there.
         hidden = folder.remote and isinstance(answer, AccessError | WebPageError)
         if not hidden and not isinstance(answer, NotFoundError):
             raise answer
         failures.append(answer)
     if isinstance(as_file, FolderError):
-        if folder.via.listable and (found := _among_files(folder, limits)):
+        if folder.filesystem.listable and (found := _among_files(folder, limits)):
             return found
         failures[0] = NotFoundError(
             f"{folder.name} holds no {' or '.join(DOCUMENT_NAMES)}; for a folder of many scenes, "

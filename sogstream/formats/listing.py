@@ -56,7 +56,7 @@ def expand(
 
 
 def scenes_under(root: Location) -> list[Found]:
-    if not root.via.listable:
+    if not root.filesystem.listable:
         raise OptionError(f"{root.name} cannot be listed; name its scenes one by one")
     if not (files := root.files()):
         with suppress(SogError):
@@ -142,9 +142,9 @@ def _check_is_one_level(matches: Sequence[Location], limits: Limits) -> None:
     for match in matches:
         shared.update({match.path.rsplit("/", up)[0] for up in (1, 2, 3)} - {match.path})
     # In a ZIP the top folder has no name. On an object store that would be outside the bucket.
-    if isinstance(matches[0].via, Adapter):
+    if isinstance(matches[0].filesystem, Adapter):
         shared[""] = len(matches)
-    folders = [Location(matches[0].via, path) for path, count in shared.items() if count > 1]
+    folders = [Location(matches[0].filesystem, path) for path, count in shared.items() if count > 1]
     paths = {match.path.removesuffix("/meta.json") for match in matches}
     # An LCC2 index has no fixed name, so a folder is listed only if its layout suggests one.
     lcc2_folders = {path.rpartition("/data/3dgs/")[0] for path in paths if "/data/3dgs/" in path}

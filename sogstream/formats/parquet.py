@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from sogstream.engine.progress import Progress
-from sogstream.formats.records import Stamp
+from sogstream.formats.records import BatchRecord
 from sogstream.interop import arrow
 from sogstream.io.location import Location
 from sogstream.io.publishing import check_may_write, write_file
@@ -29,7 +29,7 @@ def write_parquet(
     *,
     compress: bool,
     overwrite: bool,
-    stamp: Stamp | None = None,
+    record: BatchRecord | None = None,
 ) -> None:
     check_may_write(file, overwrite=overwrite, origins=view.origins)
 
@@ -50,8 +50,8 @@ def write_parquet(
             about = json.dumps(as_json(info))
             writer.add_key_value_metadata({"sogstream": about})
             writer.add_key_value_metadata({"sogstream_sources": json.dumps(view.sources)})
-            if stamp is not None:  # last, so that it is near the end
-                writer.add_key_value_metadata({"sogstream_job": str(stamp)})
+            if record is not None:  # last, so that it is near the end
+                writer.add_key_value_metadata({"sogstream_job": str(record)})
 
     write_file(file, fill, overwrite=overwrite)
 

@@ -5,7 +5,7 @@ from typing import BinaryIO
 
 from PIL import Image, PngImagePlugin
 
-from sogstream.formats.records import Stamp
+from sogstream.formats.records import BatchRecord
 from sogstream.io.location import Location
 from sogstream.io.publishing import write_file
 
@@ -13,13 +13,13 @@ _RUN_LENGTHS = 3  # zlib's strategy: a grainy picture gains little from a thorou
 
 
 def write_png(
-    picture: Image.Image, file: Location, *, overwrite: bool, stamp: Stamp | None = None
+    picture: Image.Image, file: Location, *, overwrite: bool, record: BatchRecord | None = None
 ) -> None:
-    write_file(file, partial(_save, picture, stamp), overwrite=overwrite)
+    write_file(file, partial(_save, picture, record), overwrite=overwrite)
 
 
-def _save(picture: Image.Image, stamp: Stamp | None, file: BinaryIO) -> None:
+def _save(picture: Image.Image, record: BatchRecord | None, file: BinaryIO) -> None:
     text = PngImagePlugin.PngInfo()
-    if stamp is not None:
-        text.add(b"soGs", str(stamp).encode(), after_idat=True)  # a private chunk, at the end
+    if record is not None:
+        text.add(b"soGs", str(record).encode(), after_idat=True)  # a private chunk, at the end
     picture.save(file, "PNG", pnginfo=text, compress_level=1, compress_type=_RUN_LENGTHS)

@@ -11,7 +11,7 @@ import xarray as xr
 from xarray.backends import BackendArray
 from xarray.core import indexing
 
-from sogstream.engine.cache import HeldImages
+from sogstream.engine.cache import HeldBuffers
 from sogstream.engine.dask_arrays import field_array
 from sogstream.engine.job import Job
 from sogstream.engine.reading import read
@@ -84,14 +84,14 @@ class _Siblings:
     """Fields that share images. xarray loads them one by one, so the first holds those."""
 
     def __init__(self, names: tuple[str, ...]) -> None:
-        self.names, self._unread, self._held = names, set(names), HeldImages()
+        self.names, self._unread, self._held = names, set(names), HeldBuffers()
 
     def read(self, view: View, name: str) -> Array:
         self._unread.discard(name)
         held, hold = self._held, bool(self._unread)
         if not hold:
-            self._unread, self._held = set(self.names), HeldImages()
-        view = replace(view, held_images=held)
+            self._unread, self._held = set(self.names), HeldBuffers()
+        view = replace(view, held_buffers=held)
         return read(view, [name], keep=lambda image: image.source is None, hold=hold)[name]
 
 

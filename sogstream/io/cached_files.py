@@ -28,7 +28,7 @@ _default_storage = Copies()  # left to fsspec, each thread would get a folder of
 class CachedFiles(Adapter):
     def __init__(self, origin: Location, protocol: str, options: Mapping[str, Any]) -> None:
         self._origin, self._protocol, self._options = origin, protocol, options
-        self.listable, self.in_process = origin.via.listable, origin.in_process
+        self.listable, self.in_process = origin.filesystem.listable, origin.in_process
         self._document: Snapshot | None = None
 
     def at_origin(self, path: str) -> Location:
@@ -89,7 +89,7 @@ class CachedFiles(Adapter):
             raise SourceError(f"{self._protocol} cannot be set up: {error}") from None
         # One path may hold other files on another server, or for another account.
         document = self._document and self._document.fingerprint
-        key = fingerprint(self.address(path), path, self._origin.via.identity, document)
+        key = fingerprint(self.address(path), path, self._origin.filesystem.identity, document)
         with _Origin.locks.setdefault(key, threading.Lock()):
             _Origin.files[key] = self, path
             try:

@@ -29,13 +29,13 @@ class Snapshot:
     @classmethod
     def of(cls, location: Location, fetched: Fetched) -> Snapshot:
         text = bytes(fetched.data)
-        return cls(alone(location), fingerprint(text), len(text), fetched.stamp)
+        return cls(for_single_file(location), fingerprint(text), len(text), fetched.stamp)
 
     def confirm(self) -> None:
         """Fail unless the file still has this text."""
         location, limit = self.location, self.size + 2**16
         with suppress(TooLargeError, NotFoundError):
-            if self.stamp and (ask := getattr(location.via, "read_if_changed", None)):
+            if self.stamp and (ask := getattr(location.filesystem, "read_if_changed", None)):
                 fetched = ask(location.path, limit, self.stamp)
             else:
                 fetched = location.read(limit)
@@ -44,19 +44,19 @@ class Snapshot:
         raise changed(location.name)
 
 
-def alone(file: Location, document: Snapshot | None = None) -> Location:
+def for_single_file(file: Location, document: Snapshot | None = None) -> Location:
     """A location that holds no more than it takes to read this one file."""
-    return Location(file.via.for_file(file.path, document), file.path)
+    return Location(file.filesystem.for_file(file.path, document), file.path)
 
 
 def stamps_in(folder: Location, names: Iterable[str]) -> dict[str, str]:
     """The stamps of those of these files that have one, if asking is cheap."""
     found: dict[str, str | None] = {}
-    if folder.is_local or folder.via.has_checksums:
+    if folder.is_local or folder.filesystem.has_checksums:
         for name in names:
             with suppress(SourceError):  # reading it will say what is wrong
                 found[name] = folder.child(name).entry().stamp
-    elif folder.via.lists_stamps:
+    elif folder.filesystem.lists_stamps:
         with suppress(SourceError):  # a bucket may allow reading but not listing
             listed = folder.files(recursive=False)
             found = {name: listed[name].stamp for name in names if name in listed}

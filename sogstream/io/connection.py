@@ -15,7 +15,7 @@ import numpy as np
 
 from sogstream.errors import AccessError, MissingExtraError, NotFoundError, SogError, SourceError
 from sogstream.extras import require
-from sogstream.io.filesystem import Data, Fetched, Via, check_size
+from sogstream.io.filesystem import Data, Fetched, FileSystem, check_size
 from sogstream.redaction import describe, without_misplaced_secrets, without_secrets
 
 _OBJECT_STORES = {"s3", "gs", "abfs", "hf", "memory", "oss", "oci"}
@@ -37,7 +37,7 @@ def protocols_of(filesystem: object) -> set[str]:
     return {protocol} if isinstance(protocol, str) else set(protocol)
 
 
-class Connection(Via):
+class Connection(FileSystem):
     """A URL and its options. Each process asks fsspec for a filesystem of its own."""
 
     lists_stamps = True
@@ -77,7 +77,7 @@ class Connection(Via):
 
     def _server(self) -> str:
         """What tells this filesystem from another of its kind, without any secret."""
-        filesystem = self.filesystem
+        filesystem = self.fs
         given = filesystem.storage_options
         marks = [given.get(name) or getattr(filesystem, name, None) for name in _SERVER_ATTRIBUTES]
         # These two may take their endpoint from the environment.
@@ -91,8 +91,8 @@ class Connection(Via):
     # Reading
 
     def info(self, path: str) -> Mapping[str, Any]:
-        self.filesystem.invalidate_cache()
-        return self.filesystem.info(path)  # type: ignore[no-any-return]
+        self.fs.invalidate_cache()
+        return self.fs.info(path)  # type: ignore[no-any-return]
 
     def read_whole(self, path: str, limit: int) -> Fetched:
         if "s3" in self.protocols:  # a range saves asking for the size first
@@ -112,7 +112,7 @@ class Connection(Via):
         if stop <= start:
             return b""
         try:
-            return self.filesystem.cat_file(path, start=start, end=stop)  # type: ignore[no-any-return]
+            return self.fs.cat_file(path, start=start, end=stop)  # type: ignore[no-any-return]
         except Exception as error:
             if "range is not satisfiable" in str(error):  # it starts past the end
                 return b""
@@ -121,24 +121,24 @@ class Connection(Via):
     # Connecting
 
     @property
-    def filesystem(self) -> Any:
+    def fs(self) -> Any:
         if (process := os.getpid()) not in self._opened:
             self._opened.setdefault(process, self._connect()[0])  # of two threads, the first wins
         return self._opened[process]
 
     def using(self) -> AbstractContextManager[Any]:
-        filesystem = self.filesystem
+        filesystem = self.fs
         return nullcontext(filesystem) if self.is_local or filesystem.async_impl else self._turn()
 
     @contextmanager
     def _turn(self) -> Iterator[Any]:
         """SFTP, FTP, tar and their like have one handle, so threads take turns."""
-        with _lock_of(filesystem := self.filesystem):
-            if filesystem is self.filesystem and self._has_hung_up(filesystem):
+        with _lock_of(filesystem := self.fs):
+            if filesystem is self.fs and self._has_hung_up(filesystem):
                 filesystem.clear_instance_cache()
                 self._opened[os.getpid()] = self._connect()[0]
-            with _lock_of(self.filesystem):
-                yield self.filesystem
+            with _lock_of(self.fs):
+                yield self.fs
 
     def _has_hung_up(self, filesystem: Any) -> bool:
         """Servers drop idle clients, and fsspec may then take a folder for an empty one."""

@@ -60,7 +60,7 @@ def check_size(name: str, size: int, limit: int) -> None:
         )
 
 
-class Via(ABC):
+class FileSystem(ABC):
     """It holds addresses and no handles, so it pickles and survives a fork."""
 
     protocols: Set[str] = frozenset()  # fsspec's names for it
@@ -125,7 +125,7 @@ class Via(ABC):
         return Entry.of(details)
 
 
-class Adapter(Via):
+class Adapter(FileSystem):
     """It answers those of fsspec's calls that sogstream makes, such as `info`, `ls` and `find`."""
 
     def using(self) -> AbstractContextManager[Any]:

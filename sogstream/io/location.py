@@ -18,7 +18,7 @@ from sogstream.errors import (
     SogError,
     SourceError,
 )
-from sogstream.io.filesystem import Data, Entry, Fetched, FolderError, Via
+from sogstream.io.filesystem import Data, Entry, Fetched, FileSystem, FolderError
 from sogstream.redaction import describe
 
 T = TypeVar("T")
@@ -28,7 +28,7 @@ T = TypeVar("T")
 class Location:
     """It is an address and never a handle, so it pickles. Every failure is a SogError."""
 
-    via: Via
+    filesystem: FileSystem
     path: str
 
     def __repr__(self) -> str:
@@ -37,12 +37,12 @@ class Location:
     @property
     def url(self) -> str:
         """What opens this location again. It may hold a password."""
-        return self.via.url(self.path)
+        return self.filesystem.url(self.path)
 
     @cached_property
     def name(self) -> str:
         """For messages: it holds no secret."""
-        return self.via.name(self.path)
+        return self.filesystem.name(self.path)
 
     @property
     def base_name(self) -> str:
@@ -51,50 +51,50 @@ class Location:
     @property
     def address(self) -> str:
         """The same for any spelling of this location, and another on another server."""
-        return self.via.address(self.path).rstrip("/")
+        return self.filesystem.address(self.path).rstrip("/")
 
     @property
     def is_local(self) -> bool:
-        return self.via.is_local
+        return self.filesystem.is_local
 
     @property
     def remote(self) -> bool:
-        return self.via.remote
+        return self.filesystem.remote
 
     @property
     def in_process(self) -> bool:
-        return self.via.in_process
+        return self.filesystem.in_process
 
     @property
     def parent(self) -> Location:
         folder, slash, _ = self.path.rstrip("/").rpartition("/")
-        return Location(self.via, folder or slash)
+        return Location(self.filesystem, folder or slash)
 
     def child(self, path: str) -> Location:
         """The location at a relative path with forward slashes, which the caller has vetted."""
-        return Location(self.via, self.via.join(self.path, path))
+        return Location(self.filesystem, self.filesystem.join(self.path, path))
 
     # Reading
 
     def read(self, limit: int) -> Fetched:
         """The whole file, or a LimitError if it has more than `limit` bytes."""
-        return self.reading(lambda _: self.via.read_whole(self.path, limit))
+        return self.reading(lambda _: self.filesystem.read_whole(self.path, limit))
 
     def read_range(self, start: int, stop: int) -> Data:
         """The bytes `[start:stop]`, or as many of them as the file has."""
-        return self.reading(lambda _: self.via.read_range(self.path, start, stop))
+        return self.reading(lambda _: self.filesystem.read_range(self.path, start, stop))
 
     def head(self, length: int) -> Fetched:
-        return self.reading(lambda _: self.via.read_part(self.path, 0, length))
+        return self.reading(lambda _: self.filesystem.read_part(self.path, 0, length))
 
     def tail(self, length: int) -> Fetched:
-        return self.reading(lambda _: self.via.read_part(self.path, -length, None))
+        return self.reading(lambda _: self.filesystem.read_part(self.path, -length, None))
 
     # Looking
 
     def entry(self) -> Entry:
         """The file as it is now."""
-        return self.reading(lambda _: self.via.entry(self.path))
+        return self.reading(lambda _: self.filesystem.entry(self.path))
 
     def exists(self) -> bool:
         """Whether a file is here."""
@@ -106,7 +106,7 @@ class Location:
         """The files below this folder, by relative path, from one listing."""
 
         def listed(filesystem: Any) -> Iterable[Mapping[str, Any]]:
-            if recursive and not (self.is_local or self.via.is_object_store):
+            if recursive and not (self.is_local or self.filesystem.is_object_store):
                 return list(_walk(filesystem, self.path))
             if recursive:
                 found = filesystem.find(self.path, detail=True)
@@ -127,19 +127,22 @@ class Location:
 
     def matches(self) -> list[Location]:
         """The locations that this one names as a glob pattern, sorted; else itself."""
-        if not (self.via.listable and glob.has_magic(self.path)):
+        if not (self.filesystem.listable and glob.has_magic(self.path)):
             return [self]
         if self.reading(lambda fs: fs.exists(self.path)):
             return [self]
         if not self.is_local:
             found = self.reading(lambda fs: fs.glob(self.path), fresh=True)
-            return [Location(self.via, path.rstrip("/")) for path in sorted(found)]
+            return [Location(self.filesystem, path.rstrip("/")) for path in sorted(found)]
         # Folders that exist are meant literally, even with brackets in their names.
         root = self.path
         while not os.path.isdir(root) and root != os.path.dirname(root):
             root = os.path.dirname(root)
         found = glob.glob(self.path.removeprefix(root).lstrip("/"), root_dir=root, recursive=True)
-        return [Location(self.via, root).child(path.replace(os.sep, "/")) for path in sorted(found)]
+        return [
+            Location(self.filesystem, root).child(path.replace(os.sep, "/"))
+            for path in sorted(found)
+        ]
 
     # Calling fsspec
 
@@ -147,7 +150,7 @@ class Location:
         """With `fresh`, no listing that the filesystem has kept is used."""
         failure: SogError
         try:
-            with self.via.using() as filesystem:
+            with self.filesystem.using() as filesystem:
                 if fresh:
                     filesystem.invalidate_cache()
                 return action(filesystem)
@@ -167,7 +170,7 @@ class Location:
     def writing(self, action: Callable[[Any], T], *, name: str | None = None) -> T:
         """Change something through the filesystem. A failure names this location, or `name`."""
         try:
-            with self.via.using() as filesystem:
+            with self.filesystem.using() as filesystem:
                 return action(filesystem)
         except (SogError, MemoryError):
             raise
@@ -177,7 +180,7 @@ class Location:
         raise failure
 
     def cause(self, error: Exception) -> str:
-        return describe(error, self.via.options)
+        return describe(error, self.filesystem.options)
 
 
 def _walk(filesystem: Any, folder: str) -> Iterator[Mapping[str, Any]]:
@@ -190,6 +193,6 @@ def _walk(filesystem: Any, folder: str) -> Iterator[Mapping[str, Any]]:
                 yield from _walk(filesystem, details["name"])
 
 
-def holds(outer: str, inner: str) -> bool:
+def is_same_or_parent(outer: str, inner: str) -> bool:
     """Whether one address is another, or a folder above it."""
     return f"{inner}/".startswith(f"{outer}/")

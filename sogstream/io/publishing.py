@@ -13,7 +13,7 @@ from typing import Any, BinaryIO, cast
 
 from sogstream.errors import DestinationError, ExistsError, NotFoundError, SogError, SourceError
 from sogstream.io.filesystem import Entry, FolderError
-from sogstream.io.location import Location, holds
+from sogstream.io.location import Location, is_same_or_parent
 from sogstream.io.writing import aside, copy_permissions, create, make_folder, move, write
 from sogstream.limits import Limits
 
@@ -144,8 +144,8 @@ def check_may_write(file: Location, *, overwrite: bool, origins: Sequence[str] =
     except SourceError as error:
         raise DestinationError(str(error)) from None
     address = file.address
-    is_near = any(holds(posixpath.dirname(origin), address) for origin in origins)
-    is_source = any(holds(address, origin) for origin in origins)
+    is_near = any(is_same_or_parent(posixpath.dirname(origin), address) for origin in origins)
+    is_source = any(is_same_or_parent(address, origin) for origin in origins)
     if is_source or (is_near and not address.lower().endswith(_EXPORTS)):
         raise ExistsError(f"{file.name} is among the source's files; write elsewhere")
     if not overwrite:
@@ -169,7 +169,7 @@ def write_file(file: Location, fill: Callable[[BinaryIO], None], *, overwrite: b
 
 def is_streamed(file: Location) -> bool:
     """Whether the filesystem takes a file piece by piece, and holds it back until the end."""
-    return bool(file.via.protocols & {"s3", "gs"})
+    return bool(file.filesystem.protocols & {"s3", "gs"})
 
 
 @contextmanager
@@ -201,7 +201,7 @@ def _upload(file: Location, overwrite: bool) -> Iterator[BinaryIO]:
             opened.discard()
         opened.closed = True  # else it would send the rest when it is collected
         raise
-    if "s3" in file.via.protocols:
+    if "s3" in file.filesystem.protocols:
         with suppress(DestinationError):  # the file is whole, and these keys may not allow this
             file.writing(lambda fs: _abort_abandoned_uploads(fs, file.path))
 
@@ -240,14 +240,14 @@ def _spooled(file: Location, overwrite: bool) -> Iterator[BinaryIO]:
     with tempfile.TemporaryDirectory(prefix="sogstream-") as folder:
         with open(local := os.path.join(folder, "file"), "wb") as opened:
             yield opened
-        if file.via.is_object_store:
+        if file.filesystem.is_object_store:
             only_new = {} if overwrite else {"mode": "create"}
             file.writing(lambda fs: fs.put_file(local, file.path, **only_new))
             return
         partial = aside(file, os.urandom(4).hex())
         make_folder(file.parent)
         try:
-            if "sftp" in file.via.protocols:
+            if "sftp" in file.filesystem.protocols:
                 file.writing(lambda fs: _start_with_the_mode_of(fs.ftp, file.path, partial.path))
             file.writing(lambda fs: fs.put_file(local, partial.path))
             move(partial, file)

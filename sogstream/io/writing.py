@@ -35,7 +35,7 @@ def write(
     Each piece is good only until the next is asked for. Where half a file could show, it is
     written as `draft`, by default beside it, and then renamed. A failure names the file, or `name`.
     """
-    if file.via.is_object_store:
+    if file.filesystem.is_object_store:
         data = joined(pieces)
         file.writing(lambda fs: fs.pipe_file(file.path, data), name=name)
         return
@@ -60,7 +60,7 @@ def write(
 
 def create(file: Location, data: bytes) -> bool:
     """Write a file unless it exists. On S3, GCS and Azure only one of two writers succeeds."""
-    if not file.via.is_object_store:
+    if not file.filesystem.is_object_store:
         if is_new := not file.exists():
             write(file, [data])
         return is_new
@@ -82,7 +82,7 @@ def move(source: Location, target: Location) -> None:
     """To another name on the same filesystem. It replaces what is there."""
 
     def action(filesystem: Any) -> None:
-        if source.via.is_object_store:
+        if source.filesystem.is_object_store:
             filesystem.cp_file(source.path, target.path)
             filesystem.rm_file(source.path)
         else:
@@ -115,7 +115,7 @@ def _rename(filesystem: Any, source: Location, target: Location) -> None:
 def _renamer(filesystem: Any, target: Location) -> Callable[[str, str], None]:
     if target.is_local:
         return _rename_on_disk
-    if "webdav" in target.via.protocols:  # its `mv` copies, and reads brackets as a pattern
+    if "webdav" in target.filesystem.protocols:  # its `mv` copies, and reads brackets as a pattern
         return lambda old, new: filesystem.client.move(old, new, overwrite=True)
     return filesystem.mv  # type: ignore[no-any-return]
 
@@ -140,7 +140,7 @@ def copy_permissions(old: str, new: str) -> None:
 
 
 def make_folder(folder: Location) -> None:
-    if not folder.via.is_object_store:
+    if not folder.filesystem.is_object_store:
         folder.writing(lambda fs: fs.makedirs(folder.path, exist_ok=True))
 
 
@@ -172,6 +172,6 @@ def remove_if_empty(folder: Location) -> None:
         if folder.is_local or not filesystem.ls(folder.path):
             filesystem.rmdir(folder.path)
 
-    if not folder.via.is_object_store:
+    if not folder.filesystem.is_object_store:
         with suppress(DestinationError):
             folder.writing(action)

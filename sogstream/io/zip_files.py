@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, Self
 from imagecodecs import deflate_crc32  # five times as fast as zlib's
 
 from sogstream.errors import FormatError, LimitError, NotFoundError, SogError
-from sogstream.io.changes import Snapshot, alone, changed
+from sogstream.io.changes import Snapshot, changed, for_single_file
 from sogstream.io.copies import Copies
 from sogstream.io.filesystem import Adapter, Data, Fetched, FolderError, check_size
 from sogstream.io.location import Location
@@ -145,7 +145,7 @@ _HARMLESS_JSON_BYTES = 2**20  # parsing can take 25 times as much memory
 
 
 def zip_root(file: Location, limits: Limits, tail: Fetched | None = None) -> Location:
-    return Location(ZipFiles(alone(file), limits, tail or file.tail(TAIL_BYTES)), "")
+    return Location(ZipFiles(for_single_file(file), limits, tail or file.tail(TAIL_BYTES)), "")
 
 
 class ZipFiles(Adapter):

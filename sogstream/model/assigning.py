@@ -18,8 +18,8 @@ from sogstream.errors import OptionError
 from sogstream.limits import Limits
 from sogstream.model.arrays import Array, Rows
 from sogstream.model.boxes import as_box
-from sogstream.model.buffers import Image, Use
-from sogstream.model.decoders import Copy, Decoder, Images, Joined, Segment
+from sogstream.model.buffers import Buffer, Use
+from sogstream.model.decoders import Buffers, Copy, Decoder, Joined, Segment
 from sogstream.model.derived import FORMULAS
 from sogstream.model.fields import (
     OWN_DTYPES,
@@ -203,8 +203,8 @@ class _CheckedCopy(Copy):
     name: str
     count: int
 
-    def _fill(self, out: Array, images: Images, rows: Rows) -> None:
-        values, wanted = images[self.image], (self.count, *self.shape)
+    def _fill(self, out: Array, buffers: Buffers, rows: Rows) -> None:
+        values, wanted = buffers[self.buffer], (self.count, *self.shape)
         if np.shape(values) != wanted:
             raise OptionError(
                 f"a block of {self.name} has the shape {np.shape(values)}, "
@@ -214,10 +214,10 @@ class _CheckedCopy(Copy):
             raise OptionError(
                 f"{self.name} has masked values, which a field cannot hold; fill them"
             )
-        super()._fill(out, images, rows)
+        super()._fill(out, buffers, rows)
 
 
-class _ArrayBlock(Image):
+class _ArrayBlock(Buffer):
     count: int
 
 

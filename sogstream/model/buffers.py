@@ -17,13 +17,13 @@ if TYPE_CHECKING:
 Key: TypeAlias = Any  # of a dask task
 
 
-class Image:
+class Buffer:
     key: Key  # its name in dask graphs and in the cache
     nbytes: int  # once decoded
     remote: bool = False
-    document: Snapshot | None = None  # the JSON to confirm once the image has arrived
-    batch: Key = None  # images of one batch download together, and confirm their JSON once
-    source: Image | None = None  # what it is made from, if not from a file
+    document: Snapshot | None = None  # the JSON to confirm once the buffer has arrived
+    batch: Key = None  # buffers of one batch download together, and confirm their JSON once
+    source: Buffer | None = None  # what it is made from, if not from a file
     array: da.Array | None = None  # the dask array that it is a block of
     is_chunk: bool = False  # of a store
     keep: bool = False  # in the cache
@@ -36,5 +36,5 @@ class Image:
         return np.asarray(data)
 
 
-# Tells a graph that an image is needed, and gives the key under which decoders will find it.
-Use: TypeAlias = Callable[[Image], Key]
+# Tells a graph that a buffer is needed, and gives the key under which decoders will find it.
+Use: TypeAlias = Callable[[Buffer], Key]

@@ -17,7 +17,7 @@ import numpy as np
 from sogstream.model.arrays import STEP, Array, Rows, narrowed, pick, take
 from sogstream.model.rows import Selection, as_array, ends, positions, unpacked
 
-Images: TypeAlias = Mapping[Any, Array]  # by key
+Buffers: TypeAlias = Mapping[Any, Array]  # by key
 Tally: TypeAlias = tuple[Array, Array | None]  # values, and how often each occurs if not once
 
 
@@ -26,25 +26,25 @@ class Decoder(ABC):
     dtype: str = "float32"
 
     @abstractmethod
-    def _fill(self, out: Array, images: Images, rows: Rows) -> None: ...
+    def _fill(self, out: Array, buffers: Buffers, rows: Rows) -> None: ...
 
-    def fill(self, out: Array, images: Images, rows: Rows) -> None:
+    def fill(self, out: Array, buffers: Buffers, rows: Rows) -> None:
         """Write the values of these rows into `out`, which may be strided."""
         for start in range(0, len(rows), STEP):
-            self._fill(out[start : start + STEP], images, rows[start : start + STEP])
+            self._fill(out[start : start + STEP], buffers, rows[start : start + STEP])
 
-    def evaluate(self, images: Images, rows: Rows) -> Array:
+    def evaluate(self, buffers: Buffers, rows: Rows) -> Array:
         out = np.empty((len(rows), *self.shape), self.dtype)
-        self.fill(out, images, rows)
+        self.fill(out, buffers, rows)
         return out
 
-    def component(self, images: Images, rows: Rows, index: int) -> Array:
+    def component(self, buffers: Buffers, rows: Rows, index: int) -> Array:
         """One column of at most `STEP` rows, without the others where that is quicker."""
-        return self.evaluate(images, rows).reshape(len(rows), -1)[:, index]
+        return self.evaluate(buffers, rows).reshape(len(rows), -1)[:, index]
 
-    def tally(self, images: Images, rows: Rows) -> Iterator[Tally]:
+    def tally(self, buffers: Buffers, rows: Rows) -> Iterator[Tally]:
         """Each column's values, for statistics."""
-        for column in self.evaluate(images, rows).reshape(len(rows), -1).T:
+        for column in self.evaluate(buffers, rows).reshape(len(rows), -1).T:
             yield column, None
 
 
@@ -52,19 +52,19 @@ class Decoder(ABC):
 class Copy(Decoder):
     """Values that are held as they are."""
 
-    image: Hashable
+    buffer: Hashable
     shape: tuple[int, ...]
     dtype: str
 
-    def _fill(self, out: Array, images: Images, rows: Rows) -> None:
-        values = np.asarray(images[self.image])
+    def _fill(self, out: Array, buffers: Buffers, rows: Rows) -> None:
+        values = np.asarray(buffers[self.buffer])
         if isinstance(rows, range) or values.dtype != out.dtype:
             out[...] = pick(values, rows)
         else:
             take(values, rows, out)
 
-    def component(self, images: Images, rows: Rows, index: int) -> Array:
-        return pick(images[self.image], rows).reshape(len(rows), -1)[:, index]
+    def component(self, buffers: Buffers, rows: Rows, index: int) -> Array:
+        return pick(buffers[self.buffer], rows).reshape(len(rows), -1)[:, index]
 
 
 @dataclass
@@ -73,10 +73,10 @@ class Constant(Decoder):
     shape: tuple[int, ...]
     dtype: str
 
-    def _fill(self, out: Array, images: Images, rows: Rows) -> None:
+    def _fill(self, out: Array, buffers: Buffers, rows: Rows) -> None:
         out[...] = self.value
 
-    def tally(self, images: Images, rows: Rows) -> Iterator[Tally]:
+    def tally(self, buffers: Buffers, rows: Rows) -> Iterator[Tally]:
         for _ in np.ndindex(self.shape):
             yield np.array([self.value], self.dtype), np.array([len(rows)])
 
@@ -90,9 +90,9 @@ class Formula(Decoder):
     shape: tuple[int, ...]
     dtype: str = "float32"
 
-    def _fill(self, out: Array, images: Images, rows: Rows) -> None:
+    def _fill(self, out: Array, buffers: Buffers, rows: Rows) -> None:
         with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
-            out[...] = self.function(*(one.evaluate(images, rows) for one in self.operands))
+            out[...] = self.function(*(one.evaluate(buffers, rows) for one in self.operands))
 
 
 class Rebanded(Decoder):
@@ -102,16 +102,16 @@ class Rebanded(Decoder):
         self._harmonics, self._kept, self._planar = harmonics, kept, planar
         self.shape = (3, width) if planar else (width, 3)
 
-    def _fill(self, out: Array, images: Images, rows: Rows) -> None:
-        values = self._harmonics.evaluate(images, rows)
+    def _fill(self, out: Array, buffers: Buffers, rows: Rows) -> None:
+        values = self._harmonics.evaluate(buffers, rows)
         if self._planar:
             out, values = out.swapaxes(1, 2), values.swapaxes(1, 2)
         out[:, : self._kept] = values[:, : self._kept]
         out[:, self._kept :] = 0
 
-    def tally(self, images: Images, rows: Rows) -> Iterator[Tally]:
-        yield from islice(self._harmonics.tally(images, rows), 3 * self._kept)
-        yield from Constant(0, (self.shape[0] - self._kept, 3), self.dtype).tally(images, rows)
+    def tally(self, buffers: Buffers, rows: Rows) -> Iterator[Tally]:
+        yield from islice(self._harmonics.tally(buffers, rows), 3 * self._kept)
+        yield from Constant(0, (self.shape[0] - self._kept, 3), self.dtype).tally(buffers, rows)
 
 
 class Segment(NamedTuple):
@@ -128,14 +128,14 @@ class Joined(Decoder):
         self._firsts = np.array([ends(segment.rows)[0] for segment in self._segments])
         self.shape, self.dtype = segments[0].decoder.shape, segments[0].decoder.dtype
 
-    def _fill(self, out: Array, images: Images, rows: Rows) -> None:
+    def _fill(self, out: Array, buffers: Buffers, rows: Rows) -> None:
         for segment, places in self._shares(rows):
             own = rows if places is None else narrowed(rows, places)
             inner = _at(unpacked(segment.inner), positions(segment.rows, own))
             if places is None:
-                segment.decoder.fill(out, images, inner)
+                segment.decoder.fill(out, buffers, inner)
             else:
-                out[places] = segment.decoder.evaluate(images, inner)
+                out[places] = segment.decoder.evaluate(buffers, inner)
 
     def _shares(self, rows: Rows) -> Iterator[tuple[Segment, Array | None]]:
         """Each segment that has some of the rows, with their places; None if it has them all."""

@@ -12,7 +12,7 @@ from sogstream.formats.sog.codes import CodedPart
 from sogstream.formats.sog.decoders import Bytes
 from sogstream.model.arrays import Array, Rows
 from sogstream.model.buffers import Use
-from sogstream.model.decoders import Constant, Decoder, Formula, Images, Rebanded
+from sogstream.model.decoders import Buffers, Constant, Decoder, Formula, Rebanded
 from sogstream.model.derived import FORMULAS
 from sogstream.model.fields import COEFFICIENTS, SPLAT_ID, Field, known_field
 from sogstream.model.parts import Part
@@ -30,7 +30,7 @@ class RowNumbers(Decoder):
     rows: Selection
     dtype = "int64"
 
-    def _fill(self, out: Array, images: Images, rows: Rows) -> None:
+    def _fill(self, out: Array, images: Buffers, rows: Rows) -> None:
         out[...] = self.first + as_array(positions(self.rows, rows))
 
 

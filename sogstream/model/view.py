@@ -12,7 +12,7 @@ from itertools import accumulate, pairwise, product
 
 import numpy as np
 
-from sogstream.engine.cache import HeldImages
+from sogstream.engine.cache import HeldBuffers
 from sogstream.errors import FieldError, OptionError
 from sogstream.fingerprints import fingerprint
 from sogstream.formats.sog.codes import CodedPart
@@ -52,7 +52,7 @@ class View:
     has_graphs: bool = False  # some of those are dask arrays
     in_batch: bool = False
     advice: str = ""  # for one who asks for a field that is not there
-    held_images: HeldImages | None = None
+    held_buffers: HeldBuffers | None = None
 
     def __len__(self) -> int:
         return self.info.count
@@ -222,7 +222,7 @@ class View:
                 stops += [start] * bool(cost)
                 stops += [start + (end - start) * (step + 1) // count for step in range(count)]
                 cost = 0
-            # A part's images cost the same however few of its rows are chosen.
+            # A part's buffers cost the same however few of its rows are chosen.
             elif (cost := cost + piece.part.count) >= 0.75 * size or end == len(self):
                 stops.append(end)
                 cost = 0

@@ -160,7 +160,7 @@ def stats(view: View, progress: Progress) -> dict[str, Any]:
         decoders["shN"] = partial(_counted, fields["shN"].shape[0])
     groups: dict[tuple[str, ...], list[Key]] = {}
     for run in view.runs_of_about(_TASK_ROWS):
-        for names, key in job.by_image("count", partial(_count, fields), run, decoders).items():
+        for names, key in job.by_buffer("count", partial(_count, fields), run, decoders).items():
             groups.setdefault(names, []).append(key)
     keys = [key for group in groups.values() for key in job.merge("merge", _merged, group)]
     nothing = {column: Distribution(one.dtype) for one in fields.values() for column in one.columns}

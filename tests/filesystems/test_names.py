@@ -106,5 +106,5 @@ def test_a_glob_on_a_missing_drive_ends(on_windows):
 
 def test_a_folder_holds_its_files_whatever_the_slashes_and_the_case(on_windows):
     source = on_windows("Q:\\Scans\\a.zarr\\zarr.json").address
-    assert location.holds(on_windows("q:/scans/A.zarr\\").address, source)
-    assert not location.holds(on_windows("Q:\\Scans\\a").address, source)
+    assert location.is_same_or_parent(on_windows("q:/scans/A.zarr\\").address, source)
+    assert not location.is_same_or_parent(on_windows("Q:\\Scans\\a").address, source)

@@ -17,7 +17,7 @@ from sogstream.engine.job import Job, scheduler_for
 from sogstream.engine.progress import Progress
 from sogstream.engine.streaming import stream
 from sogstream.errors import OptionError, SogError
-from sogstream.formats.records import CUT_SHORT, Stamp, stamp_in
+from sogstream.formats.records import CUT_SHORT, BatchRecord, record_in
 from sogstream.io.location import Location
 from sogstream.io.publishing import check_may_write, is_streamed, write_file
 from sogstream.model.arrays import STEP, Array, scratch
@@ -76,10 +76,10 @@ def layout_of(view: View, *, opacity_above_one: bool) -> list[Properties]:
     return layout + [_other(view, view.field(name)) for name in view.fields if name not in standard]
 
 
-def header_of(view: View, layout: list[Properties], stamp: Stamp | None) -> bytes:
+def header_of(view: View, layout: list[Properties], record: BatchRecord | None) -> bytes:
     lines = ["ply", "format binary_little_endian 1.0"]
-    if stamp is not None:
-        lines.append(f"comment {stamp}")
+    if record is not None:
+        lines.append(f"comment {record}")
     if view.info.model in _RENDER_MODES:
         lines.append(f"comment SplatRenderMode: {_RENDER_MODES[view.info.model]}")
     lines += [f"comment {_harmless(comment)}" for comment in view.info.comments]
@@ -88,16 +88,16 @@ def header_of(view: View, layout: list[Properties], stamp: Stamp | None) -> byte
     return "\n".join([*lines, "end_header", ""]).encode("ascii", "backslashreplace")
 
 
-def read_stamp(file: Location) -> Stamp | None:
+def read_record(file: Location) -> BatchRecord | None:
     head, size, *_ = file.head(2**14)
     if _END not in bytes(head):
         head = file.read_range(0, 2**24)
     header = bytes(head).partition(_END)[0]
-    if (stamp := stamp_in(b"".join(header.split(b"\n")[2:3]))) is None:
+    if (record := record_in(b"".join(header.split(b"\n")[2:3]))) is None:
         return None
     sizes = {kind.encode(): np.dtype(dtype).itemsize for dtype, kind in _TYPES.items()}
     row = sum(sizes.get(kind, 0) for kind in re.findall(rb"\nproperty (\w+)", header))
-    return stamp if size == len(header) + len(_END) + row * stamp.count else CUT_SHORT
+    return record if size == len(header) + len(_END) + row * record.count else CUT_SHORT
 
 
 def _other(view: View, field: Field) -> Properties:
@@ -126,12 +126,17 @@ class _OpacityAboveOneError(SogError):
 
 
 def write_ply(
-    view: View, file: Location, progress: Progress, *, overwrite: bool, stamp: Stamp | None = None
+    view: View,
+    file: Location,
+    progress: Progress,
+    *,
+    overwrite: bool,
+    record: BatchRecord | None = None,
 ) -> None:
     above_one = view.opacity_above_one
     layout_of(view, opacity_above_one=above_one)  # refuses what PLY cannot hold
     check_may_write(file, overwrite=overwrite, origins=view.origins)
-    fill = partial(_fill, view, stamp, not is_streamed(file), progress)
+    fill = partial(_fill, view, record, not is_streamed(file), progress)
     with suppress(_OpacityAboveOneError):
         return write_file(file, partial(fill, above_one), overwrite=overwrite)
     write_file(file, partial(fill, True), overwrite=overwrite)
@@ -139,14 +144,14 @@ def write_ply(
 
 def _fill(
     view: View,
-    stamp: Stamp | None,
+    record: BatchRecord | None,
     may_seek: bool,
     progress: Progress,
     opacity_above_one: bool,
     file: BinaryIO,
 ) -> None:
     layout = layout_of(view, opacity_above_one=opacity_above_one)
-    header, width = header_of(view, layout, stamp), sum(one.nbytes for one in layout)
+    header, width = header_of(view, layout, record), sum(one.nbytes for one in layout)
     watch = "opacities" in view.fields and not opacity_above_one and _may_exceed_one(view)
     names = [one.field for one in layout if one.field] + ["opacities"] * watch
     decoders: dict[str, MakeDecoder] = view.decoders(names)

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from sogstream.errors import FormatError
 from sogstream.model.arrays import Array, Rows, pick
-from sogstream.model.decoders import Decoder, Images
+from sogstream.model.decoders import Buffers, Decoder
 from sogstream.model.fields import LONGEST_NAME, is_plain, is_reserved
 from sogstream.text import brief
 
@@ -99,5 +99,5 @@ class Blind(Decoder):
     def __init__(self, image: Hashable, field: BlindField) -> None:
         self._image, self._field, self.dtype = image, field, field.dtype
 
-    def _fill(self, out: Array, images: Images, rows: Rows) -> None:
-        out[...] = self._field.decode(pick(images[self._image], rows).view("<u4")[:, 0])
+    def _fill(self, out: Array, buffers: Buffers, rows: Rows) -> None:
+        out[...] = self._field.decode(pick(buffers[self._image], rows).view("<u4")[:, 0])

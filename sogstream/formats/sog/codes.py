@@ -9,7 +9,7 @@ from sogstream.formats.sog import tables
 from sogstream.formats.sog.decoders import Bytes, ExponentialMap, Means, SmallestThree, guarded
 from sogstream.formats.sog.palette import HarmonicCounts, Harmonics, Palette
 from sogstream.formats.sog.tables import Tables
-from sogstream.model.buffers import Image, Use
+from sogstream.model.buffers import Buffer, Use
 from sogstream.model.decoders import Decoder
 from sogstream.model.parts import Part
 from sogstream.model.rows import Selection
@@ -21,7 +21,7 @@ class CodedPart(Part):
     tables: Tables
 
     @abstractmethod
-    def image(self, role: str, rows: Selection) -> Image:
+    def image(self, role: str, rows: Selection) -> Buffer:
         """The image of this role, good for these rows at least."""
 
     def has_codes(self, name: str) -> bool:

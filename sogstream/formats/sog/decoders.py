@@ -23,7 +23,7 @@ from sogstream.formats.sog.tables import (
     positions,
 )
 from sogstream.model.arrays import STEP, Array, Rows, as_indices, copy_channels, pick, scratch, take
-from sogstream.model.decoders import Decoder, Images, Tally
+from sogstream.model.decoders import Buffers, Decoder, Tally
 
 FIRST_TAG = 252  # alpha names the component left out: 252 for w to 255 for z
 
@@ -101,14 +101,14 @@ class Lookup(Decoder):
     """Each value is a code and a table."""
 
     @abstractmethod
-    def coded(self, images: Images, rows: Rows) -> tuple[Array, Array]:
+    def coded(self, buffers: Buffers, rows: Rows) -> tuple[Array, Array]:
         """A column of codes for each value; and a table for each column, or one for all.
 
         The codes may be in scratch memory, so they are good only until the next call.
         """
 
-    def _fill(self, out: Array, images: Images, rows: Rows) -> None:
-        codes, tables = self.coded(images, rows)
+    def _fill(self, out: Array, buffers: Buffers, rows: Rows) -> None:
+        codes, tables = self.coded(buffers, rows)
         out = out if self.shape else out[:, None]
         if out.strides[0] == out.itemsize:  # each column is contiguous
             for target, column, table in zip(out.T, codes.T, cycle(tables), strict=False):
@@ -119,16 +119,16 @@ class Lookup(Decoder):
             indices += _table_starts(*tables.shape)[: len(indices)]
         take(tables.reshape(-1), indices, out)
 
-    def component(self, images: Images, rows: Rows, index: int) -> Array:
-        codes, tables = self.coded(images, rows)
+    def component(self, buffers: Buffers, rows: Rows, index: int) -> Array:
+        codes, tables = self.coded(buffers, rows)
         values = np.empty(len(rows), self.dtype)
         take(tables[index % len(tables)], as_indices(codes[:, index]), values)
         return values
 
-    def tally(self, images: Images, rows: Rows) -> Iterator[Tally]:
+    def tally(self, buffers: Buffers, rows: Rows) -> Iterator[Tally]:
         totals: list[Array] = []
         for start in range(0, len(rows), STEP):
-            codes, tables = self.coded(images, rows[start : start + STEP])
+            codes, tables = self.coded(buffers, rows[start : start + STEP])
             totals = totals or [np.zeros(tables.shape[1], np.intp) for _ in codes.T]
             for total, column in zip(totals, codes.T, strict=True):
                 total += np.bincount(column, minlength=len(total))
@@ -143,9 +143,9 @@ class Bytes(Lookup):
         self._distinct = table[:1] if table.tobytes() == table[0].tobytes() * len(table) else table
         self.shape = (len(table),) if len(table) > 1 else ()
 
-    def coded(self, images: Images, rows: Rows) -> tuple[Array, Array]:
+    def coded(self, buffers: Buffers, rows: Rows) -> tuple[Array, Array]:
         channels = slice(self._first, self._first + len(self._table))
-        return pick(images[self._image], rows)[:, channels], self._distinct
+        return pick(buffers[self._image], rows)[:, channels], self._distinct
 
     def mapped(self, function: Callable[[Array], Array]) -> Bytes:
         """A function of these values is the same codes with another table."""
@@ -164,11 +164,11 @@ class Means(Lookup):
     def __init__(self, low: Hashable, high: Hashable, position_range: Array) -> None:
         self._low, self._high, self._range = low, high, position_range.tobytes()
 
-    def coded(self, images: Images, rows: Rows) -> tuple[Array, Array]:
+    def coded(self, buffers: Buffers, rows: Rows) -> tuple[Array, Array]:
         codes = scratch("codes", (len(rows), 3), np.uint16)
-        codes[...] = pick(images[self._high], rows)
+        codes[...] = pick(buffers[self._high], rows)
         codes *= 256
-        codes |= pick(images[self._low], rows)
+        codes |= pick(buffers[self._low], rows)
         return codes, _positions(self._range)
 
 
@@ -178,8 +178,8 @@ class SmallestThree(Lookup):
     def __init__(self, image: Hashable) -> None:
         self._image = image
 
-    def coded(self, images: Images, rows: Rows) -> tuple[Array, Array]:
-        codes = smallest_three_codes(pick(images[self._image], rows))
+    def coded(self, buffers: Buffers, rows: Rows) -> tuple[Array, Array]:
+        codes = smallest_three_codes(pick(buffers[self._image], rows))
         return codes, smallest_three_table()[None]
 
 
@@ -189,8 +189,8 @@ class ExponentialMap(Decoder):
     def __init__(self, image: Hashable) -> None:
         self._image = image
 
-    def _fill(self, out: Array, images: Images, rows: Rows) -> None:
-        exponential_map(pick(images[self._image], rows), out)
+    def _fill(self, out: Array, buffers: Buffers, rows: Rows) -> None:
+        exponential_map(pick(buffers[self._image], rows), out)
 
 
 class Channels(Decoder):
@@ -201,8 +201,8 @@ class Channels(Decoder):
     def __init__(self, image: Hashable, width: int) -> None:
         self._image, self.shape = image, (width,)
 
-    def _fill(self, out: Array, images: Images, rows: Rows) -> None:
-        texels = pick(images[self._image], rows)
+    def _fill(self, out: Array, buffers: Buffers, rows: Rows) -> None:
+        texels = pick(buffers[self._image], rows)
         if texels.shape == out.shape:
             out[...] = texels
         else:
@@ -222,7 +222,7 @@ class Unreadable(Decoder):
     def __init__(self, message: str, shape: tuple[int, ...]) -> None:
         self._message, self.shape = message, shape
 
-    def _fill(self, out: Array, images: Images, rows: Rows) -> None:
+    def _fill(self, out: Array, buffers: Buffers, rows: Rows) -> None:
         raise FormatError(self._message)
 
 

@@ -9,7 +9,7 @@ from sogstream.formats.sog.index import Index, parse_index
 from sogstream.formats.sog.meta import parse_meta
 from sogstream.formats.sog.parts import ImageFile, SogPart, fetch_header
 from sogstream.io.background import gather
-from sogstream.io.changes import alone, stamps_in
+from sogstream.io.changes import for_single_file, stamps_in
 from sogstream.io.zip_files import ZipFiles
 from sogstream.limits import Limits
 from sogstream.model.fields import STORED, own_field
@@ -21,7 +21,7 @@ from sogstream.model.view import View
 
 def open_part(document: Document, limits: Limits, findings: Findings) -> SogPart:
     location, snapshot, content = document
-    folder, in_zip = location.parent, isinstance(location.via, ZipFiles)
+    folder, in_zip = location.parent, isinstance(location.filesystem, ZipFiles)
     over_http = location.name.lower().startswith(("http:", "https:")) and not in_zip
     meta = parse_meta(
         content, location.name, limits, findings, location.name if over_http else None
@@ -33,7 +33,7 @@ def open_part(document: Document, limits: Limits, findings: Findings) -> SogPart
     for role, path in meta.files.items():
         with findings.check():
             stamp = stamps.get(path)
-            file = alone(folder.child(path), snapshot)
+            file = for_single_file(folder.child(path), snapshot)
             files[role] = ImageFile(file, stamp, None if stamp else snapshot)
     if meta.needs_centroid_size and "centroids" in files:
         with findings.check():

@@ -9,8 +9,8 @@ import numpy as np
 
 from sogstream.formats.sog.tables import HARMONICS, Tables
 from sogstream.model.arrays import STEP, Array, Rows, copy_channels, pick, take
-from sogstream.model.buffers import Image
-from sogstream.model.decoders import Decoder, Images, Tally
+from sogstream.model.buffers import Buffer
+from sogstream.model.decoders import Buffers, Decoder, Tally
 from sogstream.model.fields import COEFFICIENTS
 
 if TYPE_CHECKING:
@@ -52,10 +52,10 @@ def palette_rows(texels: Array, tables: Tables, entries: int) -> Array:
     return np.where(rows < tables.palette_count, np.minimum(rows, entries), entries + 1)
 
 
-class Palette(Image):
+class Palette(Buffer):
     """The palette's values, from its codes."""
 
-    def __init__(self, centroids: Image, tables: Tables, *, planar: bool) -> None:
+    def __init__(self, centroids: Buffer, tables: Tables, *, planar: bool) -> None:
         self.key = ("planar-palette" if planar else "palette", *centroids.key[1:])
         self.source, self.nbytes = centroids, 4 * centroids.nbytes
         self._tables, self._planar = tables, planar
@@ -76,9 +76,9 @@ class Harmonics(Decoder):
         self._labels, self._entries, self._tables = labels, entries, tables
         self.shape = (COEFFICIENTS[tables.sh_bands], 3)[:: -1 if planar else 1]
 
-    def _fill(self, out: Array, images: Images, rows: Rows) -> None:
-        values = images[self._entries]
-        entries = palette_rows(pick(images[self._labels], rows), self._tables, len(values) - 2)
+    def _fill(self, out: Array, buffers: Buffers, rows: Rows) -> None:
+        values = buffers[self._entries]
+        entries = palette_rows(pick(buffers[self._labels], rows), self._tables, len(values) - 2)
         step = STEP if out.flags.c_contiguous else STEP // 8  # these rows are wide
         for start in range(0, len(out), step):
             take(values, entries[start : start + step], out[start : start + step])
@@ -87,9 +87,9 @@ class Harmonics(Decoder):
 class HarmonicCounts(Harmonics):
     """Only tallies. Its entries are the centroids' codes, which it counts, and not floats."""
 
-    def tally(self, images: Images, rows: Rows) -> Iterator[Tally]:
-        codes = images[self._entries]
-        entries = palette_rows(pick(images[self._labels], rows), self._tables, len(codes))
+    def tally(self, buffers: Buffers, rows: Rows) -> Iterator[Tally]:
+        codes = buffers[self._entries]
+        entries = palette_rows(pick(buffers[self._labels], rows), self._tables, len(codes))
         uses = np.bincount(entries, minlength=len(codes) + 2)
         weights = uses[:-2].astype(np.float64)
         values = np.append(self._tables.by_byte[HARMONICS], np.float32(0))

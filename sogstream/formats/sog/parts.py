@@ -19,7 +19,7 @@ from sogstream.io.location import Location
 from sogstream.limits import Limits
 from sogstream.model.arrays import Array
 from sogstream.model.boxes import Box
-from sogstream.model.buffers import Image, Use
+from sogstream.model.buffers import Buffer, Use
 from sogstream.model.decoders import Decoder
 from sogstream.model.fields import COEFFICIENTS
 from sogstream.model.rows import Selection
@@ -51,7 +51,7 @@ class ImageFile:
 
     @property
     def has_crc(self) -> bool:
-        return self.location.via.has_checksums
+        return self.location.filesystem.has_checksums
 
     def read(self, limit: int) -> Data:
         if self.stamp is None or self.has_crc:
@@ -59,7 +59,7 @@ class ImageFile:
         return read_unchanged(self.location, limit, self.stamp)
 
 
-class SogImage(Image, ABC):
+class SogImage(Buffer, ABC):
     def __init__(self, role: str, token: str, file: ImageFile, most_texels: int) -> None:
         self.key, self.batch = (f"decode-{role}", token), token
         self.role, self.file, self.name = role, file, file.location.name

@@ -20,11 +20,11 @@ from sogstream.io.changes import Snapshot
 from sogstream.io.filesystem import Data
 from sogstream.io.location import Location
 from sogstream.model.arrays import Array
-from sogstream.model.buffers import Image
+from sogstream.model.buffers import Buffer
 from sogstream.model.fields import COEFFICIENTS
 
 
-class Chunk(Image):
+class Chunk(Buffer):
     is_chunk = True
 
     def __init__(
@@ -85,7 +85,7 @@ class Shard(Chunk):
         if not (self.keep and self.remote):
             return self._chunks(self._wanted)
         # Two parts of a packed store may share a chunk, and so may two threads' queries.
-        turns = {number: cache.turn((self._name, number)) for number in self._wanted}
+        turns = {number: cache.decode_lock((self._name, number)) for number in self._wanted}
         mine = [number for number, turn in turns.items() if turn.acquire(blocking=False)]
         try:
             found = self._chunks(mine)
@@ -140,7 +140,7 @@ class Shard(Chunk):
     def _spans(self) -> list[range]:
         if not self._array.compress:
             return self._array.spans(None, self._file.name)
-        with cache.turn((self._name, "index")):
+        with cache.decode_lock((self._name, "index")):
             if (index := self._cached("index")) is None:
                 index = np.frombuffer(self._file.read_range(0, self._array.index_bytes), np.uint8)
             spans = self._array.spans(index.data, self._file.name)

@@ -81,7 +81,7 @@ class Survey:
         return root.info.count if root else None
 
     @property
-    def is_no_batchs(self) -> bool:
+    def written_outside_batch(self) -> bool:
         """Format 1 does not tell."""
         return self.finished is not None and self.finished.format > 1 and not self.finished.batch
 
@@ -122,7 +122,7 @@ def survey(folder: Location, expected: tuple[str, ...] = ()) -> Survey:
 def claim(found: Survey, marker: Marker) -> None:
     """Make the folder this run's. Of two writers that both found it free, one fails."""
     folder, is_free = found.folder, found.marker is None
-    if folder.via.keeps_scratch:
+    if folder.filesystem.keeps_scratch:
         Claim(folder, MARKER, marker.text()).take(from_another=not is_free)
         if is_free and not folder.is_local and text_of(folder.child(ROOT)) != found.root:
             remove(folder, [MARKER])
@@ -130,7 +130,7 @@ def claim(found: Survey, marker: Marker) -> None:
 
 
 def check_is_claimed(folder: Location, marker: Marker) -> None:
-    if folder.via.keeps_scratch:
+    if folder.filesystem.keeps_scratch:
         Claim(folder, MARKER, marker.text()).check()
 
 
@@ -151,7 +151,7 @@ def close_drafts(folder: Location) -> None:
             for name in (name for name in os.listdir(scratch.path) if name.startswith("drafts-")):
                 os.rename(scratch.child(name).path, closed := scratch.child(f"{name}-").path)
                 shutil.rmtree(closed)  # renamed first, because that happens at once
-    elif not folder.via.is_object_store:
+    elif not folder.filesystem.is_object_store:
         with suppress(SogError):
             for entry in scratch.reading(lambda fs: fs.ls(scratch.path, detail=True), fresh=True):
                 if (name := entry["name"].rstrip("/").rpartition("/")[2]).startswith("drafts-"):
@@ -168,7 +168,7 @@ def clear(folder: Location, keys: list[str]) -> None:
 
 def discard(folder: Location, keys: list[str]) -> None:
     """Remove what a conversion left: the marker last, and then the folder if it is empty."""
-    if folder.via.keeps_scratch:
+    if folder.filesystem.keeps_scratch:
         close_drafts(folder)
         remove(folder, [key for key in keys if key != MARKER])
         remove(folder, [MARKER])

@@ -74,14 +74,14 @@ class Filling:
         drafts = destination.open_drafts(folder, self.marker.run)
         files, job = Files(folder, drafts, self._name), Job(layout.view, here=self._stays_here)
         try:
-            if not folder.via.keeps_scratch:  # Icechunk wants an array before its chunks
+            if not folder.filesystem.keeps_scratch:  # Icechunk wants an array before its chunks
                 self._write_nodes(files)
             written = write_files(job, layout, files, kept, self._progress)
             destination.check_is_claimed(folder, self.marker)
             if job.scheduler is not None:
                 self._check_arrived(folder, written)
             self._write_tables(files, written)
-            if folder.via.keeps_scratch:
+            if folder.filesystem.keeps_scratch:
                 self._write_nodes(files)
             files.finish()
             destination.check_is_claimed(folder, self.marker)
@@ -175,7 +175,11 @@ def whole_files(
             return None
         with suppress(FormatError, LimitError, NotFoundError):
             # An object store has a file whole or not at all, so its checksum is all it takes.
-            if folder.via.is_object_store and entry.size and not (needs_rows or array.sharded_rows):
+            if (
+                folder.filesystem.is_object_store
+                and entry.size
+                and not (needs_rows or array.sharded_rows)
+            ):
                 end = file.read_range(entry.size - CHECKSUM_BYTES, entry.size)
                 kept.checksums[array.path, index] = [checksum_of(end)]
                 return None

@@ -15,7 +15,7 @@ from sogstream.formats.sog.decoders import Channels, Means
 from sogstream.formats.zarr.arrays import ArraySpec
 from sogstream.formats.zarr.metadata import BOXES, CENTROIDS
 from sogstream.model.arrays import Array
-from sogstream.model.buffers import Image, Use
+from sogstream.model.buffers import Buffer, Use
 from sogstream.model.decoders import Constant, Decoder
 from sogstream.model.derived import operands
 from sogstream.model.fields import COEFFICIENTS, SPLAT
@@ -40,7 +40,7 @@ class Layout:
         # Small arrays of one chunk, and the one array whose chunks are whole palettes.
         self.tables: dict[ArraySpec, Array] = {}
         self.centroids: ArraySpec | None = None
-        self.palettes: dict[int, tuple[Image, int]] = {}  # by chunk, with the coefficients kept
+        self.palettes: dict[int, tuple[Buffer, int]] = {}  # by chunk, with the coefficients kept
         self.boxes = None
         self._lay_out()
         if "means" in view.fields:

@@ -19,11 +19,11 @@ from sogstream.formats.zarr.contents import Contents
 from sogstream.formats.zarr.layout import CODES, TABLES
 from sogstream.formats.zarr.metadata import AS_ARRAYS, BOXES, CENTROIDS
 from sogstream.io.background import gather
-from sogstream.io.changes import alone
+from sogstream.io.changes import for_single_file
 from sogstream.limits import Limits
 from sogstream.model.arrays import Array
 from sogstream.model.boxes import Box, as_box, reaches
-from sogstream.model.buffers import Image, Use
+from sogstream.model.buffers import Buffer, Use
 from sogstream.model.decoders import Copy, Decoder
 from sogstream.model.fields import SCENE_ID
 from sogstream.model.joining import sources_apply
@@ -54,7 +54,7 @@ class OpenStore:
         array, listed = self.contents.arrays[path], self.contents.root.checksums
         chunks = array.chunks_of(index)
         checksums = listed[path][chunks.start : chunks.stop].tolist() if listed else None
-        location = alone(self.folder.child(array.key(index)), self.root)
+        location = for_single_file(self.folder.child(array.key(index)), self.root)
         return kind(location, array, self.root, checksums, f"{self.token}-{index}")
 
     def rows(self, path: str, index: int, rows: Selection) -> Chunk:
@@ -137,7 +137,7 @@ class PackedPart(StorePart, CodedPart):
     def decoder(self, name: str, rows: Selection, use: Use) -> Decoder | None:
         return (CodedPart if self.has_codes(name) else StorePart).decoder(self, name, rows, use)
 
-    def image(self, role: str, rows: Selection) -> Image:
+    def image(self, role: str, rows: Selection) -> Buffer:
         if role == "centroids":
             return self.store.file(Centroids, CENTROIDS, self.number).of(self.tables)
         return self.store.rows(f"{CODES}/{role}", self.index, rows)

@@ -15,7 +15,7 @@ from sogstream.engine.blocks import Block, split
 from sogstream.engine.job import Job
 from sogstream.formats.zarr.reading import StorePart
 from sogstream.model.arrays import STEP, Array, narrowed
-from sogstream.model.buffers import Image, Key, Use
+from sogstream.model.buffers import Buffer, Key, Use
 from sogstream.model.decoders import Decoder, Joined, Segment
 from sogstream.model.pieces import MakeDecoder, Piece
 from sogstream.model.rows import Selection, ends, unpacked
@@ -68,7 +68,7 @@ class Reordering:
             start = starts[id(piece)]
             span, order = self._spans[start], self._order(start)
 
-            def use_later(image: Image) -> Key:
+            def use_later(image: Buffer) -> Key:
                 self._job.postpone(image, order)
                 return use(image)
 

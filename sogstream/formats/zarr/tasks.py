@@ -116,7 +116,7 @@ def write_files(
         if decoders := {name: layout.decoders[name] for name in lacking[first]}:
             orders = order.orders(run) if order else []
             decoders = order.decoders(run, decoders) if order else decoders
-            keys += job.by_image("write", writer.write_rows, run, decoders, *orders).values()
+            keys += job.by_buffer("write", writer.write_rows, run, decoders, *orders).values()
     for index, (image, coefficients) in layout.palettes.items():
         if layout.centroids and (layout.centroids.path, index) not in kept.checksums:
             task = partial(writer.write_palette, layout.centroids, index, coefficients)

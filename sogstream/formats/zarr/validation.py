@@ -14,7 +14,7 @@ from sogstream.formats.zarr.metadata import CENTROIDS
 from sogstream.formats.zarr.reading import OpenStore, PackedPart, StorePart
 from sogstream.io.filesystem import Entry
 from sogstream.model.arrays import Array
-from sogstream.model.buffers import Image
+from sogstream.model.buffers import Buffer
 from sogstream.model.view import View
 
 
@@ -39,7 +39,7 @@ def check_store(view: View, findings: Findings, *, deep: bool) -> None:
 def _missing(store: OpenStore) -> list[str]:
     """As far as a listing tells. A bucket may refuse one, and it does not follow links."""
     files: dict[str, Entry] = {}
-    if store.folder.via.listable:
+    if store.folder.filesystem.listable:
         with suppress(AccessError):
             files = store.folder.files()
     links = tuple(f"{path}/" for path, entry in files.items() if entry.size is None)
@@ -47,7 +47,7 @@ def _missing(store: OpenStore) -> list[str]:
     return [key for key in missing if not key.startswith(links)]
 
 
-def _files(store: OpenStore, parts: list[StorePart], missing: set[str]) -> list[Image]:
+def _files(store: OpenStore, parts: list[StorePart], missing: set[str]) -> list[Buffer]:
     palettes = {
         part.number for part in parts if isinstance(part, PackedPart) and part.tables.sh_bands
     }
@@ -61,7 +61,7 @@ def _files(store: OpenStore, parts: list[StorePart], missing: set[str]) -> list[
     ]
 
 
-def _check_file(image: Image) -> list[Finding]:
+def _check_file(image: Buffer) -> list[Finding]:
     findings = Findings(go_on=True)
     with findings.check():
         load(image)

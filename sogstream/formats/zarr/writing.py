@@ -22,7 +22,7 @@ from sogstream.formats.zarr.metadata import ROOT
 from sogstream.formats.zarr.reading import StorePart
 from sogstream.io.background import gather
 from sogstream.io.locating import locate_destination
-from sogstream.io.location import Location, holds
+from sogstream.io.location import Location, is_same_or_parent
 from sogstream.io.publishing import SCRATCH, is_fixed, locked, taken_over
 from sogstream.io.writing import aside, copy_permissions, make_folder, move, prune, remove, write
 from sogstream.model.view import View
@@ -65,10 +65,10 @@ def write_store(
 
 def _check_is_apart(view: View, folder: Location) -> None:
     address = folder.address
-    if any(holds(address, origin) for origin in view.origins):
+    if any(is_same_or_parent(address, origin) for origin in view.origins):
         raise ExistsError(f"{folder.name} is the source, or holds it; write elsewhere")
     stores = (origin.removesuffix(f"/{ROOT}") for origin in view.origins if origin.endswith(ROOT))
-    if any(holds(store, address) for store in stores):
+    if any(is_same_or_parent(store, address) for store in stores):
         raise ExistsError(f"{folder.name} is inside the source; write elsewhere")
 
 
@@ -89,7 +89,7 @@ def _check_may_write(found: Survey, filling: Filling, *, overwrite: bool) -> Non
         is_own = found.finished.job == filling.job
         if not is_own or (found.whole_root(filling.job) and not marker):
             raise ExistsError(f"{name} exists; pass overwrite to replace it")
-    if found.ours and not found.folder.via.deletes:
+    if found.ours and not found.folder.filesystem.deletes:
         raise ExistsError(f"{name} cannot delete, so it cannot be overwritten")
     if not found.finished and marker and _may_resume(marker, filling.marker, found.folder):
         return
@@ -126,7 +126,7 @@ def _fill_in_place(found: Survey, filling: Filling) -> None:
 
 
 def replace_store(old: Survey, filling: Filling) -> None:
-    if not (folder := old.folder).via.keeps_scratch:
+    if not (folder := old.folder).filesystem.keeps_scratch:
         return _replace_from_this_machine(old, filling)
     # Without a lock, each request needs a folder of its own.
     staging = _beside(folder, "new") or folder.child(f"{SCRATCH}/new-{filling.marker.request}")
@@ -170,7 +170,7 @@ def tidy(folder: Location) -> None:
         shutil.rmtree(hidden.path, ignore_errors=True)
         if os.path.exists(hidden.path):
             warnings.warn(f"{hidden.name} is left over and cannot be removed", stacklevel=1)
-    if folder.via.keeps_scratch:
+    if folder.filesystem.keeps_scratch:
         destination.discard(folder, [f"{SCRATCH}/{key}" for key in folder.child(SCRATCH).files()])
 
 
@@ -199,7 +199,7 @@ def _swapped(staging: Location, found: Survey) -> bool:
     folder = found.folder
     if (old := _beside(folder, "old")) is None:
         return False
-    is_current = holds(folder.address, locate_destination(os.curdir, None).address)
+    is_current = is_same_or_parent(folder.address, locate_destination(os.curdir, None).address)
     if is_current or set(folder.files()) != set(found.ours):  # these would go with the old folder
         return False
     shutil.rmtree(old.path, ignore_errors=True)

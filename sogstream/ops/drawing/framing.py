@@ -67,7 +67,7 @@ def _sample(view: View, step: int) -> tuple[Array, Array]:
         "opacities": [np.empty(0)],
     }
     runs = view.runs_of_about(2**21)
-    tasks = [job.by_image("sample", partial(_thinned, step), run, decoders) for run in runs]
+    tasks = [job.by_buffer("sample", partial(_thinned, step), run, decoders) for run in runs]
     for result in job.run([key for keys in tasks for key in keys.values()]):
         for name, values in result:
             found[name].append(values)

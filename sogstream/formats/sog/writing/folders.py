@@ -14,7 +14,7 @@ from sogstream.formats.containers import is_scene
 from sogstream.formats.documents import parse_json
 from sogstream.formats.sog.writing import meta
 from sogstream.io.background import gather
-from sogstream.io.location import Location, holds
+from sogstream.io.location import Location, is_same_or_parent
 from sogstream.io.publishing import SCRATCH, Claim, files_in, locked, taken_over, text_of
 from sogstream.io.writing import copy_permissions, move, prune, remove, remove_if_empty, write
 from sogstream.text import brief
@@ -32,8 +32,8 @@ def check_may_write_folder(folder: Location, *, overwrite: bool, origins: Sequen
     files = _scene_files(folder)
     address = folder.address
     for home, name in map(posixpath.split, origins if _outside_scratch(files) else ()):
-        may_be_a_part = name != meta.NAME and holds(home, address)
-        if may_be_a_part or holds(address, home):
+        may_be_a_part = name != meta.NAME and is_same_or_parent(home, address)
+        if may_be_a_part or is_same_or_parent(address, home):
             raise ExistsError(f"{folder.name} holds the source's files; write elsewhere")
     if not overwrite and {INDEX, meta.NAME} & set(files):
         raise ExistsError(f"{folder.name} holds a scene; pass overwrite to replace it")

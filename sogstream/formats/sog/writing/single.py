@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 from sogstream.engine.progress import Progress
 from sogstream.errors import OptionError
-from sogstream.formats.records import Stamp
+from sogstream.formats.records import BatchRecord
 from sogstream.formats.sog.writing import meta
 from sogstream.formats.sog.writing.encoding import check_writable, encode
 from sogstream.formats.sog.writing.folders import INDEX, check_may_write_folder, replacing
@@ -25,7 +25,7 @@ def write_sog(
     *,
     version: int | None,
     overwrite: bool,
-    stamp: Stamp | None = None,
+    record: BatchRecord | None = None,
 ) -> None:
     """A bundle if the name ends in `.sog`; else a folder, named by itself or by its `meta.json`."""
     name = target.base_name
@@ -37,7 +37,7 @@ def write_sog(
     check_writable(view, version)
     if name.lower().endswith(".sog"):
         check_may_write(target, overwrite=overwrite, origins=view.origins)
-        files = encode(view, version, progress, note=str(stamp) if stamp else None)
+        files = encode(view, version, progress, note=str(record) if record else None)
         return write_file(target, partial(_zip, files), overwrite=overwrite)
     folder = target.parent if name == meta.NAME else target
     check_may_write_folder(folder, overwrite=overwrite, origins=view.origins)

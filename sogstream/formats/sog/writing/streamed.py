@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from sogstream.engine.cache import HeldImages
+from sogstream.engine.cache import HeldBuffers
 from sogstream.engine.progress import Progress
 from sogstream.engine.reading import read
 from sogstream.engine.running import run_calls, thread_count
@@ -43,7 +43,7 @@ class _Part:
         if self.offsets is not None:
             if not (view := keep(view)):
                 return {}, []
-            view = replace(view, held_images=view.held_images or HeldImages())
+            view = replace(view, held_buffers=view.held_buffers or HeldBuffers())
             rows = as_array(unpacked(view.pieces[0].rows))
             values = read(view, ["means", "log_scales"], hold=True)
             runs = tree.kept_runs(self.offsets, rows, **values)
