@@ -6,6 +6,8 @@ from hypothesis import HealthCheck, settings
 
 from tests.support.s3 import s3_server
 
+pytest_plugins = ["tests.support.fixtures"]
+
 # On Python 3.11, the profiler of a dask worker now and then freezes it.
 os.environ["DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED"] = "False"
 dask.config.refresh()

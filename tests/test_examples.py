@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 import sogstream
-from tests.buckets.layout import COUNTS, SCENES, upload, write_bucket
 from tests.support.assets import DEMO, FIXTURES, ROOT, SINGLE, STREAMED
+from tests.support.bucket import COUNTS, SCENES, upload, write_bucket
 from tests.support.reference import assert_same, read_ply_fields
 from tests.support.server import Server
 

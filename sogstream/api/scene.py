@@ -17,7 +17,6 @@ from sogstream.io.locating import Destination, StorageOptions, StoreDestination,
 from sogstream.model import selecting
 from sogstream.model.arrays import Array
 from sogstream.model.info import Info
-from sogstream.model.user_arrays import check_is_in_row_order
 from sogstream.model.view import View
 from sogstream.ops.filtering import cropped, masked
 from sogstream.text import printable
@@ -124,10 +123,10 @@ class Scene:
             return field_array(self._view, key)
         if isinstance(key, slice):
             return Scene(selecting.sliced(self._view, key))
+        from sogstream.model.user_arrays import check_is_in_row_order, user_array
+
         check_is_in_row_order(key)
         if hasattr(key, "__dask_graph__"):
-            from sogstream.model.user_arrays import user_array
-
             key = user_array(key)
         mask = key if hasattr(key, "__dask_graph__") else np.asarray(key)
         if mask.ndim == 0 or mask.dtype.kind in "OU":

@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import sogstream
-from tests.buckets.layout import upload
+from tests.support.bucket import upload
 from tests.support.synthetic import make_scene, write_streamed
 
 

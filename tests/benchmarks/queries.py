@@ -30,7 +30,7 @@ KDTree(means).query(means, 9, workers=-1)[0][:, 1:].mean(axis=1)
 def generate(folder):
     """Clusters with stray outliers: a streamed scene of 12M, and an unordered version 1 of 1.2M."""
     from sogstream.ops.ordering import kd_order
-    from tests.analytics.scenes import clustered, scene_at
+    from tests.support.centres import clustered, scene_at
     from tests.support.synthetic import write_streamed
 
     rng = np.random.default_rng(0)
@@ -65,7 +65,7 @@ def writes(sources):
 
 def boxes(source, splats):
     import sogstream
-    from tests.analytics.scenes import boxes_of
+    from tests.support.centres import boxes_of
     from tests.support.server import Server
 
     scene = sogstream.open(source).select(FIELDS)

@@ -1,0 +1,91 @@
+"""An LCC2 index is a streamed scene with other keys."""
+
+import json
+
+import numpy as np
+import pytest
+
+import sogstream
+from tests.formats.sog.editing import REMOVE, put
+from tests.formats.sog.test_refusals import assert_refused
+from tests.support import oracle
+from tests.support.lcc2 import write_lcc2
+from tests.support.reference import assert_matches_reference
+from tests.support.server import Server
+from tests.support.synthetic import make_scene, zip_bytes
+
+LEVELS = [
+    [make_scene(40, seed=1), make_scene(30, seed=2, centre=(10, 0, 0))],
+    [make_scene(12, seed=3)],
+]
+SKY = make_scene(7, seed=4, radius=100)
+
+
+def joined(scenes):
+    decoded = [oracle.decode(scene) for scene in scenes]
+    return {name: np.concatenate([one[name] for one in decoded]) for name in decoded[0]}
+
+
+def edited(index, path, value):
+    document = json.loads(index.read_text())
+    put(document, path, value)
+    index.write_text(json.dumps(document))
+    return index
+
+
+@pytest.mark.parametrize("listed", [False, True], ids=["children by key", "children in a list"])
+def test_levels_and_the_sky(tmp_path, listed):
+    index = write_lcc2(tmp_path, LEVELS, environment=SKY, listed=listed)
+    files = {str(path.relative_to(tmp_path)): path.read_bytes() for path in tmp_path.rglob("*.*")}
+    with Server(tmp_path) as server:
+        for source in (index, tmp_path, server.url(index.name), zip_bytes(files, prefix="top/")):
+            assert sogstream.open(source).info.lod_counts == (70, 12)
+            for lod, scenes in (0, LEVELS[0]), (-1, LEVELS[1]), ("environment", [SKY]):
+                assert_matches_reference(sogstream.open(source, lod=lod).read(), joined(scenes))
+            assert sogstream.validate(source, deep=True) == []
+
+
+def test_a_crop_reads_only_its_parts(tmp_path):
+    scene = sogstream.open(write_lcc2(tmp_path, LEVELS))
+    (tmp_path / "data/3dgs/0.sog").unlink()
+    assert_matches_reference(scene.crop((8, -2, -2), (12, 2, 2)).read(), joined(LEVELS[0][1:]))
+
+
+@pytest.mark.parametrize("key", ["splatType", "lodSplats", "root.data"])
+def test_optional_keys(tmp_path, key):
+    assert len(sogstream.open(edited(write_lcc2(tmp_path, LEVELS), key, REMOVE))) == 70
+
+
+def test_the_sky_is_part_of_no_level(tmp_path):
+    index = write_lcc2(tmp_path, LEVELS, environment=SKY)
+    edited(index, "root.child.sky", {"data": {"3dgs": {"name": 0, "start": 0, "count": 7}}})
+    assert sogstream.open(index).info.lod_counts == (70, 12)
+
+
+def test_validate_covers_every_level_and_the_sky(tmp_path):
+    index = write_lcc2(tmp_path, LEVELS, environment=SKY)
+    for part in ("0.sog", "3.sog"):
+        (tmp_path / "data/3dgs" / part).unlink()
+    coarse, sky = sogstream.validate(index)
+    assert "3.sog" in coarse.message and "0.sog" in sky.message
+
+
+@pytest.mark.parametrize(
+    ("path", "value", "said"),
+    [
+        ("splatType", ".spz", "splatType .* is '.spz'; expected '.sog'"),
+        ("total_splats", 82, "older form of LCC2, with `total_splats`"),
+        ("totalLevels", 0, "totalLevels is 0"),
+        ("totalLevels", 1, "node at depth 2 holds splats"),
+        ("lodSplats.0", 71, "70 splats at level 0, but lodSplats says 71"),
+        ("root.splatFiles", REMOVE, "missing required field `splatFiles`"),
+        ("root.splatFiles.2", REMOVE, "name is 2, but there are 2 splatFiles"),
+        ("root.splatFiles.0", "../other.sog", "leaves the scene's folder"),
+        ("root.data", {"env": {"name": 9}}, "sky's name is 9"),
+        ("root.child.0", 5, "got `int`"),
+    ],
+    ids=lambda value: "remove" if value is REMOVE else str(value)[:20],
+)
+def test_refusals(tmp_path, path, value, said):
+    index = edited(write_lcc2(tmp_path, LEVELS, listed=True), path, value)
+    assert_refused(index, rf"scan\.lcc2.*{said}")

@@ -1,1 +1,0 @@
-from tests.scene.fixtures import *  # noqa: F403
