@@ -6,9 +6,10 @@ import errno
 import io
 import os
 import shutil
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
-from typing import Any
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, BinaryIO, cast
 
 from sogstream.errors import DestinationError
 from sogstream.io.background import gather
@@ -175,3 +176,85 @@ def remove_if_empty(folder: Location) -> None:
     if not folder.filesystem.is_object_store:
         with suppress(DestinationError):
             folder.writing(action)
+
+
+def is_streamed(file: Location) -> bool:
+    """Whether the filesystem takes a file piece by piece, and holds it back until the end."""
+    return bool(file.filesystem.protocols & {"s3", "gs"})
+
+
+@contextmanager
+def upload_in_pieces(file: Location, overwrite: bool) -> Iterator[BinaryIO]:
+    opened = file.writing(
+        lambda fs: fs.open(file.path, "wb" if overwrite else "xb", autocommit=False)
+    )
+    try:
+        yield cast(BinaryIO, _Upload(file, opened))
+        file.writing(lambda _: opened.close())
+        file.writing(lambda _: opened.commit())
+    except BaseException:
+        with suppress(Exception):
+            opened.discard()
+        opened.closed = True  # else it would send the rest when it is collected
+        raise
+    if "s3" in file.filesystem.protocols:
+        with suppress(DestinationError):  # the file is whole, and these keys may not allow this
+            file.writing(lambda fs: _abort_abandoned_uploads(fs, file.path))
+
+
+class _Upload(io.RawIOBase):
+    """A file being uploaded, whose failures are DestinationErrors whatever the client raises."""
+
+    def __init__(self, file: Location, opened: BinaryIO) -> None:
+        self._file, self._opened = file, opened
+
+    def writable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._opened.tell()
+
+    def write(self, data: Any) -> int:
+        return self._file.writing(lambda _: self._opened.write(data))
+
+
+def _abort_abandoned_uploads(s3: Any, path: str) -> None:
+    """S3 keeps, and bills, the pieces of a killed upload, though no listing shows them."""
+    bucket, key, _ = s3.split_path(path)
+    for upload in s3.call_s3("list_multipart_uploads", Bucket=bucket, Prefix=key).get(
+        "Uploads", ()
+    ):
+        if upload["Key"] == key:
+            s3.call_s3(
+                "abort_multipart_upload", Bucket=bucket, Key=key, UploadId=upload["UploadId"]
+            )
+
+
+@contextmanager
+def upload_when_finished(file: Location, overwrite: bool) -> Iterator[BinaryIO]:
+    """These filesystems would show half a file, so it is finished on this machine first."""
+    with tempfile.TemporaryDirectory(prefix="sogstream-") as folder:
+        with open(local := os.path.join(folder, "file"), "wb") as opened:
+            yield opened
+        if file.filesystem.is_object_store:
+            only_new = {} if overwrite else {"mode": "create"}
+            file.writing(lambda fs: fs.put_file(local, file.path, **only_new))
+            return
+        partial = aside(file, os.urandom(4).hex())
+        make_folder(file.parent)
+        try:
+            if "sftp" in file.filesystem.protocols:
+                file.writing(lambda fs: _start_with_the_mode_of(fs.ftp, file.path, partial.path))
+            file.writing(lambda fs: fs.put_file(local, partial.path))
+            move(partial, file)
+        except BaseException:
+            with suppress(DestinationError):
+                file.writing(lambda fs: fs.rm_file(partial.path))
+            raise
+
+
+def _start_with_the_mode_of(sftp: Any, old: str, new: str) -> None:
+    with suppress(OSError):  # there is no old file, or the server has no modes
+        mode = sftp.stat(old).st_mode
+        sftp.open(new, "wb").close()
+        sftp.chmod(new, mode & 0o777 | 0o200)

@@ -19,7 +19,8 @@ from sogstream.engine.streaming import stream
 from sogstream.errors import OptionError, SogError
 from sogstream.formats.records import CUT_SHORT, BatchRecord, record_in
 from sogstream.io.location import Location
-from sogstream.io.publishing import check_may_write, is_streamed, write_file
+from sogstream.io.publishing import check_may_write, write_file
+from sogstream.io.writing import is_streamed
 from sogstream.model.arrays import STEP, Array, scratch
 from sogstream.model.buffers import Use
 from sogstream.model.decoders import Decoder
