@@ -79,8 +79,7 @@ def open_many(
             else open_view(item, lod, chunks, checked)
         )
 
-    remote = any(item.remote for item in items if isinstance(item, Location))
-    views = gather(view_of, items, remote=remote)
+    views = gather(view_of, items, at=[item for item in items if isinstance(item, Location)])
     return Scene(replace(collection(views), chunks=_checked(chunks) or views[0].chunks))
 
 

@@ -62,7 +62,7 @@ def info(
         scene = sogstream.open(scenes[0].entry, **opening)
         click.echo(_json(record(scene)) if as_json else reports.info(scene, all_images=images))
         return
-    records = gather(attempt, scenes, remote=any(found.entry.remote for found in scenes))
+    records = gather(attempt, scenes, at=[found.entry for found in scenes])
     click.echo(_json(records) if as_json else reports.summary(records))
     if any("error" in one for one in records):
         raise click.exceptions.Exit(1)
@@ -200,7 +200,7 @@ def validate(
         findings = sogstream.validate(found.entry, deep=deep, limits=opening["limits"])
         return found.location.name, findings
 
-    results = gather(check, scenes, remote=not deep and any(one.entry.remote for one in scenes))
+    results = gather(check, scenes, at=[] if deep else [one.entry for one in scenes])
     if as_json:
         records = [{"source": name, "findings": [*map(asdict, found)]} for name, found in results]
         click.echo(_json(records))

@@ -35,7 +35,7 @@ def fetch(buffers: Sequence[Buffer]) -> list[Any]:
     """The bytes of one batch. Its JSON is confirmed afterwards, so that it vouches for them."""
     document = buffers[0].document
     try:
-        fetched = gather(lambda buffer: buffer.fetch(), buffers, remote=buffers[0].remote)
+        fetched = gather(lambda buffer: buffer.fetch(), buffers, at=buffers[0])
     except SogError:
         if document:  # a replaced scene may lack the file
             document.confirm()

@@ -126,7 +126,7 @@ def _in_folder(folder: Location, limits: Limits, as_file: SogError) -> Document:
     # Asked side by side if that saves round trips, and otherwise only as far as needed.
     names = DOCUMENT_NAMES
     failures = [as_file]
-    for answer in gather(attempt, names, remote=True) if folder.remote else map(attempt, names):
+    for answer in gather(attempt, names, at=folder) if folder.remote else map(attempt, names):
         if isinstance(answer, Document):
             # Other programs write a meta.json too.
             is_foreign = answer.location.base_name == "meta.json" and "means" not in answer.content

@@ -163,7 +163,7 @@ def _check_is_one_level(matches: Sequence[Location], limits: Limits) -> None:
             )
         return "", 0
 
-    for name, levels in gather(levels_matched, folders, remote=matches[0].remote):
+    for name, levels in gather(levels_matched, folders, at=matches[0]):
         if levels > 1:
             raise OptionError(
                 f"the glob matches parts of several levels of one streamed scene, {name}; levels "

@@ -8,7 +8,7 @@ from contextvars import ContextVar, copy_context
 from functools import partial
 from queue import Empty, SimpleQueue
 from threading import Event, Semaphore, Thread
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 _IDLE_SECONDS = 10
 
@@ -93,10 +93,22 @@ def in_background(function: Callable[..., R], *arguments: object) -> Future[R]:
     return future
 
 
-def gather(function: Callable[[T], R], items: Iterable[T], *, remote: bool) -> list[R]:
-    """Map over small requests: side by side if they wait for a network, else one by one."""
-    items = list(items)
-    if not remote or len(items) < 2:
+class Place(Protocol):
+    """A Location, or something that is read from a Location."""
+
+    @property
+    def remote(self) -> bool: ...
+
+
+def gather(
+    function: Callable[[T], R], items: Iterable[T], *, at: Place | Iterable[Place]
+) -> list[R]:
+    """Map over small requests to the locations `at`.
+
+    The requests run side by side if any location is across a network, and else one by one.
+    """
+    items, places = list(items), at if isinstance(at, Iterable) else [at]
+    if len(items) < 2 or not any(place.remote for place in places):
         return [function(item) for item in items]
     futures: list[Future[R]] = []
     running: list[Future[R]] = []

@@ -153,9 +153,7 @@ def remove(folder: Location, paths: Sequence[str]) -> None:
         with suppress(FileNotFoundError):
             filesystem.rm_file(folder.child(path).path)
 
-    gather(
-        lambda path: folder.writing(lambda fs: remove_file(fs, path)), paths, remote=folder.remote
-    )
+    gather(lambda path: folder.writing(lambda fs: remove_file(fs, path)), paths, at=folder)
     prune(folder, paths)
 
 

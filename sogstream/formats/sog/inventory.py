@@ -35,4 +35,4 @@ def images(view: View, most_parts: int | None) -> list[ImageInfo]:
         )
 
     listed = [(part, role) for part in parts for role in part.files]
-    return gather(describe, listed, remote=any(part.remote for part in parts))
+    return gather(describe, listed, at=parts)

@@ -69,7 +69,7 @@ def streamed_view(document: Document, lod: int | str, limits: Limits) -> View:
     def open_one(listed: tuple[str, int | None]) -> View:
         return part_view(open_listed_part(document, *listed, limits, Findings()), index)
 
-    parts = gather(open_one, index.parts_of(level), remote=document.location.remote)
+    parts = gather(open_one, index.parts_of(level), at=document.location)
     view, remarks = concatenate(parts, index.name), index.remarks
     info = replace(
         view.info,

@@ -39,7 +39,7 @@ def check_streamed(document: Document, limits: Limits, findings: Findings, *, de
     for level in index.readable_levels:
         with findings.check():
             index.check_level(level)
-        found = gather(opened, index.parts_of(level), remote=document.location.remote)
+        found = gather(opened, index.parts_of(level), at=document.location)
         findings.found += [finding for own, _ in found for finding in own.found]
         if parts := [part for _, part in found if part is not None]:
             _check_images(parts, findings, deep=deep)
@@ -63,7 +63,7 @@ def _check_images(parts: Sequence[SogPart], findings: Findings, *, deep: bool) -
         except ClusterError as error:
             raise ClusterError(f"{parts[0].name}: {error}") from None
     else:
-        found = gather(lambda check: check(), checks, remote=parts[0].remote)
+        found = gather(lambda check: check(), checks, at=parts[0])
     findings.found += [finding for own in found for finding in own]
 
 

@@ -134,7 +134,7 @@ class Shard(Chunk):
                 found[number] = data[spans[number].start - start : spans[number].stop - start]
 
         neighbours = groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])
-        gather(read, [[number for _, number in run] for _, run in neighbours], remote=self.remote)
+        gather(read, [[number for _, number in run] for _, run in neighbours], at=self._file)
         return found
 
     def _spans(self) -> list[range]:

@@ -199,7 +199,7 @@ def whole_files(
         if centres and len(centres) == len(of_centres):
             kept.add_boxes(index, layout.centres(start, centres), layout.chunk_rows)
 
-    gather(check_rows, indices, remote=folder.remote)
+    gather(check_rows, indices, at=folder)
     if layout.centroids and len(indices) == layout.file_count:
-        gather(partial(check, layout.centroids), layout.palettes, remote=folder.remote)
+        gather(partial(check, layout.centroids), layout.palettes, at=folder)
     return kept

@@ -181,7 +181,7 @@ def _float_pieces(store: OpenStore) -> Iterator[Piece]:
 
 
 def _packed_pieces(store: OpenStore) -> Iterator[Piece]:
-    parts, ranges, by_byte = gather(store.table, TABLES, remote=store.folder.remote)
+    parts, ranges, by_byte = gather(store.table, TABLES, at=store.folder)
     store.contents.check_parts(parts)
     start, size = 0, store.contents.rows.file_rows
     for number, (count, version, bands, palette_count) in enumerate(parts.tolist()):

@@ -186,7 +186,7 @@ def _replace_from_this_machine(old: Survey, filling: Filling) -> None:
         keys = filling.keys() - {ROOT}
         nodes = {key for key in keys if key.endswith(f"/{ROOT}")}
         for step in nodes, keys - nodes, {ROOT}:  # an array before its chunks
-            gather(copy, step, remote=old.folder.remote)
+            gather(copy, step, at=old.folder)
 
 
 def _beside(folder: Location, purpose: str) -> Location | None:
@@ -230,7 +230,7 @@ def _move_in(staging: Location, old: Survey, marker: Marker, keys: set[str]) -> 
     folder, others = old.folder, sorted(keys - {ROOT})
     remove(folder, [ROOT])
     remove(folder, [key for key in old.ours if key not in keys and not key.startswith(SCRATCH)])
-    gather(lambda key: move(staging.child(key), folder.child(key)), others, remote=folder.remote)
+    gather(lambda key: move(staging.child(key), folder.child(key)), others, at=folder)
     destination.check_is_claimed(folder, marker)
     move(staging.child(ROOT), folder.child(ROOT))
     prune(staging, others)

@@ -49,7 +49,7 @@ class Drafts:
         def write_one(path: str) -> None:
             write(self.folder.child(path), [files[path]])
 
-        gather(write_one, list(files), remote=self.folder.remote)
+        gather(write_one, list(files), at=self.folder)
 
 
 @contextmanager
@@ -110,9 +110,7 @@ def _move_in(drafts: Location, claim: Claim, paths: list[str], last: str) -> Non
     try:
         for step in images, parts, [last]:
             claim.check()
-            gather(
-                lambda one: move(drafts.child(one), folder.child(one)), step, remote=folder.remote
-            )
+            gather(lambda one: move(drafts.child(one), folder.child(one)), step, at=folder)
     finally:
         if not claim.is_held:  # its images may now be beside the other run's JSON
             remove(folder, [INDEX, meta.NAME])
