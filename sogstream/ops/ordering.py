@@ -1,5 +1,7 @@
-"""A k-d order of rows, in which each chunk of a store holds one compact cell of space."""
+"""Spatial orders of rows: Morton's, and a k-d order in which each chunk is one compact cell."""
 
+from collections.abc import Iterable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -8,6 +10,38 @@ from numpy.typing import NDArray
 STEP = 2**19  # rows that are moved at once, since an index takes eight bytes for each
 SAMPLE = 1024  # centres that choose a cut
 SHARES = np.linspace(0.25, 0.75, 17)  # where a cut may fall, as a share of the chunks
+
+
+def morton_codes(axes: Iterable[NDArray[np.integer]]) -> NDArray[np.int64]:
+    """Interleave the bits of three coordinates, of up to 16 bits each."""
+    x, y, z = axes
+    codes = np.empty(len(x), np.int64)
+    for start in range(0, len(x), STEP):
+        rows, spaced = slice(start, start + STEP), _spaced_bits().take
+        codes[rows] = spaced(x[rows]) | spaced(y[rows]) << 1 | spaced(z[rows]) << 2
+    return codes
+
+
+def ascending(codes: NDArray[np.int64]) -> NDArray[np.int64]:
+    """The order that sorts Morton codes. Ties go by row, so every machine finds the same order.
+
+    Sorting a code and its row as one number is several times as fast as `argsort`. The codes'
+    last bits make room for the row, which leaves at least 11 bits an axis for 2**30 rows.
+    """
+    row_bits = len(codes).bit_length()
+    keys = codes >> max(0, int(codes.max(initial=0)).bit_length() + row_bits - 63)
+    keys <<= row_bits
+    keys |= np.arange(len(keys), dtype=np.min_scalar_type(-len(keys) - 1))
+    keys.sort()
+    keys &= 2**row_bits - 1
+    return keys
+
+
+@cache
+def _spaced_bits() -> NDArray[np.int64]:
+    """Each 16-bit number with two zeros between its bits."""
+    of_bytes = (np.arange(256)[:, None] >> np.arange(8) & 1) @ 8 ** np.arange(8)
+    return np.asarray(of_bytes[:, None] << 24 | of_bytes, np.int64).ravel()
 
 
 def kd_order(centres: NDArray[np.float32], first: int, cell: int) -> NDArray[np.uint32]:

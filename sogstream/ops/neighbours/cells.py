@@ -6,11 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from sogstream.model.arrays import Array
+from sogstream.ops.ordering import ascending, morton_codes
 
 EVERYWHERE = np.array([[-np.inf] * 3, [np.inf] * 3])
 CROWD = 512  # centres in one step of the Morton grid that may be copies of one another
-# Each 10-bit number with two zeros between its bits.
-SPACED_BITS = (np.arange(1024)[:, None] >> np.arange(10) & 1) @ 8 ** np.arange(10)
 
 
 class Points(NamedTuple):
@@ -106,9 +105,8 @@ def make_cell(pieces: list[Points], k: int) -> Cell:
         np.concatenate([piece.rows for piece in pieces]),
     )
     codes = _morton_codes(points.centres)
-    # Sorting a code and its index as one number is several times as fast as `argsort`.
-    ranked = np.sort(codes << 33 | np.arange(len(codes)))
-    order, ranked = ranked & (2**33 - 1), ranked >> 33
+    order = ascending(codes)
+    ranked = codes.take(order)
     surplus = np.zeros(len(order), bool)
     if (ranked[CROWD:] == ranked[:-CROWD]).any():
         # A tree takes quadratic time over copies of one centre, and k + 1 give the same answers.
@@ -120,12 +118,13 @@ def make_cell(pieces: list[Points], k: int) -> Cell:
 
 
 def _morton_codes(centres: Array) -> Array:
-    codes = np.zeros(centres.shape[1], np.int64)
-    if len(codes):
-        some = centres[:, :: max(1, len(codes) // 1024)].astype(np.float64)
-        low, high = np.quantile(some, [0.01, 0.99], axis=1)
-        scale = 1023 / max((high - low).max(), 1e-30)
-        for axis, values in enumerate(centres):
-            steps = ((values - low[axis]) * scale).clip(0, 1023).astype(np.intp)
-            codes |= (SPACED_BITS << axis).take(steps)
-    return codes
+    """On a grid of 1,024 steps a side, which stray centres do not stretch."""
+    if not centres.size:
+        return np.zeros(0, np.int64)
+    some = centres[:, :: max(1, centres.shape[1] // 1024)].astype(np.float64)
+    low, high = np.quantile(some, [0.01, 0.99], axis=1)
+    scale = 1023 / max((high - low).max(), 1e-30)
+    return morton_codes(
+        ((values - least) * scale).clip(0, 1023).astype(np.uint16)
+        for values, least in zip(centres, low, strict=True)
+    )
