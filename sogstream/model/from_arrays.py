@@ -154,7 +154,7 @@ def _info(count: int, bands: int, model: str | None, attributes: Mapping[str, An
         raise OptionError(f"the model is {brief(model)}; expected {', '.join(MODELS)}")
     return Info(
         count=count,
-        version=max(int(said.get("version", 2)), 3 if bands > 3 else 1),
+        version=int(said.get("version", 2)),
         model=model,
         sh_bands=bands,
         bounds=as_box(np.zeros((2, 3))),

@@ -1,4 +1,4 @@
-"""A scene to the files of one SOG scene, in memory. Whatever is refused is refused here."""
+"""Encoding a scene as the files of one SOG scene, in memory, or refusing it before any write."""
 
 from __future__ import annotations
 
@@ -28,19 +28,24 @@ _TEXELS_AT_ONCE = 2**23  # libwebp takes about 35 bytes for each
 def encode(
     view: View, version: int | None, progress: Progress = lambda _: None, note: str | None = None
 ) -> dict[str, bytes]:
-    """The files by name, with `meta.json` last."""
-    needs = check_writable(view, version)
+    """The files by name, with `meta.json` last.
+
+    `version` is the caller's wish, and `versions.version_to_write` tells which is written.
+    """
+    check_writable(view, version)
+    asked, version = version, versions.version_to_write(view, version)
+    view = versions.fit_to_version(view, asked)
     bands, scalars = _bands(view), _scalars(view)
     gathered = gather(view, bands, scalars, share(progress, 0, 0.4))
     summaries = {name: [one.summary for one in of] for name, of in gathered.stretches.items()}
 
     opacities = np.concatenate([one.histograms[0].values for one in summaries["opacities"]])
-    needs |= versions.needs_of_opacities(opacities.min(), opacities.max())
+    versions.check_opacities(view, asked, opacities.min(), opacities.max())
     palette = palettes.join(gathered.palettes, bands) if bands else None
     gathered.palettes.clear()
     if palette:  # a label past the last entry needs room too
-        needs |= versions.needs_of_palette(max(len(palette.entries), int(palette.labels.max()) + 1))
-    version = versions.choose_version(version, view.info.version, needs)
+        entries = max(len(palette.entries), int(palette.labels.max()) + 1)
+        versions.check_palette(view, version, entries)
 
     targets: dict[str, Any] = {
         "means": columns.choose_position_range(summaries["means"]),
@@ -51,15 +56,14 @@ def encode(
     }
     quantize_floats(view, gathered, targets, share(progress, 0.4, 0.5))
     blind_images = blind.share_images(_blind_columns(view, gathered.scalars))
-    document = meta.document(
-        view.info, version, note, targets, opacities.max(), palette, blind_images
-    )
     files = _images(view, gathered, targets, palette, blind_images, share(progress, 0.5, 1))
+    document = meta.document(view, version, targets, opacities.max(), palette, blind_images)
+    document["asset"] = meta.asset(files.values(), note)
     return {**files, meta.NAME: meta.as_bytes(document)}
 
 
-def check_writable(view: View, version: int | None) -> dict[str, str]:
-    """Refuse what is known without decoding. It gives what only version 3 can hold of that."""
+def check_writable(view: View, version: int | None) -> None:
+    """Refuse a scene whose size or fields rule it out, without decoding anything."""
     if not len(view):
         raise OptionError(f"{view.name}: no splats are left, and a SOG scene needs at least one")
     if len(view) > images.MOST_SPLATS:
@@ -67,10 +71,10 @@ def check_writable(view: View, version: int | None) -> dict[str, str]:
             f"{view.name}: {len(view):,} splats are more than the {images.MOST_SPLATS:,} that a "
             "WebP image holds; crop it, or write it streamed (to lod-meta.json)"
         )
-    return check_fields(view, version)
+    check_fields(view, version)
 
 
-def check_fields(view: View, version: int | None) -> dict[str, str]:
+def check_fields(view: View, version: int | None) -> None:
     if missing := [name for name in columns.ROLES if name not in view.fields]:
         raise OptionError(
             f"{view.name}: SOG needs {', '.join(missing)} too; select or assign those fields, "
@@ -83,21 +87,15 @@ def check_fields(view: View, version: int | None) -> dict[str, str]:
             "start from the SOG source or a packed store"
         )
     view.check_codebooks()
-    scalars = [*map(view.field, _scalars(view))]
+    scalars = [] if version == 2 else [*map(view.field, _scalars(view))]
     if unfit := [one.name for one in scalars if one.shape or one.dtype not in blind.DTYPES]:
         raise OptionError(
             f"{view.name}: {', '.join(map(brief, unfit))} cannot be blind data, SOG's custom "
-            "values, which are one uint32 or float32 a splat; assign such values, or select the "
-            f"other fields: {','.join(name for name in view.fields if name not in unfit)}"
+            "values, which are one uint32 or float32 a splat; ask for version=2 (--sog-version 2) "
+            "to leave that out, assign such values and ask for version=3, or select the other "
+            f"fields: {','.join(name for name in view.fields if name not in unfit)}"
         )
-    needs = {f"blind data, such as {brief(one.name)}": "select the other fields" for one in scalars}
-    if _bands(view) > 3:
-        needs["a fourth band of harmonics"] = "cut it with sh_bands=3"
-    # A version 2 scene that has extras all the same stays as it was.
-    if meta.extras_of(view.info) is not None and view.info.version != 2:
-        needs["extras"] = ""
-    versions.choose_version(version, view.info.version, needs)
-    return needs
+    versions.fit_to_version(view, version)
 
 
 def _bands(view: View) -> int:
@@ -129,7 +127,7 @@ def _images(
     blind_images: list[list[BlindColumn]],
     progress: Progress,
 ) -> dict[str, bytes]:
-    """The codes are in this process by now, so its own threads compress them."""
+    """Compress the images on this process's threads, because the codes are already here."""
     job = Job(view, here=True)
     codes = {
         name: job.add("recode", partial(_recoded, stretches, targets[name]))
@@ -160,11 +158,12 @@ def _images(
 
 
 def _after(waits_for: int, function: Callable[..., bytes], *results: object) -> bytes:
+    """Call `function` without the first results, which only delay the task to bound memory."""
     return function(*results[waits_for:])
 
 
 def _recoded(stretches: list[Stretch], target: Any) -> list[Array]:
-    """It empties the list, so that the old codes go as the new ones come."""
+    """Recode the stretches, and empty their list on the way so that the old codes are freed."""
     recoded = []
     while stretches:
         column = stretches.pop().column

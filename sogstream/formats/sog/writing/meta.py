@@ -1,19 +1,20 @@
-"""The `meta.json` of what is written."""
+"""The `meta.json` of a SOG scene that is being written."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from sogstream.fingerprints import fingerprint
 from sogstream.formats.sog.writing.blind import BlindColumn
 from sogstream.formats.sog.writing.codebooks import nearest_codes
 from sogstream.formats.sog.writing.palettes import Palette
-from sogstream.model.fields import COEFFICIENTS
-from sogstream.model.info import Info
+from sogstream.model.fields import COEFFICIENTS, SCENE_ID
+from sogstream.model.view import View
 
 NAME = "meta.json"
-NOTE = "sogstream_batch"  # a key of `asset`
+NOTE = "sogstream_batch"  # the key in `asset` under which a batch records its work
 FILES = {
     "means": ["means_l.webp", "means_u.webp"],
     "scales": ["scales.webp"],
@@ -27,20 +28,26 @@ def blind_file(index: int) -> str:
     return f"blind_{index}.webp"
 
 
-def asset(note: str | None = None) -> dict[str, str]:
-    return {"generator": "sogstream", **({NOTE: note} if note else {})}
+def asset(contents: Iterable[bytes] = (), note: str | None = None) -> dict[str, str]:
+    """The `asset` of a JSON file, with a digest of the `contents` of the files that it names.
+
+    The digest makes the JSON change whenever an image does. Over HTTP, the JSON is all that tells
+    a reader or a batch that a scene was replaced.
+    """
+    digest = fingerprint([fingerprint(data) for data in contents])
+    return {"generator": "sogstream", "digest": digest, **({NOTE: note} if note else {})}
 
 
 def document(
-    info: Info,
+    view: View,
     version: int,
-    note: str | None,
     tables: Mapping[str, Any],
     greatest_opacity: float,
     palette: Palette | None,
     blind_images: Sequence[Sequence[BlindColumn]],
 ) -> dict[str, Any]:
-    """`tables` has the position range, the codebooks and the opacities, by field."""
+    """All but the `asset`. `tables` has the position range, the codebooks and the opacities."""
+    info = view.info
     mins, maxs = tables["means"].tolist()
     sections: dict[str, dict[str, Any]] = {
         "means": {"mins": mins, "maxs": maxs},
@@ -62,7 +69,7 @@ def document(
             for index, image in enumerate(blind_images)
         ]
         or None,
-        "extras": extras_of(info),
+        "extras": _extras(view),
         "comments": list(info.comments) or None,
     }
     return {
@@ -70,13 +77,17 @@ def document(
         "count": info.count,
         **{name: {**section, "files": FILES[name]} for name, section in sections.items()},
         **{key: value for key, value in optional.items() if value is not None},
-        "asset": asset(note),
     }
 
 
-def extras_of(info: Info) -> Any:
-    """Joined scenes have a list of their extras, which says nothing if none had any."""
-    return None if _is_blank(info.extras) else info.extras
+def _extras(view: View) -> Any:
+    """Joined scenes list their extras. If all are equal, they are written once, as they were."""
+    extras = view.info.extras
+    is_listed = isinstance(extras, list) and len(extras) == len(view.sources)
+    if SCENE_ID in view.own and is_listed:
+        distinct = {json.dumps(one, sort_keys=True) for one in extras}
+        extras = extras[0] if len(distinct) == 1 else extras
+    return None if _is_blank(extras) else extras
 
 
 def _is_blank(extras: object) -> bool:
@@ -86,6 +97,6 @@ def _is_blank(extras: object) -> bool:
 
 
 def as_bytes(document: Mapping[str, Any]) -> bytes:
-    """Strict JSON, since a browser reads no other: a NaN in the extras becomes null."""
+    """Strict JSON, as browsers need it: a NaN in the extras becomes null."""
     strict = json.loads(json.dumps(document), parse_constant=lambda _: None)
     return json.dumps(strict, separators=(",", ":")).encode()

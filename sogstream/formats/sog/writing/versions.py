@@ -1,6 +1,9 @@
-"""Which version to write, and what neither can hold."""
+"""Which SOG version is written, and what happens to the values that it cannot hold.
 
-from collections.abc import Mapping
+The version never rises unless the caller asks, because some viewers draw version 3 wrongly without
+an error. Nothing is lost unasked either: what version 2 cannot hold is left out only if the caller
+names that version, and is refused otherwise.
+"""
 
 import numpy as np
 
@@ -8,37 +11,62 @@ from sogstream.errors import OptionError
 from sogstream.formats.sog.tables import opacities
 from sogstream.formats.sog.writing.palettes import MOST_ENTRIES
 from sogstream.model.arrays import Array
+from sogstream.model.fields import SCENE_ID, STORED
+from sogstream.model.view import View
+from sogstream.text import brief
+
+_VERSION_2_BANDS = 3
+_ASK_FOR_2 = "version=2 (--sog-version 2)"
+_ASK_FOR_3 = "version=3 (--sog-version 3)"
 
 
-def choose_version(asked: int | None, own: int, needs: Mapping[str, str]) -> int:
-    """`needs` has what only version 3 can hold, each with the way to do without it."""
-    if asked == 2 and needs:
-        what, remedy = next(iter(needs.items()))
-        otherwise = f", or {remedy}" if remedy else ""
-        raise OptionError(f"SOG version 2 cannot hold {what}; write version 3{otherwise}")
-    return int(asked) if asked else (3 if needs else max(2, own))
+def version_to_write(view: View, asked: int | None) -> int:
+    """The version that the caller asked for; else 3 if the source is SOG 3, and 2 if it is not."""
+    return int(asked) if asked else 3 if view.info.version == 3 else 2
+
+
+def fit_to_version(view: View, asked: int | None) -> View:
+    """The scene without the fields and the band that its version leaves out."""
+    if version_to_write(view, asked) == 3:
+        return view
+    has_fourth_band = "shN" in view.fields and view.info.sh_bands > _VERSION_2_BANDS
+    others = [name for name in view.fields if name not in (*STORED, SCENE_ID)]
+    if not asked and (others or has_fourth_band):
+        lost = [f"the field {brief(name)}" for name in others]
+        lost += ["a fourth band of harmonics"] * has_fourth_band
+        raise _needs_version_3(view, " or ".join(lost), "leave that out")
+    stored = [name for name in view.fields if name in STORED]
+    return view.select(stored, _VERSION_2_BANDS if has_fourth_band else None)
 
 
 def opacity_table(version: int) -> Array:
+    """The opacity of each byte. A greater opacity gets the last byte, which caps it."""
     return opacities(version, logits=np.zeros(256)).astype(np.float32)
 
 
-def needs_of_opacities(least: float, greatest: float) -> dict[str, str]:
+def check_opacities(view: View, asked: int | None, least: float, greatest: float) -> None:
     most = opacity_table(3)[-1]
-    if least < 0 or greatest > most:
+    if least < 0 or (greatest > most and asked != 2):
         raise OptionError(
             f"opacities reach from {least:g} to {greatest:g}, and SOG holds 0 to {most:g}; "
             "clip them. They are linear, not logits"
         )
-    return {"opacities above 1": "clip them"} if greatest > 1 else {}
+    if greatest > 1 and not asked and version_to_write(view, asked) == 2:
+        raise _needs_version_3(view, "opacities above 1", "cap them at 1")
 
 
-def needs_of_palette(entries: int) -> dict[str, str]:
-    remedy = "write it streamed (to lod-meta.json), or drop the harmonics with sh_bands=0"
-    if entries > MOST_ENTRIES[3]:
+def check_palette(view: View, version: int, entries: int) -> None:
+    if entries > MOST_ENTRIES[version]:
+        higher = f"ask for {_ASK_FOR_3}, " if entries <= MOST_ENTRIES[3] else ""
         raise OptionError(
-            f"the joined palettes of the harmonics have {entries:,} entries, and the limit is "
-            f"{MOST_ENTRIES[3]:,}; {remedy}"
+            f"{view.name}: the palettes of the harmonics have {entries:,} entries, and SOG version "
+            f"{version} holds {MOST_ENTRIES[version]:,}; {higher}write it streamed (to "
+            "lod-meta.json), or drop the harmonics with sh_bands=0 (--sh-bands 0)"
         )
-    what = f"a palette of {entries:,} entries (its limit is {MOST_ENTRIES[2]:,})"
-    return {what: remedy} if entries > MOST_ENTRIES[2] else {}
+
+
+def _needs_version_3(view: View, what: str, loss: str) -> OptionError:
+    return OptionError(
+        f"{view.name}: SOG version 2 cannot hold {what}; ask for {_ASK_FOR_2} to {loss}, or for "
+        f"{_ASK_FOR_3} to keep everything, which some viewers refuse or draw wrongly"
+    )

@@ -126,7 +126,7 @@ def test_scalar_fields_become_blind_data_bit_for_bit(tmp_path):
         "large": np.uint32([0, 1, 2**24, 2**32 - 1]),
         "score": np.float32([0.1, np.nan, 1e-40, -3e38]),
     }
-    scene.assign(**added).to_sog(tmp_path / "out.sog")
+    scene.assign(**added).to_sog(tmp_path / "out.sog", version=3)
     again = sogstream.open(tmp_path / "out.sog")
     assert_same(again.read(list(added)), added)
     images = load(tmp_path / "out.sog").meta["blind"]
@@ -143,12 +143,12 @@ def with_palette(entries, seed):
 def test_palettes_are_joined_up_to_each_versions_limit(tmp_path):
     parts = [with_palette(55_000, seed) for seed in range(5)]
     two, five = (sogstream.open_many(parts[:n]).select(parts[0].fields) for n in (2, 5))
-    with pytest.raises(sogstream.OptionError, match=r"version 2 cannot.*110,000.*streamed"):
-        two.to_sog(tmp_path / "out.sog", version=2)
+    with pytest.raises(sogstream.OptionError, match=r"110,000.*65,536.*version=3.*streamed"):
+        two.to_sog(tmp_path / "out.sog")
     with pytest.raises(sogstream.OptionError, match=r"275,000.*262,144.*streamed"):
-        five.to_sog(tmp_path / "out.sog")
+        five.to_sog(tmp_path / "out.sog", version=3)
     assert not list(tmp_path.iterdir())
-    two.to_sog(tmp_path / "out.sog")
+    two.to_sog(tmp_path / "out.sog", version=3)
     again = sogstream.open(tmp_path / "out.sog")
     assert again.info.version == 3
     assert_near(again.read(), two.read())

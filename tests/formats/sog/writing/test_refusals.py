@@ -19,37 +19,6 @@ def refused(request, tmp_path):
     return check
 
 
-@pytest.mark.parametrize(
-    ("name", "pattern"),
-    [
-        ("blind", "blind data.*select"),
-        ("v3-sh4", "fourth band.*sh_bands=3"),
-        ("antialiased", "extras.*version 3"),
-        ("opacity-above-one", "above 1.*version 3"),
-    ],
-)
-def test_what_version_2_cannot_hold(name, pattern, refused):
-    refused(sogstream.open(SINGLE[name]), pattern, version=2)
-
-
-def test_version_3_is_chosen_where_only_it_will_do(tmp_path):
-    scene = sogstream.open(SINGLE["v2-sh1"])
-    needy = [
-        scene.assign(opacities=scene.opacities * 1.5),
-        scene.assign(height=scene.means[:, 1]),
-        scene.select(sh_bands=4),
-    ]
-    for one in needy:
-        one.to_sog(tmp_path / "out.sog", overwrite=True)
-        assert sogstream.open(tmp_path / "out.sog").info.version == 3
-
-
-def test_version_2_takes_the_rows_that_it_can_hold(tmp_path):
-    scene = sogstream.open(SINGLE["opacity-above-one"])
-    scene[scene.opacities <= 1].to_sog(tmp_path / "out.sog", version=2)
-    assert sogstream.open(tmp_path / "out.sog").info.version == 2
-
-
 @pytest.mark.parametrize("version", [1, 4, "3", True, 2.5])
 def test_other_versions(version, refused):
     refused(sogstream.open(SINGLE["v2-sh0"]), "2 or 3", version=version)
@@ -79,8 +48,7 @@ def test_codes_that_stand_for_nan(section, name, refused):
 
 
 @pytest.mark.parametrize(
-    ("name", "value", "pattern"),
-    [("opacities", -0.1, "clip"), ("opacities", 1.6, "clip"), ("quats", 0, "no rotation")],
+    ("name", "value", "pattern"), [("opacities", 1.6, "clip"), ("quats", 0, "no rotation")]
 )
 def test_values_that_have_no_code(name, value, pattern, refused):
     arrays = random_arrays(50)

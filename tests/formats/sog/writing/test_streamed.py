@@ -141,7 +141,6 @@ def test_a_level_with_nothing_left_goes(tmp_path):
     ("source", "options", "pattern"),
     [
         (STREAMED, {"where": ["opacity>5"]}, "no splats"),
-        (STREAMED, {"sog_version": 2}, "version 2 cannot hold blind data"),
         (STREAMED, {"lod": 1}, "every level"),
         (DEMO, {}, "not a streamed scene"),
     ],
