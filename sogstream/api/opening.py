@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any, SupportsIndex
 
 from sogstream.api.scene import Scene
-from sogstream.errors import FormatError, NotFoundError, OptionError, SogError
+from sogstream.errors import FormatError, NotFoundError, OptionError
 from sogstream.formats import listing
 from sogstream.formats.containers import is_index
 from sogstream.formats.finding import Document, find_document
@@ -19,6 +18,7 @@ from sogstream.formats.sog.index import ENVIRONMENT
 from sogstream.io.background import gather
 from sogstream.io.locating import Source, StorageOptions, as_list, locate
 from sogstream.io.location import Location
+from sogstream.io.publishing import MOVING, has_marker, set_aside
 from sogstream.limits import Limits
 from sogstream.model.joining import collection
 from sogstream.model.view import View
@@ -177,16 +177,24 @@ def _find(location: Location, limits: Limits) -> Document:
     try:
         return find_document(location, limits)
     except NotFoundError:
-        if _is_unfinished(location):
-            raise FormatError(
-                f"{location.name} is an unfinished store; run its conversion again to finish it"
-            ) from None
+        _explain_interruption(location.parent if location.path.endswith(".json") else location)
         raise
 
 
-def _is_unfinished(folder: Location) -> bool:
+def _explain_interruption(folder: Location) -> None:
+    """Raise a better error than "not found" if a writer was stopped in this folder."""
     from sogstream.formats.zarr.destination import MARKER
 
-    with suppress(SogError):
-        return bytes(folder.child(MARKER).head(1).data) in (b"{", b"", b"\0")
-    return False
+    if old := set_aside(folder):
+        raise NotFoundError(
+            f"{folder.name} was being overwritten when its writer was killed, and the old result "
+            f"is whole in {old.name}; rename that folder back, or run the conversion again"
+        ) from None
+    if has_marker(folder, MARKER):
+        raise FormatError(
+            f"{folder.name} is an unfinished store; run its conversion again to finish it"
+        ) from None
+    if has_marker(folder, MOVING):
+        raise FormatError(
+            f"{folder.name} is half replaced; run its conversion again with overwrite"
+        ) from None

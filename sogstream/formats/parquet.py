@@ -13,7 +13,7 @@ from sogstream.engine.progress import Progress
 from sogstream.formats.records import BatchRecord
 from sogstream.interop import arrow
 from sogstream.io.location import Location
-from sogstream.io.publishing import check_may_write, write_file
+from sogstream.io.publishing import write_file
 from sogstream.model.arrays import STEP, Array
 from sogstream.model.boxes import as_bounds, finite_box_of, union
 from sogstream.model.info import as_json
@@ -31,17 +31,15 @@ def write_parquet(
     overwrite: bool,
     record: BatchRecord | None = None,
 ) -> None:
-    check_may_write(file, overwrite=overwrite, origins=view.origins)
-
     def fill(opened: BinaryIO) -> None:
         boxes: list[Array] = []
         done, info = 0, view.info
         with pq.ParquetWriter(opened, arrow.schema_of(view), **_settings(view, compress)) as writer:
-            for batch in arrow.batches(view):
-                writer.write_batch(batch, row_group_size=len(batch))
-                progress((done := done + len(batch)) / len(view))
+            for group in arrow.batches(view):
+                writer.write_batch(group, row_group_size=len(group))
+                progress((done := done + len(group)) / len(view))
                 if "means" in view.assigned and "means" in view.fields:
-                    centres = np.column_stack([batch[axis].to_numpy() for axis in "xyz"])
+                    centres = np.column_stack([group[axis].to_numpy() for axis in "xyz"])
                     boxes += map(finite_box_of, np.array_split(centres, -(-len(centres) // STEP)))
             if boxes:
                 info = replace(info, bounds=as_bounds(union(boxes)))
@@ -50,10 +48,10 @@ def write_parquet(
             about = json.dumps(as_json(info))
             writer.add_key_value_metadata({"sogstream": about})
             writer.add_key_value_metadata({"sogstream_sources": json.dumps(view.sources)})
-            if record is not None:  # last, so that it is near the end
+            if record is not None:  # last, so that a batch finds the record in the tail
                 writer.add_key_value_metadata({"sogstream_job": str(record)})
 
-    write_file(file, fill, overwrite=overwrite)
+    write_file(file, fill, overwrite=overwrite, origins=view.origins)
 
 
 def _settings(view: View, compress: bool) -> dict[str, Any]:
@@ -65,5 +63,5 @@ def _settings(view: View, compress: bool) -> dict[str, Any]:
         "write_statistics": [column for field in searched for column in field.columns],
         "write_batch_size": _PAGE_ROWS,
         "max_rows_per_page": _PAGE_ROWS,
-        "store_schema": False,  # it would hide the metadata that is added at the end
+        "store_schema": False,  # a stored schema would hide the metadata that is added at the end
     }

@@ -1,34 +1,481 @@
-"""Making a result appear whole or not at all, and keeping a second writer out."""
+"""Making a result appear whole or not at all: `write_file` and `write_folder`.
+
+Both guard the source, keep a second writer out, and let an earlier result go only when the new one
+is finished. A writer that can resume uses the two steps of `write_folder`, `reserved` and `staged`.
+"""
 
 from __future__ import annotations
 
+import errno
+import json
 import os
-import posixpath
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+import shutil
+import signal
+import threading
+import warnings
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import Context
 from dataclasses import dataclass
 from typing import BinaryIO
 
 from sogstream.errors import DestinationError, ExistsError, NotFoundError, SogError, SourceError
+from sogstream.io.background import gather
 from sogstream.io.filesystem import Entry, FolderError
 from sogstream.io.location import Location, is_same_or_parent
+from sogstream.io.origins import Origin, SourceGuard
 from sogstream.io.writing import (
     aside,
     copy_permissions,
     create,
     is_streamed,
+    make_folder,
+    move,
+    prune,
+    remove,
+    remove_if_empty,
     upload_in_pieces,
     upload_when_finished,
     write,
 )
 from sogstream.limits import Limits
+from sogstream.text import brief
 
-LOCK = ".sogstream-lock"  # inside a folder that has no room beside it
+SCRATCH = "sogstream-unfinished"  # the files below this folder are no part of a finished result
+MOVING = f"{SCRATCH}/moving.json"  # lists the old and the new files while the new ones move in
+_LOCK = ".sogstream-lock"  # inside a folder that has no room beside it
+_SYNCS = 16  # at once, so that the disk commits many files in one go
+
+
+# Files
+
+
+def write_file(
+    file: Location, fill: Callable[[BinaryIO], None], *, overwrite: bool, origins: Iterable[Origin]
+) -> None:
+    """Publish what `fill` writes. It gets a file that it may seek in, unless `is_streamed`."""
+    check_may_write(file, overwrite=overwrite, origins=origins)
+    upload = upload_in_pieces if is_streamed(file) else upload_when_finished
+    try:
+        with _draft_on_disk(file) if file.is_local else upload(file, overwrite) as opened:
+            fill(opened)
+            check_may_write(file, overwrite=overwrite)  # a file may have appeared meanwhile
+        return
+    except SogError:
+        raise
+    except OSError as error:
+        failure = DestinationError(f"{file.name} cannot be written: {file.cause(error)}")
+    raise failure  # out here, the other library's error and its secrets are not chained to it
+
+
+def check_may_write(file: Location, *, overwrite: bool, origins: Iterable[Origin] = ()) -> None:
+    """Refuse to replace a folder or a source's file, and any other file without `overwrite`."""
+    try:
+        file.entry()
+    except FolderError:
+        raise ExistsError(f"{file.name} is a folder; expected a file's name") from None
+    except NotFoundError:
+        return
+    except SourceError as error:
+        raise DestinationError(str(error)) from None
+    SourceGuard(origins).refuse_touching(file)
+    if not overwrite:
+        raise ExistsError(f"{file.name} exists; pass overwrite to replace it")
 
 
 @contextmanager
-def locked(location: Location) -> Iterator[None]:
-    """The system frees a killed process's lock."""
+def _draft_on_disk(file: Location) -> Iterator[BinaryIO]:
+    draft = aside(file, "partial").path  # always this name, so a rerun clears a killed run's draft
+    with _locked(file):
+        try:
+            with open(draft, "wb") as opened:
+                with suppress(FileNotFoundError):
+                    copy_permissions(file.path, draft)
+                yield opened
+            if os.path.exists(file.path):
+                _sync(draft)
+            os.replace(draft, file.path)
+        finally:
+            with suppress(FileNotFoundError):
+                os.remove(draft)
+
+
+# Folders
+
+
+@dataclass(frozen=True)
+class Drafts:
+    """Where a folder's new files wait until all are made. Any worker can write here."""
+
+    folder: Location
+
+    def write(self, files: Mapping[str, bytes]) -> None:
+        def write_one(path: str) -> None:
+            write(self.folder.child(path), [files[path]])
+
+        gather(write_one, list(files), at=self.folder)
+
+
+@contextmanager
+def write_folder(
+    folder: Location,
+    root: str,
+    recognise: Callable[[Location, Collection[str]], Collection[str]],
+    *,
+    overwrite: bool,
+    origins: Iterable[Origin],
+) -> Iterator[tuple[Drafts, list[str]]]:
+    """Publish the drafts that the caller writes, and whose paths it adds to the list.
+
+    `root` is the JSON file that readers open first. `recognise` is given a folder and its files,
+    and returns those of an earlier result in this format. No other file is ever removed.
+    """
+
+    def old_files() -> set[str]:
+        files = files_in(folder)
+        old, moving = set(recognise(folder, files)), half_moved(folder, files)
+        refuse_foreign(folder, [path for path in files if path not in old and path not in moving])
+        if old and not overwrite:
+            raise ExistsError(f"{folder.name} exists; pass overwrite to replace it")
+        if moving and not (overwrite or folder.is_local):
+            raise ExistsError(
+                f"{folder.name} is being written by another conversion, or one was cut short; "
+                "let that conversion finish, or pass overwrite"
+            )
+        return old | moving
+
+    paths: list[str] = []
+    with reserved(folder, origins) as resolved:
+        old_files()
+        with staged(resolved, root, paths, old_files) as staging:
+            yield Drafts(staging), paths
+
+
+@contextmanager
+def reserved(folder: Location, origins: Iterable[Origin]) -> Iterator[Location]:
+    """Guard the source, lock the folder, and undo a swap that was killed half way.
+
+    Yields the folder with its links resolved, because a swap would replace a link itself.
+    """
+    folder = _resolved(folder)
+    SourceGuard(origins).refuse_touching(folder)
+    with _locked(folder):
+        _undo_half_a_swap(folder)
+        yield folder
+
+
+@contextmanager
+def staged(
+    folder: Location,
+    root: str,
+    paths: Collection[str],
+    old_files: Callable[[], Collection[str]],
+    *,
+    resume_as: str | None = None,
+) -> Iterator[Location]:
+    """Yield a staging folder, and afterwards put its `paths` in the place of `old_files()`.
+
+    An error removes the staging folder. So does an interruption, unless the run has a name to
+    resume as: the next run of that name then gets the same staging folder.
+    """
+    area = aside(folder, "new") if _has_room_beside(folder) else folder.child(SCRATCH)
+    # Tasks of an earlier run, and rivals where there is no lock, write to other staging folders.
+    staging = area.child(f"new-{resume_as or os.urandom(8).hex()}")
+    takes_over = has_marker(folder, MOVING)
+    try:
+        if folder.is_local:
+            folder.writing(lambda _: _prepare_staging(staging, folder))
+        yield staging
+        old = {path for path in old_files() if not is_scratch(path)}
+        _check_arrived(staging, paths, folder)
+        if folder.is_local and old:
+            folder.writing(lambda _: _make_durable(staging, paths, folder, old))
+    except BaseException as error:
+        is_kept = isinstance(error, TakenOverError) or not isinstance(error, Exception)
+        if not (resume_as and is_kept):
+            _discard(staging)
+        raise
+
+    def publish() -> None:
+        if not folder.writing(lambda _: _swap(staging, folder, old)):
+            _move_in(staging, folder, root, paths, old, takes_over=takes_over)
+        tidy(folder)
+
+    _without_interruption(publish)
+
+
+def tidy(folder: Location) -> None:
+    """Remove all that is no part of the finished result, an abandoned overwrite included."""
+    for purpose in ("new", "old") if _has_room_beside(folder) else ():
+        shutil.rmtree((hidden := aside(folder, purpose)).path, ignore_errors=True)
+        if os.path.exists(hidden.path):
+            warnings.warn(f"{hidden.name} is left over and cannot be removed", stacklevel=1)
+    if folder.is_local:
+        shutil.rmtree(folder.child(SCRATCH).path, ignore_errors=True)
+    elif folder.filesystem.keeps_scratch:
+        scratch = [f"{SCRATCH}/{path}" for path in folder.child(SCRATCH).files()]
+        # The markers go last, so that no other writer starts while files are being removed.
+        remove(folder, [path for path in scratch if path.count("/") > 1])
+        remove(folder, [path for path in scratch if path.count("/") == 1])
+
+
+def _prepare_staging(staging: Location, folder: Location) -> None:
+    """On a disk. The lock proves that other staging folders are those of dead runs."""
+    make_folder(staging)
+    for name in os.listdir(staging.parent.path):
+        if name.startswith("new-") and name != staging.base_name:
+            shutil.rmtree(staging.parent.child(name).path, ignore_errors=True)
+    if _has_room_beside(folder):
+        shutil.rmtree(aside(folder, "old").path, ignore_errors=True)
+    if os.path.isdir(folder.path):
+        copy_permissions(folder.path, staging.parent.path)
+        copy_permissions(folder.path, staging.path)
+
+
+def _discard(staging: Location) -> None:
+    with suppress(SogError):
+        if staging.is_local:
+            shutil.rmtree(staging.path, ignore_errors=True)
+        else:
+            remove(staging, list(staging.files()))
+            remove_if_empty(staging)
+        remove_if_empty(staging.parent)
+
+
+def _check_arrived(staging: Location, paths: Collection[str], folder: Location) -> None:
+    if missing := set(paths) - set(staging.files()):
+        raise DestinationError(
+            f"{folder.name} lacks {len(missing)} files that were written, such as {min(missing)}: "
+            "it was taken over by another conversion, or a cluster's workers do not all reach it"
+        )
+
+
+def _make_durable(
+    staging: Location, paths: Collection[str], folder: Location, old: Collection[str]
+) -> None:
+    """Sync the new files, so that a power cut cannot take both results, and keep permissions."""
+    folders = [inner for inner, _, _ in os.walk(staging.path)]
+    files = [staging.child(path).path for path in paths]
+    with ThreadPoolExecutor(_SYNCS) as pool:
+        list(pool.map(_sync, [*files, *folders]))
+    for path in paths:
+        if path in old:
+            with suppress(FileNotFoundError):
+                copy_permissions(folder.child(path).path, staging.child(path).path)
+
+
+def _sync(path: str) -> None:
+    is_windows = os.name == "nt"  # which syncs only files, and only those that are open to write
+    if is_windows and os.path.isdir(path):
+        return
+    descriptor = os.open(path, os.O_RDWR if is_windows else os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some network disks cannot sync
+            raise
+    finally:
+        os.close(descriptor)
+
+
+def _swap(staging: Location, folder: Location, old: set[str]) -> bool:
+    """Put the staging folder in place by renaming whole folders. Return whether that worked."""
+    if not _has_room_beside(folder):
+        return False
+    if exists := os.path.isdir(folder.path):
+        is_current = is_same_or_parent(folder.address, Location(folder.filesystem, ".").address)
+        others = [path for path in folder.files() if path not in old and not is_scratch(path)]
+        if is_current or others or not old:  # the user still needs this very folder
+            return False
+    try:
+        if exists:
+            os.rename(folder.path, aside(folder, "old").path)
+        os.rename(staging.path, folder.path)
+    except OSError:  # a bind mount, for example, cannot be renamed
+        return False
+    finally:
+        _undo_half_a_swap(folder)
+    if exists:
+        with suppress(PermissionError):  # a folder may allow writing but not reading
+            _sync(folder.parent.path)
+    return True
+
+
+def set_aside(folder: Location) -> Location | None:
+    """Where the old result is, if a writer was killed between the two renames of a swap."""
+    if not folder.is_local:
+        return None
+    folder = _resolved(folder)
+    old, new = aside(folder, "old"), aside(folder, "new")
+    present = [os.path.lexists(location.path) for location in (folder, old, new)]
+    return old if present == [False, True, True] else None
+
+
+def _undo_half_a_swap(folder: Location) -> None:
+    if old := set_aside(folder):
+        folder.writing(lambda _: os.rename(old.path, folder.path))
+
+
+def _move_in(
+    staging: Location,
+    folder: Location,
+    root: str,
+    paths: Collection[str],
+    old: set[str],
+    *,
+    takes_over: bool,
+) -> None:
+    """Move the files one by one. No JSON file is ever beside the data of another result."""
+    listed = {"run": os.urandom(8).hex(), "paths": sorted({*old, *paths})}
+    claim = Claim(folder, MOVING, json.dumps(listed).encode())
+    try:
+        # A filesystem that cannot move files fails here, before anything old is touched.
+        move(staging.child(root), ready := staging.child(f"{root}.ready"))
+        claim.take(from_another=takes_over)
+        # A rival that finished meanwhile has removed this run's files.
+        _check_arrived(staging, {*paths, ready.base_name} - {root}, folder)
+    except DestinationError:
+        with suppress(SogError):
+            remove(folder, [MOVING] if not takes_over and claim.is_held else [])
+        _discard(staging)
+        raise
+
+    def move_one(path: str) -> None:
+        move(ready if path == root else staging.child(path), folder.child(path))
+
+    old_documents = {path for path in old if path.endswith(".json")}
+    documents = {path for path in paths if path.endswith(".json")} - {root}
+    try:
+        if folder.is_local and old:
+            folder.writing(lambda _: _sync(folder.child(MOVING).path))
+        remove(folder, [path for path in old_documents if "/" not in path])
+        remove(folder, [path for path in old_documents if "/" in path])
+        remove(folder, sorted(old - old_documents - set(paths)))
+        for step in set(paths) - documents - {root}, documents, {root}:
+            claim.check()
+            gather(move_one, sorted(step), at=folder)
+        claim.check()
+    except DestinationError as error:
+        if not claim.is_held:
+            remove(folder, [root])  # this run's files may now be among those of the other run
+            raise
+        raise DestinationError(
+            f"{error}; the rest of the new result is in {staging.name}, "
+            "and the same call with overwrite finishes it"
+        ) from None
+    prune(staging.parent, [f"{staging.base_name}/{path}" for path in paths])
+
+
+def _without_interruption(step: Callable[[], None]) -> None:
+    """Hold back cancellation and the first Ctrl-C or SIGTERM until the step is done.
+
+    A second signal gets through, so that a stalled server cannot trap the user.
+    """
+    received: list[int] = []
+
+    def hold_back(number: int, _: object) -> None:
+        received.append(number)
+        if len(received) > 1:
+            raise KeyboardInterrupt
+
+    try:
+        with ExitStack() as handlers:
+            is_main = threading.current_thread() is threading.main_thread()
+            for number in (signal.SIGINT, signal.SIGTERM) if is_main else ():
+                if (handler := signal.getsignal(number)) not in (None, signal.SIG_IGN):
+                    handlers.callback(signal.signal, number, handler)
+                    signal.signal(number, hold_back)
+            Context().run(step)  # a new context knows of no cancellation
+    finally:
+        if received:
+            signal.raise_signal(received[-1])
+
+
+# What is in a destination folder
+
+
+def files_in(folder: Location) -> dict[str, Entry]:
+    """The files at a destination, but for those that a system leaves in any folder."""
+    try:
+        files = folder.files()
+        if not files and folder.path and folder.exists():
+            raise ExistsError(f"{folder.name} is a file; expected a folder, or nothing")
+    except SourceError as error:
+        raise DestinationError(str(error)) from None
+    return {
+        path: entry
+        for path, entry in files.items()
+        if path != _LOCK and not is_litter(path) and not path.startswith("lost+found/")
+    }
+
+
+def is_litter(path: str) -> bool:
+    """Whether a file manager left this beside the user's files."""
+    *folders, name = path.split("/")
+    by_name = name.startswith("._") or name in (".DS_Store", "Thumbs.db", "desktop.ini")
+    return by_name or "__MACOSX" in folders
+
+
+def is_scratch(path: str) -> bool:
+    return path.startswith(f"{SCRATCH}/")
+
+
+def text_of(file: Location) -> bytes | None:
+    """A small file at a destination, if it is there."""
+    try:
+        with suppress(NotFoundError):
+            return bytes(file.read(Limits().index_bytes).data)
+    except SourceError as error:
+        raise DestinationError(str(error)) from None
+    return None
+
+
+def half_moved(folder: Location, files: Collection[str]) -> set[str]:
+    """Those of a folder's files that a running or killed writer is replacing one by one."""
+    if MOVING not in files:
+        return set()
+    with suppress(ValueError, LookupError, TypeError):
+        listed = json.loads(text_of(folder.child(MOVING)) or b"")["paths"]
+        return {MOVING, *listed}.intersection(files)
+    return {MOVING}
+
+
+def has_marker(folder: Location, marker: str) -> bool:
+    with suppress(SogError):
+        # Some web servers answer with a page for any file that they lack.
+        return bytes(folder.child(marker).head(1).data) in (b"{", b"", b"\0")
+    return False
+
+
+def refuse_foreign(folder: Location, paths: Iterable[str]) -> None:
+    """Refuse a folder that holds any of these files, which are no part of an earlier result."""
+    if foreign := sorted(path for path in paths if not is_scratch(path)):
+        raise ExistsError(
+            f"{folder.name} holds other files, which sogstream did not write and never removes, "
+            f"such as {brief(foreign[:3])}; move them, or write elsewhere"
+        )
+
+
+def _resolved(folder: Location) -> Location:
+    if not folder.is_local:
+        return folder
+    return Location(folder.filesystem, os.path.realpath(folder.path).replace(os.sep, "/"))
+
+
+def _has_room_beside(location: Location) -> bool:
+    """Whether hidden files can go beside a location: on a disk, but not at a mount point."""
+    if not (location.is_local and os.path.isdir(location.path)):
+        return location.is_local
+    return not os.path.ismount(location.path) and os.access(location.parent.path, os.W_OK)
+
+
+# Keeping a second writer out
+
+
+@contextmanager
+def _locked(location: Location) -> Iterator[None]:
+    """Only disks have locks. The system frees the lock of a process that is killed."""
     if not location.is_local:
         yield
         return
@@ -48,7 +495,7 @@ def locked(location: Location) -> Iterator[None]:
     try:
         yield
     finally:
-        with suppress(OSError):  # filelock sees if the file it waited for has gone
+        with suppress(OSError):  # filelock notices if the file that it waited for has gone
             os.remove(lock.lock_file)
         lock.release()
 
@@ -56,57 +503,21 @@ def locked(location: Location) -> Iterator[None]:
 def remove_stale_lock(location: Location) -> None:
     """A writer that was killed just as it finished leaves its lock's file."""
     if location.is_local and os.path.exists(_lock_file(location)):
-        with suppress(DestinationError), locked(location):
+        with suppress(DestinationError), _locked(location):
             pass
 
 
 def _lock_file(location: Location) -> str:
-    return (location.child(LOCK) if is_fixed(location) else aside(location, "lock")).path
+    return (aside(location, "lock") if _has_room_beside(location) else location.child(_LOCK)).path
 
 
-def is_fixed(folder: Location) -> bool:
-    """Whether a local folder has no room beside it: a mount point, or in a read-only folder."""
-    path = folder.path
-    return os.path.isdir(path) and (
-        os.path.ismount(path) or not os.access(folder.parent.path, os.W_OK)
-    )
-
-
-SCRATCH = "sogstream-unfinished"  # what is below it is no part of the finished result
-
-
-def files_in(folder: Location) -> dict[str, Entry]:
-    """The files at a destination, but for those that a system leaves in any folder."""
-    try:
-        files = folder.files()
-        if not files and folder.path and folder.exists():
-            raise ExistsError(f"{folder.name} is a file; expected a folder, or nothing")
-    except SourceError as error:
-        raise DestinationError(str(error)) from None
-    return {
-        path: entry
-        for path, entry in files.items()
-        if path != LOCK and not is_litter(path) and not path.startswith("lost+found/")
-    }
-
-
-def text_of(file: Location) -> bytes | None:
-    """A small file at a destination, if it is there."""
-    try:
-        with suppress(NotFoundError):
-            return bytes(file.read(Limits().index_bytes).data)
-    except SourceError as error:
-        raise DestinationError(str(error)) from None
-    return None
-
-
-def taken_over(folder: Location) -> DestinationError:
-    return DestinationError(f"{folder.name} was taken over by another conversion")
+class TakenOverError(DestinationError):
+    """Another writer has claimed the folder, so the files there are no longer this run's."""
 
 
 @dataclass(frozen=True)
 class Claim:
-    """A marker file whose text names the run that may change a folder. Only disks have locks."""
+    """A marker file whose text names the run that may change a folder, where there is no lock."""
 
     folder: Location
     marker: str
@@ -126,69 +537,4 @@ class Claim:
 
     def check(self) -> None:
         if not self.is_held:
-            raise taken_over(self.folder)
-
-
-def is_litter(path: str) -> bool:
-    """Whether a file manager left this beside the user's files."""
-    *folders, name = path.split("/")
-    by_name = name.startswith("._") or name in (".DS_Store", "Thumbs.db", "desktop.ini")
-    return by_name or "__MACOSX" in folders
-
-
-_EXPORTS = (".ply", ".parquet", ".sog")  # no scene's images are named so
-
-
-def check_may_write(file: Location, *, overwrite: bool, origins: Sequence[str] = ()) -> None:
-    """Refuse to replace what must stay: anything unless asked, and a source's files always."""
-    try:
-        file.entry()
-    except FolderError:
-        raise ExistsError(f"{file.name} is a folder; expected a file's name") from None
-    except NotFoundError:
-        return
-    except SourceError as error:
-        raise DestinationError(str(error)) from None
-    address = file.address
-    is_near = any(is_same_or_parent(posixpath.dirname(origin), address) for origin in origins)
-    is_source = any(is_same_or_parent(address, origin) for origin in origins)
-    if is_source or (is_near and not address.lower().endswith(_EXPORTS)):
-        raise ExistsError(f"{file.name} is among the source's files; write elsewhere")
-    if not overwrite:
-        raise ExistsError(f"{file.name} exists; pass overwrite to replace it")
-
-
-def write_file(file: Location, fill: Callable[[BinaryIO], None], *, overwrite: bool) -> None:
-    """`fill` gets a file that it may seek in, unless `is_streamed`."""
-    draft = (
-        _on_disk
-        if file.is_local
-        else upload_in_pieces
-        if is_streamed(file)
-        else upload_when_finished
-    )
-    try:
-        with draft(file, overwrite) as opened:
-            fill(opened)
-            check_may_write(file, overwrite=overwrite)  # it may have appeared meanwhile
-        return
-    except SogError:
-        raise
-    except OSError as error:
-        failure = DestinationError(f"{file.name} cannot be written: {file.cause(error)}")
-    raise failure  # out here, the other library's error and its secrets are not chained to it
-
-
-@contextmanager
-def _on_disk(file: Location, overwrite: bool) -> Iterator[BinaryIO]:
-    partial = aside(file, "partial").path  # always this name, so a rerun clears it away
-    with locked(file):
-        try:
-            with open(partial, "wb") as opened:
-                with suppress(FileNotFoundError):
-                    copy_permissions(file.path, partial)
-                yield opened
-            os.replace(partial, file.path)
-        finally:
-            with suppress(FileNotFoundError):
-                os.remove(partial)
+            raise TakenOverError(f"{self.folder.name} was taken over by another conversion")

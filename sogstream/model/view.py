@@ -17,6 +17,7 @@ from sogstream.errors import FieldError, OptionError
 from sogstream.fingerprints import fingerprint
 from sogstream.formats.sog.codes import CodedPart
 from sogstream.formats.sog.decoders import check_is_readable
+from sogstream.io.origins import Origin
 from sogstream.model.arrays import Array
 from sogstream.model.buffers import Use
 from sogstream.model.decoders import Decoder
@@ -44,7 +45,7 @@ class View:
     present: frozenset[str]  # those of SOG's stored and derived fields that the pieces hold
     own: dict[str, Field]  # the other fields: blind, assigned, and scene_id
     sources: tuple[str, ...]  # by scene_id
-    origins: tuple[str, ...] = ()  # the addresses of the JSON files, which no writer may replace
+    origins: tuple[Origin, ...] = ()  # the source's files, which no writer may replace
     chunks: int | None = None  # the most splats in a block, if the user has said
     level: int | str | None = None  # of a streamed scene
     opacity_above_one: bool = False  # some opacity is said to exceed 1

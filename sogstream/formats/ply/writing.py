@@ -19,7 +19,7 @@ from sogstream.engine.streaming import stream
 from sogstream.errors import OptionError, SogError
 from sogstream.formats.records import CUT_SHORT, BatchRecord, record_in
 from sogstream.io.location import Location
-from sogstream.io.publishing import check_may_write, write_file
+from sogstream.io.publishing import write_file
 from sogstream.io.writing import is_streamed
 from sogstream.model.arrays import STEP, Array, scratch
 from sogstream.model.buffers import Use
@@ -40,7 +40,7 @@ _TYPES = {
     "float32": "float",
     "float64": "double",
 }
-# PLY lacks these. The values of the 64-bit integers are checked as they are written.
+# PLY lacks these types. The values of the 64-bit integers are checked as they are written.
 _STAND_INS = {"bool": "uint8", "float16": "float32", "int64": "int32", "uint64": "uint32"}
 _END = b"\nend_header\n"
 
@@ -102,6 +102,14 @@ def read_record(file: Location) -> BatchRecord | None:
 
 
 def _other(view: View, field: Field) -> Properties:
+    if re.search(
+        r"(?i)end_header|SplatRenderMode|packed_(position|rotation|scale|color)", field.name
+    ):
+        raise OptionError(
+            f"the field {field.name} cannot be a PLY property, because readers search the whole "
+            "header for that word; select it away, assign it under another name, or write Zarr "
+            "or Parquet"
+        )
     if field.shape and field.name in view.own:
         raise OptionError(
             f"{field.name} has {field.shape[0]} values for each splat, and a PLY property has one; "
@@ -136,11 +144,11 @@ def write_ply(
 ) -> None:
     above_one = view.opacity_above_one
     layout_of(view, opacity_above_one=above_one)  # refuses what PLY cannot hold
-    check_may_write(file, overwrite=overwrite, origins=view.origins)
+    write = partial(write_file, file, overwrite=overwrite, origins=view.origins)
     fill = partial(_fill, view, record, not is_streamed(file), progress)
     with suppress(_OpacityAboveOneError):
-        return write_file(file, partial(fill, above_one), overwrite=overwrite)
-    write_file(file, partial(fill, True), overwrite=overwrite)
+        return write(partial(fill, above_one))
+    write(partial(fill, True))
 
 
 def _fill(

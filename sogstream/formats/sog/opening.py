@@ -1,5 +1,7 @@
 """From a scene's JSON to its parts: one for a bundle or a folder, many for a streamed level."""
 
+import posixpath
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from sogstream.errors import FormatError
@@ -10,6 +12,7 @@ from sogstream.formats.sog.meta import parse_meta
 from sogstream.formats.sog.parts import ImageFile, SogPart, fetch_header
 from sogstream.io.background import gather
 from sogstream.io.changes import for_single_file, stamps_in
+from sogstream.io.origins import origin_of
 from sogstream.io.zip_files import ZipFiles
 from sogstream.limits import Limits
 from sogstream.model.fields import STORED, own_field
@@ -28,7 +31,7 @@ def open_part(document: Document, limits: Limits, findings: Findings) -> SogPart
     )
     stamps = stamps_in(folder, meta.files.values())
     if stamps and not in_zip:
-        snapshot.confirm()  # so these stamps are of its own images
+        snapshot.confirm()  # proves that these stamps are those of this JSON's images
     files: dict[str, ImageFile] = {}
     for role, path in meta.files.items():
         with findings.check():
@@ -57,8 +60,9 @@ def open_listed_part(
 
 
 def single_view(document: Document, limits: Limits) -> View:
-    view = part_view(open_part(document, limits, Findings()))
-    return replace(view, origins=(document.location.address,))
+    part = open_part(document, limits, Findings())
+    origin = origin_of(document.location, part.meta.files.values())
+    return replace(part_view(part), origins=(origin,))
 
 
 def streamed_view(document: Document, lod: int | str, limits: Limits) -> View:
@@ -66,10 +70,11 @@ def streamed_view(document: Document, lod: int | str, limits: Limits) -> View:
     level = index.level(lod)
     index.check_level(level)
 
-    def open_one(listed: tuple[str, int | None]) -> View:
-        return part_view(open_listed_part(document, *listed, limits, Findings()), index)
+    def open_one(listed: tuple[str, int | None]) -> tuple[str, SogPart]:
+        return listed[0], open_listed_part(document, *listed, limits, Findings())
 
-    parts = gather(open_one, index.parts_of(level), at=document.location)
+    opened = dict(gather(open_one, index.parts_of(level), at=document.location))
+    parts = [part_view(part, index) for part in opened.values()]
     view, remarks = concatenate(parts, index.name), index.remarks
     info = replace(
         view.info,
@@ -78,14 +83,22 @@ def streamed_view(document: Document, lod: int | str, limits: Limits) -> View:
         extras=parts[0].info.extras if remarks.extras is None else remarks.extras,
         comments=view.info.comments if remarks.comments is None else remarks.comments,
     )
-    home, listed = document.location.parent.address, map(index.parts_of, index.readable_levels)
-    bundles = [path for paths in listed for path, _ in paths if path.lower().endswith(".sog")]
-    origins = (document.location.address, *(f"{home}/{path}" for path in bundles))
+    origins = (origin_of(document.location, _files_of_all_levels(index, opened)),)
     return replace(view, info=info, level=level, origins=origins, sources=(index.name,))
 
 
+def _files_of_all_levels(index: Index, opened: Mapping[str, SogPart]) -> Iterator[str]:
+    """The bundle or the folder of each part, relative to the index."""
+    for level in index.readable_levels:
+        for path, _ in index.parts_of(level):
+            is_json = path.lower().endswith(".json")
+            yield posixpath.dirname(path) if is_json and "/" in path else path
+            if is_json and "/" not in path and path in opened:  # its images are beside the index
+                yield from opened[path].meta.files.values()
+
+
 def part_view(part: SogPart, index: Index | None = None) -> View:
-    """One part as a scene. The model of the index that lists it wins over its own."""
+    """One part as a scene. The index's model, if there is one, wins over the part's."""
     remarks = part.meta.remarks
     present = [name for name in STORED if name != "shN" or part.sh_bands]
     info = Info(

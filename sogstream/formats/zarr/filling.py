@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -12,13 +13,20 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
+from sogstream import fingerprints
 from sogstream.engine.job import Job
 from sogstream.engine.progress import Progress
-from sogstream.errors import DestinationError, FormatError, LimitError, NotFoundError
-from sogstream.fingerprints import fingerprint
+from sogstream.errors import (
+    DestinationError,
+    ExistsError,
+    FormatError,
+    LimitError,
+    NotFoundError,
+    SogError,
+)
 from sogstream.formats.zarr import destination, documents
 from sogstream.formats.zarr.arrays import CHECKSUM_BYTES, ArraySpec, checksum_of
-from sogstream.formats.zarr.destination import Marker, Survey
+from sogstream.formats.zarr.destination import MARKER, Marker, Survey
 from sogstream.formats.zarr.layout import Layout
 from sogstream.formats.zarr.metadata import FORMAT, ROOT, Attributes
 from sogstream.formats.zarr.spatial import spans_of
@@ -26,14 +34,20 @@ from sogstream.formats.zarr.tasks import Files, Written, write_files
 from sogstream.io.background import gather
 from sogstream.io.filesystem import Entry
 from sogstream.io.location import Location
-from sogstream.io.publishing import SCRATCH
+from sogstream.io.publishing import SCRATCH, Claim, is_scratch, text_of
+from sogstream.io.writing import make_folder, remove, remove_if_empty
 from sogstream.model.arrays import Array
 from sogstream.model.boxes import as_bounds, union
 
 
 class Filling:
-    def __init__(self, layout: Layout, job: str, folder: Location, progress: Progress) -> None:
-        self.layout, self.job, self._progress, view = layout, job, progress, layout.view
+    """One run's writing of a store, into the destination or into a staging folder."""
+
+    def __init__(
+        self, layout: Layout, fingerprint: str, folder: Location, progress: Progress
+    ) -> None:
+        self.layout, self.fingerprint, self._progress = layout, fingerprint, progress
+        view = layout.view
         self._name, self._stays_here = folder.name, folder.in_process
         self.paths = tuple(array.path for array in layout.arrays)
         # A file of rows depends on the spans that it overlaps.
@@ -43,14 +57,15 @@ class Filling:
         options = layout.kind, layout.compress, layout.spatial, view.chunk_rows, view.info.sh_bands
         # Without a lock, two writers of other arrays under the same names must not share a folder.
         arrays = view.fingerprint if view.assigned and not folder.is_local else None
+        addresses = [origin.address for origin in view.origins]
         self.marker = Marker(
             sources=list(view.sources[:10]),
-            request=fingerprint(
-                FORMAT, view.origins, view.level, chosen, view.fields, options, arrays
+            request=fingerprints.fingerprint(
+                FORMAT, addresses, view.level, chosen, view.fields, options, arrays
             ),
-            shapes=fingerprint(layout.arrays, self._starts),
+            shapes=fingerprints.fingerprint(layout.arrays, self._starts),
             pieces=[
-                fingerprint([(piece.part.fingerprint, piece.choice) for piece in span])
+                fingerprints.fingerprint([(piece.part.fingerprint, piece.choice) for piece in span])
                 for span in spans
             ],
             arrays=list(self.paths),
@@ -58,7 +73,7 @@ class Filling:
         )
 
     def keys(self) -> set[str]:
-        """Of the finished store."""
+        """The paths of all files of the finished store."""
         layout = self.layout
         nodes = [f"{path}/{ROOT}" for path in documents.nodes_of(layout.arrays)]
         return {ROOT, *nodes} | {
@@ -68,28 +83,28 @@ class Filling:
         }
 
     def fill(self, found: Survey) -> None:
-        """It leaves the marker, for the caller to remove."""
+        """Write the store. The marker stays, for the caller to tidy away."""
         folder, layout = found.folder, self.layout
         kept = self._keep_what_fits(found)
-        drafts = destination.open_drafts(folder, self.marker.run)
+        drafts = _open_drafts(folder, self.marker.run)
         files, job = Files(folder, drafts, self._name), Job(layout.view, here=self._stays_here)
         try:
             if not folder.filesystem.keeps_scratch:  # Icechunk wants an array before its chunks
                 self._write_nodes(files)
             written = write_files(job, layout, files, kept, self._progress)
-            destination.check_is_claimed(folder, self.marker)
+            self._check_is_claimed(folder)
             if job.scheduler is not None:
                 self._check_arrived(folder, written)
             self._write_tables(files, written)
             if folder.filesystem.keeps_scratch:
                 self._write_nodes(files)
             files.finish()
-            destination.check_is_claimed(folder, self.marker)
+            self._check_is_claimed(folder)
             files.write(ROOT, [self._root(written)])
             files.finish()
         finally:
             files.settle()
-            destination.close_drafts(folder)
+            _close_drafts(folder)
 
     def _keep_what_fits(self, found: Survey) -> Written:
         """Remove what this run would not have written, and mark the folder as its own."""
@@ -105,13 +120,26 @@ class Filling:
                 for index in range(start // size, (stop - 1) // size + 1)
             }
             same = [index for index in range(self.layout.file_count) if index not in changed]
-            kept = whole_files(self.layout, folder, found.ours, same)
+            kept = _whole_files(self.layout, folder, found.ours, same)
         arrays = {array.path: array for array in self.layout.arrays}
         keys = {arrays[path].key(index) for path, index in kept.checksums}
-        stale = [key for key in found.ours if key not in keys and not key.startswith(SCRATCH)]
+        stale = [key for key in found.ours if key not in keys and not is_scratch(key)]
         destination.clear(folder, stale)
-        destination.claim(replace(found, root=None), new)
+        self._claim(folder, from_another=old is not None)
         return kept
+
+    def _claim(self, folder: Location, *, from_another: bool) -> None:
+        """Write the marker. Of two writers that both found the folder free, one fails."""
+        if not folder.filesystem.keeps_scratch:
+            return
+        Claim(folder, MARKER, self.marker.text()).take(from_another=from_another)
+        if not (from_another or folder.is_local) and text_of(folder.child(ROOT)) is not None:
+            remove(folder, [MARKER])
+            raise ExistsError(f"{folder.name} was just written by another conversion")
+
+    def _check_is_claimed(self, folder: Location) -> None:
+        if folder.filesystem.keeps_scratch:
+            Claim(folder, MARKER, self.marker.text()).check()
 
     def _check_arrived(self, folder: Location, written: Written) -> None:
         arrays, there = {array.path: array for array in self.layout.arrays}, folder.files()
@@ -150,7 +178,7 @@ class Filling:
             layout=layout.kind,
             fields=view.fields,
             arrays=self.paths,
-            job=self.job,
+            job=self.fingerprint,
             opacity_above_one=view.opacity_above_one,
             sources=view.sources,
             reordered=layout.spatial,
@@ -163,10 +191,35 @@ class Filling:
         return documents.root_of(info, attributes, layout.arrays)
 
 
-def whole_files(
+def _open_drafts(folder: Location, run: str) -> Location:
+    """Make the folder where a run writes each file before renaming it into place.
+
+    A cluster's tasks can outlive their run. Once their drafts folder is gone, they cannot write.
+    """
+    _close_drafts(folder)
+    make_folder(drafts := folder.child(f"{SCRATCH}/drafts-{run}"))
+    return drafts
+
+
+def _close_drafts(folder: Location) -> None:
+    scratch = folder.child(SCRATCH)
+    if folder.is_local:
+        with suppress(OSError):
+            for name in (name for name in os.listdir(scratch.path) if name.startswith("drafts-")):
+                os.rename(scratch.child(name).path, closed := scratch.child(f"{name}-").path)
+                shutil.rmtree(closed)  # renamed first, because a rename takes effect at once
+    elif not folder.filesystem.is_object_store:
+        with suppress(SogError):
+            for entry in scratch.reading(lambda fs: fs.ls(scratch.path, detail=True), fresh=True):
+                if (name := entry["name"].rstrip("/").rpartition("/")[2]).startswith("drafts-"):
+                    remove(drafts := scratch.child(name), list(drafts.files()))
+                    remove_if_empty(drafts)
+
+
+def _whole_files(
     layout: Layout, folder: Location, files: Mapping[str, Entry], indices: Sequence[int]
 ) -> Written:
-    """Of these files of rows, and of the palettes if those are all of them."""
+    """Find the files of rows at `indices` that are whole. With all indices, palettes count too."""
     kept = Written()
 
     def check(array: ArraySpec, index: int, *, needs_rows: bool = False) -> Array | None:
@@ -174,7 +227,7 @@ def whole_files(
         if entry is None or not array.may_have_size(index, entry.size):
             return None
         with suppress(FormatError, LimitError, NotFoundError):
-            # An object store has a file whole or not at all, so its checksum is all it takes.
+            # An object store has a file whole or not at all, so the checksum is enough.
             if (
                 folder.filesystem.is_object_store
                 and entry.size

@@ -20,6 +20,7 @@ from sogstream.formats.zarr.layout import CODES, TABLES
 from sogstream.formats.zarr.metadata import AS_ARRAYS, BOXES, CENTROIDS
 from sogstream.io.background import gather
 from sogstream.io.changes import for_single_file
+from sogstream.io.origins import origin_of
 from sogstream.limits import Limits
 from sogstream.model.arrays import Array
 from sogstream.model.boxes import Box, as_box, reaches
@@ -47,7 +48,7 @@ class OpenStore:
         )
         self.token = os.urandom(16).hex()  # each `open` looks at the chunks anew
         if self.folder.remote and contents.rows.sharded_rows and contents.rows.compress:
-            # Compressed shards cost a query two more round trips, so the first is spared this one.
+            # Compressed shards cost a query two more round trips, so fetch the boxes now.
             _ = self.boxes
 
     def file(self, kind: type[C], path: str, index: int) -> C:
@@ -58,7 +59,7 @@ class OpenStore:
         return kind(location, array, self.root, checksums, f"{self.token}-{index}")
 
     def rows(self, path: str, index: int, rows: Selection) -> Chunk:
-        """As little of a file as holds these of its rows."""
+        """The smallest run of a file's chunks that holds these rows."""
         array = self.contents.arrays[path]
         if not array.sharded_rows:
             return self.file(Chunk, path, index)
@@ -73,13 +74,13 @@ class OpenStore:
         return self.file(Shard, path, index).only(wanted, is_all=is_all)
 
     def table(self, path: str) -> Array:
-        """An array of one chunk."""
+        """Read an array that has only one chunk."""
         chunk = self.file(Chunk, path, 0)
         return chunk.decode(fetch([chunk])[0])
 
     @cached_property
     def boxes(self) -> Array | None:
-        """Of each chunk."""
+        """The box around the centres of each chunk, if the store has centres."""
         return self.table(BOXES) if BOXES in self.contents.arrays else None
 
     @cached_property
@@ -123,7 +124,7 @@ class StorePart(Part):
 
 
 class PackedPart(StorePart, CodedPart):
-    """Those rows of one file that came from one part of the source."""
+    """The rows of one file that came from one part of the source."""
 
     def __init__(self, store: OpenStore, index: int, number: int, tables: Tables) -> None:
         super().__init__(store, index, number)
@@ -158,7 +159,7 @@ def store_view(document: Document, limits: Limits) -> View:
         present=contents.present,
         own=contents.own,
         sources=_sources(contents),
-        origins=(document.location.address,),
+        origins=(origin_of(document.location, [""]),),
         opacity_above_one=contents.attributes.opacity_above_one,
         advice=advice,
     )

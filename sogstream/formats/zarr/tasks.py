@@ -29,13 +29,15 @@ _UPLOADS = 8  # at once
 
 
 class Files:
+    """Writes a store's files: at once on a disk, and in the background over a network."""
+
     def __init__(self, folder: Location, drafts: Location, name: str) -> None:
-        """Errors give `name`: that of the store, of which this may be the staging folder."""
+        """Errors give the store's `name`, because `folder` may be only its staging folder."""
         self.folder, self._drafts, self._name = folder, drafts, name
         self._uploads: deque[Future[None]] = deque()
 
-    def anew(self) -> Files:
-        """The same, with no uploads under way."""
+    def without_uploads(self) -> Files:
+        """A copy for another process, with a queue of uploads of its own."""
         return Files(self.folder, self._drafts, self._name)
 
     def write(self, key: str, pieces: Iterable[object]) -> None:
@@ -47,25 +49,25 @@ class Files:
         self.finish(but=_UPLOADS)
 
     def write_rows(self, array: ArraySpec, index: int, slices: Iterable[Array]) -> list[int]:
-        """One file of an array. It gives the checksums of its chunks."""
+        """Write one file of an array, and return the checksums of its chunks."""
         checksums: list[int] = []
         self.write(array.key(index), array.encode(slices, checksums))
         return checksums
 
     def finish(self, but: int = 0) -> None:
-        """Wait for the uploads, and raise the first failure."""
+        """Wait for all uploads `but` the last few, and raise the first failure."""
         while len(self._uploads) > but:
-            with suppress(IndexError):  # another thread took it
+            with suppress(IndexError):  # another thread took the last upload
                 self._uploads.popleft().result()
 
     def settle(self) -> None:
-        """After a failure, so that no upload lands once the folder has been cleared."""
+        """Wait for the uploads after a failure, so that none lands in a cleared folder."""
         wait(self._uploads)
 
 
 @dataclass
 class Written:
-    """What the root needs to know of files that are there."""
+    """What the root records of the files that have been written."""
 
     checksums: dict[tuple[str, int], list[int]] = field(default_factory=dict)  # by array and file
     boxes: dict[int, Array] = field(default_factory=dict)  # of each file's chunks
@@ -89,11 +91,11 @@ class Written:
 def write_files(
     job: Job, layout: Layout, files: Files, kept: Written, progress: Progress
 ) -> Written:
-    """Write what `kept` lacks."""
+    """Write the files that `kept` lacks, and return the record of all files."""
     count, size = len(layout.view), layout.file_rows
     with_boxes, elsewhere = layout.boxes is not None, job.scheduler is not None
     writer = _Writer(
-        files.anew() if elsewhere else files,
+        files.without_uploads() if elsewhere else files,
         elsewhere,
         layout.columns,
         count,
@@ -175,7 +177,7 @@ class _Writer:
                 written.checksums[name, index] = files.write_rows(array, index, slices)
 
     def _files(self) -> Files:
-        return self.files.anew() if self.elsewhere else self.files
+        return self.files.without_uploads() if self.elsewhere else self.files
 
     def _finished(self, files: Files, written: Written) -> Written:
         if self.elsewhere:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import zipfile
-from functools import partial
 from typing import BinaryIO
 
 from sogstream.engine.progress import Progress
@@ -12,9 +11,9 @@ from sogstream.errors import OptionError
 from sogstream.formats.records import BatchRecord
 from sogstream.formats.sog.writing import meta
 from sogstream.formats.sog.writing.encoding import check_writable, encode
-from sogstream.formats.sog.writing.folders import INDEX, check_may_write_folder, replacing
+from sogstream.formats.sog.writing.folders import INDEX, replacing
 from sogstream.io.location import Location
-from sogstream.io.publishing import check_may_write, write_file
+from sogstream.io.publishing import write_file
 from sogstream.model.view import View
 
 
@@ -36,14 +35,14 @@ def write_sog(
         )
     check_writable(view, version)
     if name.lower().endswith(".sog"):
-        check_may_write(target, overwrite=overwrite, origins=view.origins)
-        files = encode(view, version, progress, note=str(record) if record else None)
-        return write_file(target, partial(_zip, files), overwrite=overwrite)
+
+        def fill(file: BinaryIO) -> None:
+            _zip(encode(view, version, progress, note=str(record) if record else None), file)
+
+        return write_file(target, fill, overwrite=overwrite, origins=view.origins)
     folder = target.parent if name == meta.NAME else target
-    check_may_write_folder(folder, overwrite=overwrite, origins=view.origins)
-    files = encode(view, version, progress)
     with replacing(folder, meta.NAME, overwrite=overwrite, origins=view.origins) as (drafts, paths):
-        drafts.write(files)
+        drafts.write(files := encode(view, version, progress))
         paths += files
 
 

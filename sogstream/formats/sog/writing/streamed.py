@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 from sogstream.engine.cache import HeldBuffers
 from sogstream.engine.progress import Progress
@@ -26,6 +27,12 @@ from sogstream.model.view import View
 Filter = Callable[[View], View]
 
 
+class _Written(NamedTuple):
+    runs: dict[int, Kept]  # what the filter left of each leaf's run
+    paths: list[str]
+    json: bytes  # the part's meta.json
+
+
 @dataclass(frozen=True)
 class _Part:
     """The work of one task."""
@@ -35,14 +42,11 @@ class _Part:
     offsets: Sequence[int] | None  # at which its leaves' runs start; None for the sky
     sh_bands: int
 
-    def write(
-        self, keep: Filter, version: int | None, drafts: Drafts
-    ) -> tuple[dict[int, Kept], list[str]]:
-        """It gives what is left of each run, and the paths that it wrote."""
+    def write(self, keep: Filter, version: int | None, drafts: Drafts) -> _Written:
         view, runs = self.view, {}
         if self.offsets is not None:
             if not (view := keep(view)):
-                return {}, []
+                return _Written({}, [], b"")
             view = replace(view, held_buffers=view.held_buffers or HeldBuffers())
             rows = as_array(unpacked(view.pieces[0].rows))
             values = read(view, ["means", "log_scales"], hold=True)
@@ -50,10 +54,10 @@ class _Part:
         encoded = encode(self._as_scene(view), version)
         files = {f"{self.folder}/{name}": data for name, data in encoded.items()}
         drafts.write(files)
-        return runs, list(files)
+        return _Written(runs, list(files), encoded[meta.NAME])
 
     def _as_scene(self, view: View) -> View:
-        """Without what its level has only from other parts, or from the index."""
+        """Leave out the fields and metadata that come from other parts or from the index."""
         part = view.pieces[0].part
         assert isinstance(part, SogPart)
         remarks = part.meta.remarks
@@ -80,7 +84,7 @@ def write_streamed(
     version: int | None,
     overwrite: bool,
 ) -> int:
-    """`keep` filters every level but the sky. It gives the splats of the finest level written."""
+    """`keep` filters every level but the sky. Return the count of the finest level written."""
     for view in levels.values():
         check_fields(view, version)
     offsets = tree.run_offsets(source.content, index.name)
@@ -97,12 +101,14 @@ def write_streamed(
                 file = files[path]
                 parts.setdefault(file, _Part(alone, f"{level}_{number}", offsets[file], bands))
 
-    origins = [source.location.address]
+    origins = levels[0].origins
     with replacing(folder, INDEX, overwrite=overwrite, origins=origins) as (drafts, paths):
         results = dict(
             zip(parts, _run([*parts.values()], keep, version, drafts, progress), strict=True)
         )
-        kept = {file: runs for file, (runs, _) in results.items() if isinstance(file, int) and runs}
+        kept = {
+            key: part.runs for key, part in results.items() if isinstance(key, int) and part.runs
+        }
         if not kept:
             raise OptionError(
                 f"{index.name}: no splats are left, and a SOG scene needs at least one"
@@ -113,19 +119,19 @@ def write_streamed(
         remarks = {key: getattr(index.remarks, key) for key in ("model", "extras", "comments")}
         document = {
             "version": 1,
-            "asset": meta.asset(),
+            "asset": meta.asset(part.json for part in results.values()),
             **{key: value for key, value in remarks.items() if value is not None},
             **({"environment": f"{SKY}/{meta.NAME}"} if ENVIRONMENT in parts else {}),
             **filtered,
         }
         drafts.write({INDEX: meta.as_bytes(document)})
-        paths += [*(path for _, written in results.values() for path in written), INDEX]
+        paths += [*(path for part in results.values() for path in part.paths), INDEX]
     return int(filtered["counts"][0])
 
 
 def _run(
     parts: list[_Part], keep: Filter, version: int | None, drafts: Drafts, progress: Progress
-) -> list[tuple[dict[int, Kept], list[str]]]:
+) -> list[_Written]:
     total, done = sum(len(part.view) for part in parts), 0
 
     def advance(place: int, _: object) -> None:
