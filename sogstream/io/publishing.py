@@ -148,8 +148,13 @@ def write_folder(
     paths: list[str] = []
     with reserved(folder, origins) as resolved:
         old_files()
-        with staged(resolved, root, paths, old_files) as staging:
-            yield Drafts(staging), paths
+        try:
+            with staged(resolved, root, paths, old_files) as staging:
+                yield Drafts(staging), paths
+        except TakenOverError:
+            # The files of two runs may be mixed. An empty root stops readers, but no overwrite.
+            write(folder.child(root), [b""])
+            raise
 
 
 @contextmanager
@@ -357,9 +362,7 @@ def _move_in(
             gather(move_one, sorted(step), at=folder)
         claim.check()
     except DestinationError as error:
-        if not claim.is_held:
-            remove(folder, [root])  # this run's files may now be among those of the other run
-            raise
+        claim.check()
         raise DestinationError(
             f"{error}; the rest of the new result is in {staging.name}, "
             "and the same call with overwrite finishes it"

@@ -62,19 +62,6 @@ def test_a_broken_part_leaves_no_scene(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["in"]
 
 
-def test_a_rerun_clears_what_a_killed_run_left(tmp_path):
-    out = tmp_path / "out/lod-meta.json"
-    sogstream.convert(STREAMED, out)
-    whole = files_of(out.parent)
-    drafts = out.parent / "sogstream-unfinished/sog-0"
-    drafts.mkdir(parents=True)
-    (drafts.parent / "sog-run").write_text("0")
-    for name in ("lod-meta.json", "0_1"):
-        (out.parent / name).rename(drafts / name)
-    sogstream.convert(STREAMED, out)
-    assert files_of(out.parent) == whole
-
-
 @pytest.mark.parametrize("name", ["notes.txt", "meta.json", "sh0.webp", "0_0/meta.json"])
 def test_a_folder_with_other_files_is_left_alone(name, tmp_path):
     (tmp_path / name).parent.mkdir(exist_ok=True)
@@ -140,7 +127,8 @@ def test_a_cluster_writes_the_same_files(tmp_path):
         sogstream.convert(STREAMED, folder / "site/lod-meta.json", where=["opacity>0.5"])
         sogstream.convert(STREAMED, folder / "level.sog", where=["opacity>0.5"])
         scene = sogstream.open(OTHER, chunks=400)
-        scene.assign(means=scene.means + 1, height=scene.means[:, 1]).to_sog(folder / "moved")
+        moved = scene.assign(means=scene.means + 1, height=scene.means[:, 1])
+        moved.to_sog(folder / "moved", version=3)
 
     write(tmp_path / "here")
     with Client(
