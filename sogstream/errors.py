@@ -8,6 +8,20 @@ class SogError(Exception):
 
     def __init__(self, message: str) -> None:
         super().__init__(printable(message))
+        self.__suppress_context__ = True
+
+    @property
+    def __context__(self) -> BaseException | None:
+        """Always None. Python would keep the error being handled here, even after `from None`.
+
+        dask pickles the context along with the error, and other libraries' errors may hold
+        credentials or fail to unpickle. The message already has the cause.
+        """
+        return None
+
+    @__context__.setter
+    def __context__(self, _: BaseException | None) -> None:
+        pass
 
     def __str__(self) -> str:
         return str(self.args[0])

@@ -8,6 +8,7 @@ from sogstream.batch.converting import convert_many
 from sogstream.errors import (
     AccessError,
     ChangedError,
+    ClusterError,
     DestinationError,
     ExistsError,
     FieldError,
@@ -27,6 +28,7 @@ from sogstream.model.info import Info
 __all__ = [
     "AccessError",
     "ChangedError",
+    "ClusterError",
     "DestinationError",
     "ExistsError",
     "FieldError",
