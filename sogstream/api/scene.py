@@ -7,8 +7,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, overload
 
-import numpy as np
-
 from sogstream.api.outputs import Output
 from sogstream.engine.progress import Progress, reporting
 from sogstream.errors import FieldError
@@ -123,12 +121,9 @@ class Scene:
             return field_array(self._view, key)
         if isinstance(key, slice):
             return Scene(selecting.sliced(self._view, key))
-        from sogstream.model.user_arrays import check_is_in_row_order, user_array
+        from sogstream.model.user_arrays import user_array
 
-        check_is_in_row_order(key)
-        if hasattr(key, "__dask_graph__"):
-            key = user_array(key)
-        mask = key if hasattr(key, "__dask_graph__") else np.asarray(key)
+        mask = user_array("the mask", key)
         if mask.ndim == 0 or mask.dtype.kind in "OU":
             raise TypeError(
                 "index a Scene by a field's name, a slice or a mask; "

@@ -33,7 +33,7 @@ from sogstream.model.fields import (
 )
 from sogstream.model.pieces import Piece
 from sogstream.model.rows import Selection, cut, ends
-from sogstream.model.user_arrays import check_is_in_row_order, user_array
+from sogstream.model.user_arrays import user_array
 from sogstream.model.view import CHUNKS, View
 from sogstream.text import brief
 
@@ -43,8 +43,7 @@ _EVERYWHERE = as_box([[-np.inf] * 3, [np.inf] * 3])
 def assigned(view: View, arrays: Mapping[str, Any]) -> View:
     for name, values in arrays.items():
         check_is_not_derived(name)
-        check_is_in_row_order(values)
-        view = with_field(view, name, user_array(values))
+        view = with_field(view, name, user_array(name, values, len(view)))
     return view
 
 

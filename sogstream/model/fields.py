@@ -49,7 +49,7 @@ class Field:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """Of one splat's value."""
+        """The shape of one splat's value."""
         return tuple(map(len, self.labels.values()))
 
     @property
@@ -58,12 +58,12 @@ class Field:
 
     @property
     def all_names(self) -> list[str]:
-        """Its own, and those of its columns and its dimensions after the rows."""
+        """The names of the field, of its columns, and of its dimensions after the rows."""
         return list(dict.fromkeys([self.name, *self.columns, *self.labels]))
 
     @property
     def columns(self) -> list[str]:
-        """In a table, in the order of the flattened values."""
+        """The field's columns in a table, in the order of the flattened values."""
         return [self.column_pattern.format(*index) for index in product(*self.labels.values())]
 
 

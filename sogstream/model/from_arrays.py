@@ -17,13 +17,13 @@ from sogstream.model.boxes import Box, as_box
 from sogstream.model.buffers import Use
 from sogstream.model.decoders import Decoder, Formula
 from sogstream.model.derived import FORMULAS
-from sogstream.model.fields import COEFFICIENTS, STORED, is_known, known_field
+from sogstream.model.fields import COEFFICIENTS, STORED, known_field
 from sogstream.model.info import MODELS, Info
 from sogstream.model.joining import sources_apply
 from sogstream.model.parts import Part
 from sogstream.model.pieces import MakeDecoder, Piece
 from sogstream.model.rows import Selection
-from sogstream.model.user_arrays import check_is_in_row_order, user_array
+from sogstream.model.user_arrays import user_array, without_shared_index
 from sogstream.model.view import View
 from sogstream.text import brief
 
@@ -56,13 +56,13 @@ def view_of_arrays(mapping: Mapping[str, Any], model: str | None, chunks: int | 
         raise OptionError("from_arrays needs a mapping of at least one name to an array")
     coordinates = getattr(mapping, "coords", {})
     names += [name for name, one in coordinates.items() if name != "splat" and "splat" in one.dims]
-    _check_are_aligned([mapping[name] for name in names])
     for name in names:
         # Other readers mean logarithms by `scales`, so only what sogstream labelled is taken.
         domain = getattr(mapping[name], "attrs", {}).get("domain")
         if name in FORMULAS and domain != known_field(name, 0).domain:
             assigning.check_is_not_derived(name)
-    arrays = {name: user_array(_in_order(name, mapping[name])) for name in names}
+    given = without_shared_index({name: mapping[name] for name in names})
+    arrays = {name: user_array(name, values) for name, values in given.items()}
     count = max(array.shape[0] if array.ndim else 0 for array in arrays.values())
     starts, sources = range(0, count, _PART_ROWS), attributes.get("sogstream_sources", ())
     sizes = [min(_PART_ROWS, count - start) for start in starts]
@@ -91,14 +91,6 @@ def view_of_arrays(mapping: Mapping[str, Any], model: str | None, chunks: int | 
     return replace(view, fields=tuple(sorted(view.fields, key=order.index)))
 
 
-def _check_are_aligned(arrays: list[Any]) -> None:
-    """The columns of one pandas table agree with each other, in whatever order it is."""
-    indexes: list[Any] = [getattr(one, "index", None) for one in arrays]
-    if not all(hasattr(one, "equals") and one.equals(indexes[0]) for one in indexes):
-        for one in arrays:
-            check_is_in_row_order(one)
-
-
 def _confirming(piece: Piece, name: str) -> Piece:
     """If a derived field or one of its operands was edited, nothing tells which is meant."""
     confirmed = partial(_confirmed, name, piece.overlays[name])
@@ -119,21 +111,6 @@ def _if_it_follows(name: str, given: Array, *operands: Array) -> Array:
             "other; give from_arrays only the one that is right"
         )
     return given
-
-
-def _in_order(name: str, values: Any) -> Any:
-    """An xarray variable with sogstream's dimensions may have been transposed or reindexed."""
-    if not is_known(name) or not hasattr(values, "coords"):
-        return values
-    field = known_field(name, 0)
-    if set(values.dims) != set(field.dimensions):
-        return values
-    labels = {one: list(field.labels[one]) for one in field.labels if one in values.coords}
-    labels.update({"sh": sorted(values["sh"].values)} if "sh" in labels else {})
-    moved = {one: wanted for one, wanted in labels.items() if list(values[one].values) != wanted}
-    if any(set(wanted) - set(values[one].values) for one, wanted in moved.items()):
-        return values.transpose(*field.dimensions)  # the labels are the user's own
-    return values.transpose(*field.dimensions).sel(moved)
 
 
 def _bands(harmonics: Any) -> int:
@@ -158,8 +135,13 @@ def _info(count: int, bands: int, model: str | None, attributes: Mapping[str, An
         model=model,
         sh_bands=bands,
         bounds=as_box(np.zeros((2, 3))),
-        generator=said.get("generator"),
+        generator=_plain(said.get("generator")),
         lod_counts=None,
-        extras=said.get("extras"),
+        extras=_plain(said.get("extras")),
         comments=tuple(said.get("comments", ())),
     )
+
+
+def _plain(attribute: Any) -> Any:
+    """`to_xarray` wraps text in a subclass of `str`, which JSON encoders may refuse."""
+    return attribute[:] if isinstance(attribute, str) else attribute

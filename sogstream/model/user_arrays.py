@@ -1,43 +1,61 @@
-"""Taking in a user's arrays, from NumPy, dask, pandas, xarray, Zarr or HDF5."""
+"""Taking in a user's arrays, from NumPy, dask, pandas, xarray, Zarr or HDF5.
+
+A field is plain float32 in a fixed order, so whatever else an object says about its values is
+checked here: the index of its rows, the labels of its components, its precision and its range.
+"""
 
 from __future__ import annotations
 
 import math
 import os
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import dask.array as da
 import numpy as np
 
 from sogstream.errors import OptionError
 from sogstream.model.arrays import Array
+from sogstream.model.fields import SPLAT, is_known, known_field
 from sogstream.model.view import CHUNKS
-
-if TYPE_CHECKING:
-    import dask.array as da
+from sogstream.text import brief
 
 
-def check_is_in_row_order(values: object) -> None:
-    """Values go by position, so a pandas column that was sorted would land on other splats."""
-    if getattr(getattr(values, "index", None), "is_monotonic_increasing", True) is False:
-        raise OptionError(
-            "a pandas column's index is not in order, and values go by position; "
-            "pass it with .sort_index(), or with .to_numpy() if its order is the scene's"
-        )
+def user_array(name: str, values: Any, count: int | None = None) -> Array | da.Array:
+    """The checked values of the field `name`, for a scene of `count` splats if that is known.
 
-
-def user_array(values: Any) -> Array | da.Array:
-    """A dask array, or a NumPy array that later changes to the user's cannot reach.
-
-    An array that is in a file stays there until its rows are needed.
+    The result is a dask array, or a NumPy array that later changes to the user's cannot reach.
+    An array that is in a file stays there until its rows are needed. The values of a dask array
+    are checked when its blocks are computed.
     """
-    if hasattr(values, "to_dask_array"):  # a dask DataFrame's column
-        values = values.to_dask_array(lengths=True)
-    if hasattr(values, "dims"):  # xarray's
-        values = values.transpose("splat", ...) if "splat" in values.dims else values
-        if values.chunks is None and values.dims and getattr(values, "encoding", None):
-            values = values.chunk({values.dims[0]: CHUNKS}, token=os.urandom(16).hex())
-        values = values.data
+    if hasattr(values, "columns") and is_known(name):
+        _check_column_order(name, values.columns)
+    if hasattr(values, "to_dask_array"):
+        values = _from_dask_table(name, values)
+    elif (index := _row_index(values)) is not None and not _is_in_row_order(index):
+        raise _not_in_row_order(name)
+    array = _as_array(_from_xarray(name, values) if hasattr(values, "dims") else values)
+    if count is not None and array.shape[:1] != (count,):
+        raise OptionError(f"{name} has the shape {array.shape}; expected {count} rows")
+    if name == "opacities" and array.dtype.kind in "iuf":
+        return _checked(array, _unless_logits)
+    if name == "means" and array.ndim == 2 and not np.can_cast(array.dtype, np.float32):
+        return _checked(array, _unless_spoiled) if array.dtype.kind in "iuf" else array
+    return array
+
+
+def without_shared_index(columns: Mapping[str, Any]) -> dict[str, Any]:
+    """The columns of one table agree with each other in any order, so their index can go."""
+    indexes = [_row_index(values) for values in columns.values()]
+    if not all(index is not None and index.equals(indexes[0]) for index in indexes):
+        return dict(columns)
+    return {
+        name: values.drop_vars(SPLAT) if hasattr(values, "dims") else values.reset_index(drop=True)
+        for name, values in columns.items()
+    }
+
+
+def _as_array(values: Any) -> Array | da.Array:
     if isinstance(values, np.memmap) and not values.flags.writeable:
         return np.asarray(values)
     if hasattr(values, "attrs") and hasattr(values, "chunks") and values.shape:  # Zarr's or HDF5's
@@ -54,3 +72,184 @@ def _row_chunks(values: Any) -> tuple[int, ...]:
     """Whole chunks of the file, so that none is read twice."""
     rows = values.chunks[0] if values.chunks else 1
     return (rows * math.ceil(CHUNKS / rows), *values.shape[1:])
+
+
+# The order of the rows. Values go by position, so an index must show that no row has moved.
+
+
+def _row_index(values: Any) -> Any:
+    """The pandas index of the rows of a pandas or xarray object, or None."""
+    if hasattr(values, "dims"):
+        return getattr(values, "indexes", {}).get(SPLAT)
+    index = getattr(values, "index", None)
+    return index if hasattr(index, "is_unique") else None
+
+
+def _has_row_numbers(index: Any) -> bool:
+    """An index with another name was made from a column, so its order is that column's."""
+    return index.name in (None, SPLAT) and index.dtype.kind in "iu"
+
+
+def _is_in_row_order(index: Any) -> bool:
+    """Whether an index holds ascending row numbers. A filter leaves gaps, but moves no row."""
+    ascends = _has_row_numbers(index) and index.is_monotonic_increasing and index.is_unique
+    return ascends or not len(index)
+
+
+def _from_dask_table(name: str, column: Any) -> da.Array:
+    """A dask column as an array, provided that its rows have not moved.
+
+    A merge numbers the rows anew, so the index alone cannot tell. But dask forgets a table's
+    divisions whenever it may move rows. A file never has divisions, so there the steps must tell.
+    """
+    is_as_read = not column.known_divisions and _is_row_by_row(column)
+    if not (column.known_divisions or is_as_read):
+        raise _not_in_row_order(name)
+    column = column.optimize()  # this may join partitions, so it comes before they are measured
+    indexes = column.map_partitions(_describe_index, meta=_INDEX_FACTS).compute()
+    filled = indexes[indexes["length"] > 0]
+    follow_on = (filled["first"].to_numpy()[1:] > filled["last"].to_numpy()[:-1]).all()
+    if not (filled["ascends"].all() and follow_on) and not (is_as_read and filled["counts"].all()):
+        raise _not_in_row_order(name)
+    array: da.Array = column.to_dask_array(lengths=indexes["length"].tolist())
+    return array
+
+
+def _is_row_by_row(column: Any) -> bool:
+    """Whether each step of a dask column reads a source, maps its partitions or makes a scalar."""
+    from dask.dataframe.dask_expr._expr import Elemwise, MapPartitions
+    from dask.dataframe.dask_expr.io.io import BlockwiseIO
+
+    steps = Elemwise | MapPartitions | BlockwiseIO
+    return all(isinstance(step, steps) or step.ndim == 0 for step in column.expr.walk())
+
+
+_INDEX_FACTS = {"length": int, "first": int, "last": int, "ascends": bool, "counts": bool}
+
+
+def _describe_index(partition: Any) -> Any:
+    """One row of `_INDEX_FACTS`. Files without an index count from 0 in each piece that is read."""
+    import pandas as pd
+
+    index = partition.index
+    facts = len(index), 0, 0, False, False
+    if len(index) and _has_row_numbers(index):
+        rows = index.to_numpy(np.int64)
+        counts = ((rows == 0) | (np.diff(rows, prepend=-1) == 1)).all()
+        facts = len(rows), rows[0], rows[-1], _is_in_row_order(index), bool(counts)
+    return pd.DataFrame([facts], columns=list(_INDEX_FACTS))
+
+
+def _not_in_row_order(name: str) -> OptionError:
+    return OptionError(
+        f"{name} comes from a table whose rows may have moved, and values go by position. After a "
+        "sort, a shuffle or groupby(...).transform, use .sort_index(), after .compute() for dask. "
+        "A merge loses the index, so look values up with column.map(...) instead. If the order is "
+        "the scene's, pass .to_numpy(), or .to_dask_array() for dask"
+    )
+
+
+# The order of the components.
+
+
+def _from_xarray(name: str, values: Any) -> Any:
+    """The data of a variable that may have been transposed, or had its components reordered."""
+    values = values.transpose(SPLAT, ...) if SPLAT in values.dims else values
+    if is_known(name):
+        field = known_field(name, 0)
+        if set(values.dims) == set(field.dimensions):
+            values = values.transpose(*field.dimensions)
+        coordinates = getattr(values, "coords", {})
+        for dimension, own in zip(values.dims[1:], field.labels, strict=False):
+            if own == "sh" and dimension == own and own in coordinates:
+                order = np.argsort(coordinates[own].values).tolist()
+            elif dimension in coordinates:
+                order = _component_order(name, own, coordinates[dimension].values)
+            else:  # a dimension called xyzw says as much as labels do
+                order = _places(field.labels[own], list(str(dimension).lower()))
+            if order and order != sorted(order) and len(order) == values.sizes[dimension]:
+                values = values.isel({dimension: order})
+    if values.chunks is None and values.dims and getattr(values, "encoding", None):
+        values = values.chunk({values.dims[0]: CHUNKS}, token=os.urandom(16).hex())
+    return values.data
+
+
+def _check_column_order(name: str, columns: Any) -> None:
+    """A table's columns may have been swapped on purpose, so their names do not place them."""
+    if len(labels := known_field(name, 0).labels) == 1:
+        [dimension] = labels
+        if (order := _component_order(name, dimension, columns)) != sorted(order):
+            raise OptionError(
+                f"{name} has the columns {brief(list(columns))}, but its order is "
+                f"{' '.join(dimension)}; reorder them, or pass .values if that is meant"
+            )
+
+
+def _component_order(name: str, dimension: str, labels: Any) -> list[int]:
+    """Where each component is among labels such as `x`, `quat_x` or `red`; empty if none says."""
+    wanted, words = known_field(name, 0).labels[dimension], [str(one).lower() for one in labels]
+    order = _places(wanted, [word[-1:] for word in words])
+    order = order or _places(wanted, [word[:1] for word in words])
+    # Both orders of a quaternion are common, so labels that only number them are all that pass.
+    if name == "quats" and not order and not all(word[-1:].isdigit() for word in words):
+        raise OptionError(f"quats has the labels {brief(words)}; expected w, x, y and z")
+    return order
+
+
+def _places(wanted: tuple[str | int, ...], letters: list[str]) -> list[int]:
+    is_permutation = sorted(letters) == sorted(wanted)
+    return [letters.index(str(letter)) for letter in wanted] if is_permutation else []
+
+
+# The values.
+
+# SOG holds opacities up to 1.5625, and arithmetic may overshoot that. Logits reach 10 or more.
+_GREATEST_OPACITY = 4
+_SAMPLED_CENTRES = 4096
+
+
+def _checked(array: Array | da.Array, check: Callable[[Array], Array]) -> Array | da.Array:
+    if not isinstance(array, da.Array):
+        return check(array)
+    by_rows = array.rechunk(dict.fromkeys(range(1, array.ndim), -1))
+    checked: da.Array = by_rows.map_blocks(check, meta=np.empty((0,) * array.ndim, array.dtype))
+    return checked
+
+
+def _unless_logits(opacities: Array) -> Array:
+    finite = np.isfinite(opacities)
+    least, greatest = opacities.min(initial=0, where=finite), opacities.max(initial=0, where=finite)
+    if least < 0 or greatest > _GREATEST_OPACITY:
+        raise OptionError(
+            f"opacities reach {least if least < 0 else greatest:g}, but they are linear, from 0 to "
+            "about 1. If these are logits, pass 1 / (1 + exp(-logits)); otherwise clip them"
+        )
+    return opacities
+
+
+def float32_spoils(centres: Array) -> bool:
+    """Whether float32 is too coarse for these (n, 3) centres, as it is for map coordinates.
+
+    Two corners of a box may stand for the centres inside it. The spread of the centres leaves
+    the outer tenths out, so that a sky or a stray splat at the origin hides nothing.
+    """
+    finite = centres[np.isfinite(centres).all(axis=1)].astype(np.float64)
+    if not len(finite):
+        return False
+    low, middle, high = np.quantile(finite, [0.1, 0.5, 0.9], axis=0)
+    spread, step = (high - low).max(), abs(middle).max() * np.finfo(np.float32).eps
+    # Steps past a millimetre must be as fine as SOG's 16 bits. Whatever the unit, many centres
+    # must not fall on a few values. A few centres may be that close by chance.
+    fewest_steps = 2**16 if step > 1e-3 else 2**8 if len(finite) >= 100 else 0
+    return bool(0 < spread < fewest_steps * step)
+
+
+def _unless_spoiled(centres: Array) -> Array:
+    sample = np.asarray(centres[:: max(1, len(centres) // _SAMPLED_CENTRES)])
+    if float32_spoils(sample) and not np.array_equal(sample, sample.astype("f4"), equal_nan=True):
+        origin = ", ".join(f"{one:.0f}" for one in np.nanmedian(sample, axis=0))
+        raise OptionError(
+            "means are too far from the origin for float32, which would round the centres "
+            f"together; subtract an origin near them first, such as ({origin})"
+        )
+    return centres
