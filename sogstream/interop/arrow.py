@@ -23,7 +23,7 @@ def schema_of(view: View) -> pa.Schema:
 
 
 def batches(view: View) -> Iterator[pa.RecordBatch]:
-    """One for each block, in order and in bounded memory."""
+    """A record batch for each block, in order and in bounded memory."""
     decoders, row_bytes = view.decoders(view.fields), view.row_bytes(view.fields)
     batch = partial(_batch, schema_of(view))
     return stream(view, decoders, batch, rows=view.chunk_rows, row_bytes=row_bytes)
@@ -39,7 +39,7 @@ def _batch(schema: pa.Schema, block: Block) -> pa.RecordBatch:
 
 
 def _column(values: Array) -> pa.Array:
-    """From the buffer, because `pa.array` would import pandas."""
+    """An Arrow array over the values' buffer, because `pa.array` would import pandas."""
     data = np.packbits(values, bitorder="little") if values.dtype == bool else values
     kind = pa.from_numpy_dtype(values.dtype)
     return pa.Array.from_buffers(kind, len(values), [None, pa.py_buffer(data)])

@@ -1,7 +1,8 @@
 """A dask DataFrame whose partitions are made of the fields' blocks.
 
-It is an expression of its own because dask's builders cannot both drop unused columns and share
-an image: `from_map` has no shared keys, and `from_dask_array` fuses a decode into each field.
+The table is a dask expression of its own, because dask's builders cannot both drop unused columns
+and share an image: `from_map` has no shared keys, and `from_dask_array` fuses a decode into each
+field.
 """
 
 from __future__ import annotations
@@ -21,8 +22,9 @@ from sogstream.engine.dask_arrays import field_array
 from sogstream.model.arrays import Array
 from sogstream.model.fields import Field
 from sogstream.model.view import View
+from sogstream.text import printable
 
-Places = dict[str, tuple[int, int]]  # of each column: which field, and where in its flattened row
+Places = dict[str, tuple[int, int]]  # by column: the field's number, and its flattened index
 
 
 def to_dataframe(view: View) -> dd.DataFrame:
@@ -35,10 +37,11 @@ class Splats(Expr):
     _parameters = ["view", "chosen"]  # noqa: RUF012
 
     def __str__(self) -> str:
-        return f"Splats({self.view.name})"
+        return f"Splats({printable(self.view.name)})"
 
     @cached_property
     def _sources(self) -> tuple[list[Field], Places]:
+        """The fields that hold the chosen columns, and the place of each column."""
         chosen = set(self.chosen)
         offered = map(self.view.field, self.view.fields)
         fields = [field for field in offered if chosen.intersection(field.columns)]
@@ -72,7 +75,7 @@ class Splats(Expr):
         return graph
 
     def _simplify_up(self, parent: Expr, dependents: Any) -> Expr | None:
-        # Each user gets a table of its own; they still share their blocks and images, by key.
+        # Each consumer gets a table of only its columns. Equal keys still share blocks and images.
         if not isinstance(parent, Projection | Index):
             return None
         wanted = set(parent.columns) if isinstance(parent, Projection) else set()

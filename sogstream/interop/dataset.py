@@ -21,6 +21,7 @@ from sogstream.model.fields import SCENE_ID, SPLAT, Field
 from sogstream.model.info import as_json
 from sogstream.model.view import View
 from sogstream.ops.filtering import masked
+from sogstream.text import printable
 
 
 def dask_dataset(view: View) -> xr.Dataset:
@@ -49,7 +50,10 @@ def _dataset(view: View, variable: Callable[[Field], Any]) -> xr.Dataset:
     for field in fields:
         variables[field.name].attrs["domain"] = field.domain
     attributes = {key: value for key, value in as_json(view.info).items() if value is not None}
-    if "means" in view.assigned:  # measuring them would not be lazy
+    for key, value in attributes.items():  # text in a list or a dict is escaped by its repr
+        if isinstance(value, str) and not value.isprintable():
+            attributes[key] = _EscapedText(value)
+    if "means" in view.assigned:  # measuring the bounds would not be lazy
         del attributes["bounds"]
     if SCENE_ID in view.fields:
         attributes["sogstream_sources"] = list(view.sources)
@@ -57,10 +61,20 @@ def _dataset(view: View, variable: Callable[[Field], Any]) -> xr.Dataset:
     return xr.Dataset(variables, coords=labels, attrs=attributes)
 
 
-class _Variable(xr.Variable):  # type: ignore[type-arg, unused-ignore]
-    """Chunked, it is the scene's own dask array.
+class _EscapedText(str):
+    """Text that keeps its value but prints escaped, since xarray shows `str(attribute)`."""
 
-    xarray's would be named after the path, whatever is there, and could not share an image.
+    __slots__ = ()
+
+    def __str__(self) -> str:
+        return printable(self)
+
+
+class _Variable(xr.Variable):  # type: ignore[type-arg, unused-ignore]
+    """A variable whose `chunk` gives the scene's own dask array.
+
+    xarray would name its own dask array after the path, even if the file has been replaced, and
+    fields could not share an image.
     """
 
     __slots__ = ()
@@ -81,7 +95,7 @@ class _Variable(xr.Variable):  # type: ignore[type-arg, unused-ignore]
 
 
 class _Siblings:
-    """Fields that share images. xarray loads them one by one, so the first holds those."""
+    """Fields that share images. xarray loads fields one by one, so images wait for the last."""
 
     def __init__(self, names: tuple[str, ...]) -> None:
         self.names, self._unread, self._held = names, set(names), HeldBuffers()

@@ -38,7 +38,7 @@ class Header(NamedTuple):
     height: int
     lossy: bool
     size: int | None = None  # of the file, if the header says
-    colours: int = 0  # that an image with a palette uses, once it is decoded
+    colours: int = 0  # how many an image with a palette uses; known only after decoding
 
 
 def most_texels(count: int) -> int:
@@ -46,7 +46,7 @@ def most_texels(count: int) -> int:
 
 
 def most_bytes(texels: int) -> int:
-    """For an image of so many texels: room for no compression at all, and for metadata."""
+    """The largest file for so many texels: uncompressed, and with room for metadata."""
     return 5 * texels + 16 * 2**20
 
 
@@ -94,7 +94,7 @@ def _entries(header: Header, tables: Tables) -> int:
 
 
 def check_finished(header: Header, tail: Callable[[int], _Data], name: str) -> None:
-    """For an image that no CRC covers. `tail(n)` gives the file's last `n` bytes.
+    """Refuse an unfinished download that no CRC covers. `tail(n)` gives the last `n` bytes.
 
     Downloaders set a file's size first, and libwebp decodes the zeros without complaint.
     """
@@ -107,7 +107,7 @@ def check_finished(header: Header, tail: Callable[[int], _Data], name: str) -> N
 
 
 def read_header(data: _Data, name: str) -> Header:
-    """From the whole file, or from its start."""
+    """Parse the header from the whole file, or from its start."""
     if _is_webp(data):
         return _webp_header(memoryview(data), name)
     return _pillow_header(_open_with_pillow(data, name))
@@ -194,7 +194,7 @@ def _webp_header(head: memoryview, name: str) -> Header:
 def _open_with_pillow(data: _Data, name: str) -> ImageFile:
     from PIL import Image
 
-    # `Image.open` would apply its pixel limit, which only a global can lift. Ours replaces it.
+    # `Image.open` would apply its pixel limit, which only a global can lift; `Limits` applies.
     Image.init()
     head = bytes(data[:64])
     for factory, accepts in (Image.OPEN[kind] for kind in _OTHER_FORMATS if kind in Image.OPEN):
