@@ -1,6 +1,7 @@
 """Waiting for a network side by side, and giving up when the job is cancelled."""
 
 import os
+import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
 from contextlib import contextmanager
@@ -14,6 +15,8 @@ _IDLE_SECONDS = 10
 
 
 class _Threads:
+    """Daemon threads, made as needed. Unlike a pool's, a stalled one does not delay exit."""
+
     def __init__(self) -> None:
         self._calls: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._idle = Semaphore(0)
@@ -37,7 +40,7 @@ class _Threads:
 
 threads = _Threads()
 
-if hasattr(os, "register_at_fork"):  # a forked child has none of them
+if hasattr(os, "register_at_fork"):  # a forked child has none of the threads
     os.register_at_fork(after_in_child=lambda: _Threads.__init__(threads))
 
 
@@ -72,6 +75,13 @@ def cancelled_on_exit() -> Iterator[None]:
 def check_cancelled() -> None:
     if any(event.is_set() for event in _cancellations.get()):
         raise CancelledError
+
+
+def sleep(seconds: float) -> None:
+    end = time.monotonic() + seconds
+    while (left := end - time.monotonic()) > 0:
+        check_cancelled()
+        time.sleep(min(left, 0.1))
 
 
 def result_of(future: Future[R]) -> R:

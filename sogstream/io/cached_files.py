@@ -17,9 +17,8 @@ import fsspec
 
 from sogstream.errors import ChangedError, SogError, SourceError
 from sogstream.fingerprints import fingerprint
-from sogstream.io.changes import Snapshot
 from sogstream.io.copies import Copies, part_of
-from sogstream.io.filesystem import Adapter, Data, Fetched, check_size
+from sogstream.io.filesystem import Adapter, Data, Explanation, Fetched, FileSystem, check_size
 from sogstream.io.location import Location
 
 _default_storage = Copies()  # left to fsspec, each thread would get a folder of its own
@@ -29,7 +28,7 @@ class CachedFiles(Adapter):
     def __init__(self, origin: Location, protocol: str, options: Mapping[str, Any]) -> None:
         self._origin, self._protocol, self._options = origin, protocol, options
         self.listable, self.in_process = origin.filesystem.listable, origin.in_process
-        self._document: Snapshot | None = None
+        self._document: Explanation | None = None
 
     def at_origin(self, path: str) -> Location:
         return replace(self._origin, path=path)
@@ -43,11 +42,14 @@ class CachedFiles(Adapter):
     def join(self, folder: str, path: str) -> str:
         return self.at_origin(folder).child(path).path
 
-    def for_file(self, path: str, document: Snapshot | None) -> Self:
-        """A file that belongs to a JSON document is cached for that text of it alone."""
+    def for_file(self, path: str, document: Explanation | None) -> Self:
+        """A file that belongs to a JSON document is cached for that version of the JSON alone."""
         files = copy.copy(self)
         files._document = document
         return files
+
+    def without_cache(self) -> FileSystem:
+        return self._origin.filesystem
 
     def exists(self, path: str) -> bool:
         return self.at_origin(path).exists()
@@ -73,10 +75,10 @@ class CachedFiles(Adapter):
         data = self.at_origin(path).read(sys.maxsize - 1).data
         if (document := self._document) is not None:
             try:
-                replace(document, location=self.at_origin(document.location.path)).confirm()
+                document.confirm(past_cache=True)
             except ChangedError:
                 raise ChangedError(
-                    f"{document.location.name} was replaced after it was cached; empty the cache"
+                    f"{self.name(path)}: its JSON was replaced after it was cached; empty the cache"
                 ) from None
         return data
 

@@ -1,11 +1,12 @@
-"""Telling that files still belong to the JSON document that explains them."""
+"""Telling that a file, or the JSON that explains it, was replaced after a scene was opened."""
 
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 from sogstream.errors import ChangedError, NotFoundError, SourceError
 from sogstream.fingerprints import fingerprint
@@ -25,23 +26,74 @@ class Snapshot:
     fingerprint: str
     size: int
     stamp: str | None
+    version: str | None  # the stamp, or else the date, which may change though the file does not
 
     @classmethod
     def of(cls, location: Location, fetched: Fetched) -> Snapshot:
         text = bytes(fetched.data)
-        return cls(for_single_file(location), fingerprint(text), len(text), fetched.stamp)
+        file = for_single_file(location)
+        return cls(file, fingerprint(text), len(text), fetched.stamp, _version(fetched))
 
-    def confirm(self) -> None:
+    def confirm(self, *, past_cache: bool = False) -> None:
         """Fail unless the file still has this text."""
         location, limit = self.location, self.size + 2**16
+        filesystem = location.filesystem.without_cache() if past_cache else location.filesystem
         with suppress(TooLargeError, NotFoundError):
-            if self.stamp and (ask := getattr(location.filesystem, "read_if_changed", None)):
-                fetched = ask(location.path, limit, self.stamp)
-            else:
-                fetched = location.read(limit)
+            fetched = Location(filesystem, location.path).reading(
+                lambda _: filesystem.read_if_changed(location.path, limit, self.stamp)
+            )
             if fetched is None or fingerprint(bytes(fetched.data)) == self.fingerprint:
                 return
         raise changed(location.name)
+
+
+@dataclass(frozen=True)
+class PinnedFile:
+    """A file that is read by ranges, each of which must come from the version that was opened."""
+
+    location: Location
+    size: int
+    stamp: str | None
+    # Where a source tells no stamp, the bytes that were read first stand in for one.
+    _sample: range
+    _sample_fingerprint: str | None
+
+    @classmethod
+    def of(cls, location: Location, first: Fetched, *, is_tail: bool = False) -> PinnedFile:
+        """`first` is the result of the location's `head`, or of its `tail`."""
+        stamp, start = _version(first), first.size - len(first.data) if is_tail else 0
+        sample = range(start, start + len(first.data))
+        digest = None if stamp else fingerprint(bytes(first.data))
+        return cls(for_single_file(location), first.size, stamp, sample, digest)
+
+    def read_range(self, start: int, stop: int) -> Data:
+        """Exactly the bytes `[start:stop]`, which must lie inside the file, or a ChangedError."""
+        filesystem, path = self.location.filesystem, self.location.path
+        return self._checked(lambda _: filesystem.read_stamped(path, start, stop), stop - start)
+
+    def read_into(self, start: int, buffer: Any) -> None:
+        """As `read_range`, but fill a contiguous buffer or array. A disk's bytes are not copied."""
+        filesystem, path = self.location.filesystem, self.location.path
+        if (view := memoryview(buffer)).nbytes:
+            self._checked(lambda _: filesystem.read_into(path, start, view.cast("B")), view.nbytes)
+
+    def _checked(self, read: Callable[[Any], Fetched], length: int) -> Data:
+        if not length:
+            return b""
+        with suppress(NotFoundError):
+            now = self.location.reading(read)
+            is_alike = (len(now.data), now.size) == (length, self.size)
+            if is_alike and (_version(now) == self.stamp if self.stamp else self._has_its_sample()):
+                return now.data
+        raise changed(self.location.name)
+
+    def _has_its_sample(self) -> bool:
+        sample = self.location.read_range(self._sample.start, self._sample.stop)
+        return fingerprint(bytes(sample)) == self._sample_fingerprint
+
+
+def _version(fetched: Fetched) -> str | None:
+    return fetched.stamp or fetched.modified
 
 
 def for_single_file(file: Location, document: Snapshot | None = None) -> Location:
@@ -52,14 +104,8 @@ def for_single_file(file: Location, document: Snapshot | None = None) -> Locatio
 def stamps_in(folder: Location, names: Iterable[str]) -> dict[str, str]:
     """The stamps of those of these files that have one, if asking is cheap."""
     found: dict[str, str | None] = {}
-    if folder.is_local or folder.filesystem.has_checksums:
-        for name in names:
-            with suppress(SourceError):  # reading it will say what is wrong
-                found[name] = folder.child(name).entry().stamp
-    elif folder.filesystem.lists_stamps:
-        with suppress(SourceError):  # a bucket may allow reading but not listing
-            listed = folder.files(recursive=False)
-            found = {name: listed[name].stamp for name in names if name in listed}
+    with suppress(SourceError):  # a bucket may allow reading but not listing
+        found = folder.reading(lambda _: folder.filesystem.stamps(folder.path, names))
     return {name: stamp for name, stamp in found.items() if stamp}
 
 

@@ -14,18 +14,24 @@ from typing import BinaryIO
 from sogstream.fingerprints import fingerprint
 from sogstream.io.filesystem import Fetched
 
+Version = tuple[str | None, str | None]  # the `stamp` and `modified` of the file that was copied
+
 _alive: weakref.WeakValueDictionary[str, Copies] = weakref.WeakValueDictionary()
 _received: deque[Copies] = deque(maxlen=8)  # keeps a worker's copies between its tasks
 
 
 class Copies:
-    """A folder that goes with its last user. It pickles as a key: each process fills its own."""
+    """A temporary folder, which is deleted when nothing refers to this object any more.
+
+    The object pickles as a key, and each process fills a folder of its own.
+    """
 
     def __init__(self, key: str | None = None) -> None:
         self._key = key or os.urandom(16).hex()
         self._was_received = key is not None
         self._folder: str | None = None
         self._locks: dict[tuple[int, str], threading.Lock] = {}
+        self._versions: dict[str, Version] = {}
         self.delete: Callable[[], object] = lambda: None
         _alive[self._key] = self
 
@@ -34,7 +40,7 @@ class Copies:
 
     @property
     def folder(self) -> str:
-        with self._turn(""):
+        with self._lock(""):
             if self._folder is None:
                 self._folder = tempfile.mkdtemp(prefix="sogstream-")
                 self.delete = weakref.finalize(self, _delete, self._folder, os.getpid())
@@ -43,30 +49,31 @@ class Copies:
             return self._folder
 
     def has(self, name: str) -> bool:
-        return self._folder is not None and os.path.exists(self._path(name))
+        return name in self._versions and os.path.exists(self._path(name))
 
-    def fill(self, name: str, download: Callable[[BinaryIO], object]) -> None:
+    def fill(self, name: str, download: Callable[[BinaryIO], Version]) -> None:
         """Make a copy, unless it is there or another thread is making it."""
-        with self._turn(name):
+        with self._lock(name):
             if not self.has(name):
                 with self.draft() as file:
-                    download(file)
-                    self.keep(name, file)
+                    self.keep(name, file, download(file))
 
     def draft(self) -> BinaryIO:
         return open(self._path(os.urandom(8).hex()), "wb")
 
-    def keep(self, name: str, draft: BinaryIO) -> None:
+    def keep(self, name: str, draft: BinaryIO, version: Version) -> None:
+        self._versions[name] = version
         draft.close()
         os.replace(draft.name, self._path(name))
 
     def read(self, name: str, start: int, stop: int | None) -> Fetched:
-        return part_of(self._path(name), start, stop)
+        stamp, modified = self._versions[name]
+        return part_of(self._path(name), start, stop)._replace(stamp=stamp, modified=modified)
 
     def _path(self, name: str) -> str:
         return os.path.join(self.folder, fingerprint(name))
 
-    def _turn(self, name: str) -> threading.Lock:
+    def _lock(self, name: str) -> threading.Lock:
         return self._locks.setdefault((os.getpid(), name), threading.Lock())
 
 
@@ -79,7 +86,7 @@ def part_of(path: str, start: int, stop: int | None) -> Fetched:
 
 
 def delete_temporary_files() -> None:
-    """For a process that ends without Python's own cleaning up."""
+    """Delete all copies now, because the process will end without Python's own cleaning up."""
     for copies in list(_alive.values()):
         copies.delete()
 

@@ -3,19 +3,15 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Set
-from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext, suppress
+from typing import Any, NamedTuple, NoReturn, Protocol, Self
 
 from sogstream.errors import LimitError, NotFoundError, SogError, SourceError
 
-if TYPE_CHECKING:
-    from sogstream.io.changes import Snapshot
-
-
 Data = bytes | bytearray | memoryview
 
-# What the filesystems call it, best first.
+# The keys under which filesystems tell a file's version, best first.
 _STAMPS = ("ETag", "etag", "generation", "blob_id", "mtime", "modify", "modified", "created")
 
 
@@ -26,6 +22,7 @@ class Fetched(NamedTuple):
     size: int
     stamp: str | None = None  # changes when the file does
     url: str | None = None  # where a redirect led
+    modified: str | None = None  # HTTP's Last-Modified, which may change though the file does not
 
 
 class Entry(NamedTuple):
@@ -60,43 +57,78 @@ def check_size(name: str, size: int, limit: int) -> None:
         )
 
 
-class FileSystem(ABC):
-    """It holds addresses and no handles, so it pickles and survives a fork."""
+def is_litter(path: str) -> bool:
+    """Whether a file manager left this beside the user's files."""
+    *folders, name = path.split("/")
+    by_name = name.startswith("._") or name in (".DS_Store", "Thumbs.db", "desktop.ini")
+    return by_name or "__MACOSX" in folders
 
-    protocols: Set[str] = frozenset()  # fsspec's names for it
-    is_local = False
-    is_object_store = True  # a file appears whole or not at all, and there are no folders
+
+class Explanation(Protocol):
+    """The JSON document that a file belongs to, as it was when the scene was opened."""
+
+    @property
+    def fingerprint(self) -> str: ...
+
+    def confirm(self, *, past_cache: bool = False) -> None: ...
+
+
+class FileSystem(ABC):
+    """A filesystem holds addresses and no handles, so it pickles and survives a fork.
+
+    What one kind does differently is a method that its class overrides. The attributes are the
+    facts that code outside this package plans by.
+    """
+
+    is_local = False  # the paths are on this machine's disks
     remote = True  # requests wait for a network, and so gain from running side by side
     in_process = False  # a copy in another process would not reach the same files
     listable = True
-    lists_stamps = False  # one listing tells the version of each file in a folder
+    has_checksums = False  # a file's stamp is its checksum, and is known at no cost
+
+    # For writers
+    is_object_store = True  # a file appears whole or not at all, and there are no folders
     deletes = True
     keeps_scratch = True  # a writer may put files of its own there for a while
-    has_checksums = False  # a file's stamp is its checksum, and is known at no cost
+
     identity: object = None  # whatever, beside a file's address, decides what is read there
-    options: Mapping[str, Any] = {}  # which no message may show
+    options: Mapping[str, Any] = {}  # no message may show these
 
     @abstractmethod
     def using(self) -> AbstractContextManager[Any]:
         """The object that takes fsspec's calls, for as long as this thread may use it."""
 
+    def forget_listings(self) -> None:  # noqa: B027
+        """Drop any listings that the filesystem has kept."""
+
+    def is_denial(self, error: Exception) -> bool:
+        """Whether an error of this filesystem means that the user lacks a permission."""
+        return isinstance(error, PermissionError)
+
+    # Names
+
     @abstractmethod
     def name(self, path: str) -> str:
-        """For messages: it holds no secret."""
+        """The path as messages show it, without any secret."""
 
     def url(self, path: str) -> str:
-        """What opens this path again. It may hold a password."""
+        """The URL that opens this path again, which may hold a password."""
         return self.name(path)
 
     def address(self, path: str) -> str:
-        """The same for any spelling of this path, and another on another server."""
+        """A text that is equal for all spellings of this path, and differs between servers."""
         return self.name(path)
 
     def join(self, folder: str, path: str) -> str:
         return f"{folder.rstrip('/')}/{path}" if folder else path
 
-    def for_file(self, path: str, document: Snapshot | None) -> Self:
-        """What to read one file through, which may belong to a JSON document."""
+    # Reading
+
+    def for_file(self, path: str, document: Explanation | None) -> Self:
+        """A filesystem that pickles with no more than it takes to read this one file."""
+        return self
+
+    def without_cache(self) -> FileSystem:
         return self
 
     @abstractmethod
@@ -109,6 +141,31 @@ class FileSystem(ABC):
     def read_range(self, path: str, start: int, stop: int) -> Data:
         """The bytes alone, which may spare asking for the size."""
         return self.read_part(path, start, stop).data
+
+    def read_stamped(self, path: str, start: int, stop: int) -> Fetched:
+        """A range, with the size and stamp that the file had during the read or after it."""
+        return self.read_part(path, start, stop)
+
+    def read_into(self, path: str, start: int, buffer: memoryview) -> Fetched:
+        """As `read_stamped`, but the bytes go to the start of the caller's buffer."""
+        fetched = self.read_stamped(path, start, start + len(buffer))
+        buffer[: len(fetched.data)] = fetched.data
+        return fetched
+
+    def read_if_changed(self, path: str, limit: int, stamp: str | None) -> Fetched | None:
+        """The whole file, or None if the server says that the file still has this stamp."""
+        return self.read_whole(path, limit)
+
+    # Looking
+
+    def stamps(self, folder: str, names: Iterable[str]) -> dict[str, str | None]:
+        """The stamps of these files of a folder, as far as they are cheap to ask for."""
+        found = {}
+        if self.is_local or self.has_checksums:
+            for name in names:
+                with suppress(OSError, SourceError):  # reading the file will say what is wrong
+                    found[name] = self.entry(self.join(folder, name)).stamp
+        return found
 
     @abstractmethod
     def info(self, path: str) -> Mapping[str, Any]: ...
@@ -124,9 +181,28 @@ class FileSystem(ABC):
             )
         return Entry.of(details)
 
+    # Writing. `writing.py` makes these calls inside `Location.writing`.
+
+    def create(self, path: str, data: bytes) -> None:
+        """Write a file on an object store, and fail if the file exists."""
+        with self.using() as filesystem:
+            filesystem.pipe_file(path, data, mode="create")
+
+    def copy(self, path: str, target: str) -> None:
+        """Copy a file on an object store, and return once the copy is complete."""
+        with self.using() as filesystem:
+            filesystem.cp_file(path, target)
+
+    def rename(self, path: str, target: str) -> None:
+        with self.using() as filesystem:
+            filesystem.mv(path, target)
+
+    def inherit_mode(self, old: str, new: str) -> None:  # noqa: B027
+        """Prepare a new file to have an old file's permissions, where a client can set them."""
+
 
 class Adapter(FileSystem):
-    """It answers those of fsspec's calls that sogstream makes, such as `info`, `ls` and `find`."""
+    """A filesystem of our own, which answers fsspec's calls such as `info`, `ls` and `find`."""
 
     def using(self) -> AbstractContextManager[Any]:
         return nullcontext(self)
@@ -140,9 +216,6 @@ class Adapter(FileSystem):
             return bool(self.info(path))
         except (OSError, SourceError):
             return False
-
-    def invalidate_cache(self) -> None:
-        """It keeps no listings."""
 
 
 class BytesFile(Adapter):
@@ -171,7 +244,7 @@ class BytesFile(Adapter):
 
 
 class Unreachable(Adapter):
-    """Raises, when it is read, what went wrong in locating it."""
+    """A source that could not be located. Reading it raises the error from then."""
 
     remote = listable = False
 

@@ -10,14 +10,15 @@ from typing import Any, BinaryIO, Self
 from urllib.parse import quote
 
 from sogstream.errors import SourceError
-from sogstream.io.changes import Snapshot, changed
-from sogstream.io.copies import Copies
-from sogstream.io.filesystem import Adapter, Fetched, FolderError, check_size
+from sogstream.io.changes import changed
+from sogstream.io.copies import Copies, Version
+from sogstream.io.filesystem import Adapter, Explanation, Fetched, FolderError, check_size
 from sogstream.io.http_client import Client, NotModifiedError, RangeRefusedError, Reply, public_name
 from sogstream.io.location import Location
 
-# Smaller files are cheaper to take whole than to ask for again, by whether the server says that
-# it serves ranges. Azure does not say so, but serves all that are not counted from the end.
+# A server may answer a request for a file's tail with the whole file. Up to these sizes, taking
+# the whole is cheaper than asking again. The key is whether the server says that it serves ranges:
+# Azure does not say so, but serves every range that is not counted from the end.
 _SMALL_FILE = {True: 2**17, False: 2**20}
 
 
@@ -47,7 +48,7 @@ class HttpFiles(Adapter):
     def join(self, folder: str, path: str) -> str:
         return f"{folder.rstrip('/')}/{quote(path, errors='replace')}"
 
-    def for_file(self, path: str, document: Snapshot | None) -> Self:
+    def for_file(self, path: str, document: Explanation | None) -> Self:
         files = copy.copy(self)
         files._whole_only = self._whole_only & {path}
         return files
@@ -65,11 +66,11 @@ class HttpFiles(Adapter):
             return body
 
         reply = self._client.get(path + self._query, into, unless=unless, limit=limit)
-        return Fetched(body.getbuffer(), body.tell(), reply.etag, reply.url)
+        return _fetched(body, body.tell(), reply)
 
-    def read_if_changed(self, path: str, limit: int, etag: str) -> Fetched | None:
+    def read_if_changed(self, path: str, limit: int, stamp: str | None) -> Fetched | None:
         with suppress(NotModifiedError):
-            return self.read_whole(path, limit, etag)
+            return self.read_whole(path, limit, stamp)
         return None
 
     def read_part(self, path: str, start: int, stop: int | None) -> Fetched:
@@ -78,7 +79,7 @@ class HttpFiles(Adapter):
         if not (path in self._whole_only or self._copies.has(path)):
             fetched = self._ask(path, start, stop)
             if fetched is None and start < 0 and (probe := self._ask(path, 0, 1)):
-                # It refuses only the ranges that are counted from the end.
+                # The server refuses only the ranges that are counted from the end.
                 rest = self.read_part(path, max(0, probe.size + start), probe.size)
                 return rest._replace(url=probe.url)
             if fetched is not None:
@@ -91,7 +92,7 @@ class HttpFiles(Adapter):
         wanted, pieces = range(first.size)[start:stop], [first.data]
         while wanted := wanted[len(pieces[-1]) :]:
             more = self._ask(path, wanted.start, wanted.stop)
-            if more is None or more.size != first.size:
+            if more is None or (more.size, more.stamp) != (first.size, first.stamp):
                 raise changed(public_name(path))
             pieces.append(more.data)
         return first._replace(data=b"".join(pieces)) if len(pieces) > 1 else first
@@ -114,21 +115,28 @@ class HttpFiles(Adapter):
         except RangeRefusedError:
             return None
         if whole and reply.span is None:
-            self._copies.keep(path, whole[0])
+            self._copies.keep(path, whole[0], (reply.etag, reply.modified))
             self._whole_only.add(path)
             return self._copies.read(path, start, stop)._replace(url=reply.url)
         if reply.span is None or reply.compressed:
             return None
         if not reply.span or reply.span != range(reply.size or 0)[start:stop][: len(reply.span)]:
             raise SourceError(f"{public_name(path)}: asked for bytes {asked}, but got {reply.span}")
-        return Fetched(body.getbuffer(), reply.size or 0, reply.etag, reply.url)
+        return _fetched(body, reply.size or 0, reply)
 
-    def _download(self, path: str, file: BinaryIO) -> None:
+    def _download(self, path: str, file: BinaryIO) -> Version:
         def into(reply: Reply) -> BinaryIO:
             _check_is_whole(public_name(path), reply)
             return file
 
-        self._client.get(path + self._query, into)
+        reply = self._client.get(path + self._query, into)
+        return reply.etag, reply.modified
+
+
+def _fetched(body: io.BytesIO, size: int, reply: Reply) -> Fetched:
+    # `getvalue` makes no copy. A view from `getbuffer` would make Python 3.13 print a BufferError
+    # when the garbage collector finds the view and the body together.
+    return Fetched(body.getvalue(), size, reply.etag, reply.url, reply.modified)
 
 
 def _check_is_whole(name: str, reply: Reply) -> None:

@@ -7,15 +7,19 @@ follow redirects, so the request is made here.
 from __future__ import annotations
 
 import asyncio
+import base64
+import logging
 import re
 import sys
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from difflib import get_close_matches
 from email.utils import mktime_tz, parsedate_tz
 from http import HTTPStatus
 from typing import Any, BinaryIO, NamedTuple
 from urllib.parse import quote, urljoin, urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 import fsspec
@@ -23,10 +27,9 @@ import tenacity
 from aiohttp import compression_utils
 from yarl import URL
 
-from sogstream.errors import AccessError, NotFoundError, SogError, SourceError
-from sogstream.io.background import check_cancelled, result_of
+from sogstream.errors import AccessError, NotFoundError, OptionError, SogError, SourceError
+from sogstream.io.background import result_of, sleep
 from sogstream.io.filesystem import check_size
-from sogstream.io.http_options import HttpOptions
 from sogstream.redaction import describe, without_login
 
 DENIED = (401, 403, 407)
@@ -44,6 +47,7 @@ class Reply(NamedTuple):
     compressed: bool
     offers_ranges: bool
     etag: str | None
+    modified: str | None
     url: str  # after any redirects
 
 
@@ -58,7 +62,7 @@ class RangeRefusedError(SourceError):
 class TransientError(SourceError):
     """A failure that may not happen again."""
 
-    pause = 0.0
+    pause = 0.0  # the seconds that the server asks us to wait
 
 
 class NotModifiedError(SourceError):
@@ -121,7 +125,8 @@ def _reply(answer: aiohttp.ClientResponse, name: str) -> Reply:
         first, last, size = map(int, stated.groups())
         span = range(first, last + 1)
     offers_ranges = headers.get("Accept-Ranges") == "bytes"
-    return Reply(span, size, compressed, offers_ranges, headers.get("ETag"), str(answer.url))
+    etag, modified = headers.get("ETag"), headers.get("Last-Modified")
+    return Reply(span, size, compressed, offers_ranges, etag, modified, str(answer.url))
 
 
 def _time(text: str | None) -> float | None:
@@ -129,6 +134,93 @@ def _time(text: str | None) -> float | None:
         if parsed := parsedate_tz(text):
             return mktime_tz(parsed)
     return None
+
+
+RETRIES = 4
+STALL_SECONDS = 20.0
+
+_CREDENTIALS = ("headers", "auth", "cookies", "params")
+_CONNECTION = ("ssl", "proxy", "proxy_auth", "proxy_headers", "server_hostname")
+_KNOWN = (*_CREDENTIALS, *_CONNECTION, "client_kwargs", "get_client", "retries", "timeout")
+
+
+class HttpOptions:
+    """`storage_options` for HTTP: those of fsspec's filesystem, and `retries`."""
+
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        for key in options:  # other keys may be meant for another filesystem in a list of sources
+            if key not in _KNOWN and (near := get_close_matches(str(key), _KNOWN, 1, 0.85)):
+                raise OptionError(f"storage_options: {key!r} is unknown; did you mean {near[0]!r}?")
+        self.given = dict(options)
+        session = _mapping(options, "client_kwargs")
+        # On the session they would go to every host; per request they stay with the first.
+        hoisted = {key: session.pop(key) for key in _CREDENTIALS if key in session}
+        direct = {key: options[key] for key in _CREDENTIALS if key in options}
+        headers = _mapping(hoisted, "headers") | _mapping(direct, "headers")
+        self._credentials = {**hoisted, **direct, "headers": headers}
+        login = self._credentials.get("auth")
+        _expect(
+            not login or (isinstance(login, list | tuple) and len(login) > 1),
+            "auth",
+            "a pair, (user, password)",
+        )
+        self.retries = options.get("retries", RETRIES)
+        _expect(
+            isinstance(self.retries, int) and self.retries >= 0,
+            "retries",
+            "a whole number, 0 or more",
+        )
+        timeout = options.get("timeout", session.pop("timeout", STALL_SECONDS))
+        if not isinstance(timeout, aiohttp.ClientTimeout):  # no total: a slow download is fine
+            _expect(isinstance(timeout, int | float | None), "timeout", "a number of seconds")
+            timeout = aiohttp.ClientTimeout(total=None, sock_connect=timeout, sock_read=timeout)
+        self._timeout = timeout
+        self.filesystem = {"client_kwargs": session}
+        if "get_client" in options:
+            self.filesystem["get_client"] = options["get_client"]
+
+    def connection(self, url: URL) -> dict[str, Any]:
+        """The arguments of a request to any host."""
+        given = {key: self.given[key] for key in _CONNECTION if key in self.given}
+        # aiohttp's `trust_env` would also read ~/.netrc, and then refuse an Authorization header.
+        if not {"trust_env", "proxy"} & set(self.filesystem["client_kwargs"]):
+            proxy = getproxies().get(url.scheme)
+            if proxy and not proxy_bypass(f"{url.host}:{url.port}"):
+                given.setdefault("proxy", proxy if "://" in proxy else f"http://{proxy}")
+        return {**given, "timeout": self._timeout}
+
+    def credentials(self, url: URL, *, redirected: bool) -> dict[str, Any]:
+        """The further arguments of a request to the host that the user named."""
+        request = {**self._credentials, "headers": dict(self._credentials["headers"])}
+        if redirected:  # a redirect brings its own query
+            request.pop("params", None)
+        login = request.pop("auth", None) or (url.user or "", url.password or "")
+        if login[0] or login[1]:
+            request["headers"]["Authorization"] = _basic(login[0], login[1])
+        return request
+
+    def proxy_login(self, url: URL) -> dict[str, str]:
+        """Older aiohttp forgets this header when it reuses a connection. A tunnel needs none."""
+        proxy = URL(self.connection(url).get("proxy") or "")
+        if url.scheme != "http" or not proxy.user:
+            return {}
+        return {"Proxy-Authorization": _basic(proxy.user, proxy.password or "")}
+
+
+def _basic(user: str, password: str) -> str:
+    return "Basic " + base64.b64encode(f"{user}:{password}".encode()).decode()
+
+
+def _mapping(options: Mapping[str, Any], key: str) -> dict[str, Any]:
+    try:
+        return dict(options.get(key) or {})
+    except (TypeError, ValueError):
+        raise OptionError(f"storage_options: expected `{key}` to map names to values") from None
+
+
+def _expect(condition: bool, key: str, what: str) -> None:
+    if not condition:
+        raise OptionError(f"storage_options: expected `{key}` to be {what}")
 
 
 _LONGEST_PAUSE = 60.0
@@ -155,7 +247,7 @@ class Client:
         unless: str | None = None,
         limit: int = sys.maxsize,
     ) -> Reply:
-        """Fetch a URL into a file, `unless` it has this ETag, retrying what may pass."""
+        """Fetch a URL into a file, `unless` it has this ETag, retrying failures that may pass."""
         headers = {"Accept-Encoding": "identity"}  # ranges count plain bytes
         if byte_range:
             headers["Range"] = f"bytes={byte_range}"
@@ -175,6 +267,7 @@ class Client:
             retry=tenacity.retry_if_exception_type(TransientError),
             stop=tenacity.stop_after_attempt(self._options.retries + 1),
             wait=_pause,
+            before_sleep=self._log_retry,
             sleep=sleep,
             reraise=True,
         )
@@ -184,6 +277,15 @@ class Client:
             retries = self._options.retries
             tried = f" (tried {retries + 1} times)" if retries else ""
             raise SourceError(f"{error}{tried}") from None
+
+    def _log_retry(self, state: tenacity.RetryCallState) -> None:
+        logging.getLogger("sogstream").info(
+            "%s; retry %d of %d in %.1f s",
+            str(state.outcome and state.outcome.exception()),  # its traceback would hold secrets
+            state.attempt_number,
+            self._options.retries,
+            state.upcoming_sleep,
+        )
 
     async def _attempt(
         self, filesystem: Any, url: str, headers: dict[str, str], into: Into, limit: int
@@ -274,10 +376,3 @@ def _pause(state: tenacity.RetryCallState) -> float:
     failure = state.outcome.exception() if state.outcome else None
     asked = failure.pause if isinstance(failure, TransientError) else 0.0
     return max(_BACKOFF(state), min(asked, _LONGEST_PAUSE))
-
-
-def sleep(seconds: float) -> None:
-    end = time.monotonic() + seconds
-    while (left := end - time.monotonic()) > 0:
-        check_cancelled()
-        time.sleep(min(left, 0.1))

@@ -9,7 +9,16 @@ from typing import TYPE_CHECKING, Any, TypeAlias, cast
 from urllib.parse import unquote
 
 from sogstream.errors import DestinationError, NotFoundError, OptionError, SogError, SourceError
-from sogstream.io.connection import Connection, Disk
+from sogstream.io import buckets
+from sogstream.io.connection import (
+    Connection,
+    Disk,
+    Ftp,
+    Sftp,
+    WebDav,
+    open_filesystem,
+    protocols_of,
+)
 from sogstream.io.filesystem import BytesFile, Unreachable
 from sogstream.io.location import Location
 from sogstream.io.zip_files import zip_root
@@ -28,6 +37,19 @@ _PROTOCOL = re.compile(r"([a-z][a-z0-9+_-]+)(://|::)", re.IGNORECASE)
 _HTTP = ("http", "https")
 _CACHES = ("simplecache", "filecache")
 _DISK = Disk()
+# The filesystems that differ from a plain Connection, by one of fsspec's names for each.
+_CONNECTIONS: dict[str, type[Connection]] = {
+    "s3": buckets.S3,
+    "gs": buckets.Gcs,
+    "abfs": buckets.Azure,
+    "hf": buckets.HuggingFace,
+    "memory": buckets.Bucket,
+    "oci": buckets.Bucket,
+    "oss": buckets.Bucket,
+    "ftp": Ftp,
+    "sftp": Sftp,
+    "webdav": WebDav,
+}
 
 
 def locate(source: Source, storage_options: StorageOptions, limits: Limits) -> Location:
@@ -51,15 +73,18 @@ def locate_destination(target: StoreDestination, storage_options: StorageOptions
         return _on_disk(os.path.realpath(path))
     if not isinstance(target, str):
         return _locate_store(target, "a path, a URL or a Zarr store")
-    if (cache := _protocol(target)) in _CACHES:  # it would only delay the writing
+    if (cache := _protocol(target)) in _CACHES:  # a cache would only delay the writing
         options = {key: one for key, one in (storage_options or {}).items() if key != cache}
         return locate_destination(target.partition("::")[2], options)
     if target.lower().startswith(("http://", "https://")):
         raise DestinationError(f"{without_secrets(target)} cannot be written: HTTP is read-only")
     try:
-        return _connect(target, storage_options or {})
+        connection = _connect(target, storage_options or {})
     except SourceError as error:
         raise DestinationError(str(error)) from None
+    location = Location(connection, connection.path)
+    location.writing(lambda _: connection.check_is_writable(location.path))
+    return location
 
 
 def locate_many(
@@ -69,7 +94,7 @@ def locate_many(
     *,
     lenient: bool = False,
 ) -> list[Location]:
-    """Sources and globs, expanded. With `lenient`, one that fails does so only when it is read."""
+    """Sources and globs, expanded. With `lenient`, a bad source fails only when it is read."""
     locations: list[Location] = []
     for source in as_list(sources):
         try:
@@ -112,7 +137,7 @@ def local_path(name: object) -> str | None:
 
 
 def _on_disk(path: str) -> Location:
-    """Absolute, so that a later chdir or a worker's own folder changes nothing."""
+    """The path is made absolute, so that a later chdir or a worker's folder changes nothing."""
     absolute = path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
     return Location(_DISK, absolute.replace(os.sep, "/").rstrip("/") or "/")
 
@@ -154,12 +179,16 @@ def _locate_url(url: str, options: Mapping[str, Any], limits: Limits) -> Locatio
         )
     if chained and (path := local_path(rest)) is not None:  # an archive on this machine
         url = f"{link}::{_on_disk(path).path}"
-    return _connect(url, options)
-
-
-def _connect(url: str, options: Mapping[str, Any]) -> Location:
-    connection = Connection(url, options if "::" in url else _own_options(options, _protocol(url)))
+    connection = _connect(url, options)
     return Location(connection, connection.path)
+
+
+def _connect(url: str, options: Mapping[str, Any]) -> Connection:
+    if "::" not in url:
+        options = _own_options(options, _protocol(url))
+    filesystem, path = open_filesystem(url, options)
+    known = (kind for name, kind in _CONNECTIONS.items() if name in protocols_of(filesystem))
+    return next(known, Connection)(url, options, filesystem, path)
 
 
 def _protocol(url: str) -> str:

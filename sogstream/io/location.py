@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Location:
-    """It is an address and never a handle, so it pickles. Every failure is a SogError."""
+    """A location is an address and never a handle, so it pickles. Every failure is a SogError."""
 
     filesystem: FileSystem
     path: str
@@ -36,12 +36,12 @@ class Location:
 
     @property
     def url(self) -> str:
-        """What opens this location again. It may hold a password."""
+        """The URL that opens this location again, which may hold a password."""
         return self.filesystem.url(self.path)
 
     @cached_property
     def name(self) -> str:
-        """For messages: it holds no secret."""
+        """The location as messages show it, without any secret."""
         return self.filesystem.name(self.path)
 
     @property
@@ -50,7 +50,7 @@ class Location:
 
     @property
     def address(self) -> str:
-        """The same for any spelling of this location, and another on another server."""
+        """A text that is equal for all spellings of this location, and differs between servers."""
         return self.filesystem.address(self.path).rstrip("/")
 
     @property
@@ -110,7 +110,7 @@ class Location:
                 return list(_walk(filesystem, self.path))
             if recursive:
                 found = filesystem.find(self.path, detail=True)
-                return found.values() if isinstance(found, dict) else []  # Azure's, for a file
+                return found.values() if isinstance(found, dict) else []  # adlfs: a list for a file
             return filesystem.ls(self.path, detail=True)  # type: ignore[no-any-return]
 
         start = f"{self.path.strip('/')}/".lstrip("/")
@@ -126,7 +126,7 @@ class Location:
         return {}
 
     def matches(self) -> list[Location]:
-        """The locations that this one names as a glob pattern, sorted; else itself."""
+        """The locations that match this path as a glob, sorted. A plain path matches itself."""
         if not (self.filesystem.listable and glob.has_magic(self.path)):
             return [self]
         if self.reading(lambda fs: fs.exists(self.path)):
@@ -152,7 +152,7 @@ class Location:
         try:
             with self.filesystem.using() as filesystem:
                 if fresh:
-                    filesystem.invalidate_cache()
+                    self.filesystem.forget_listings()
                 return action(filesystem)
         except (SogError, MemoryError):
             raise
@@ -160,11 +160,12 @@ class Location:
             failure = FolderError(f"{self.name} is a folder, not a file")
         except (FileNotFoundError, NotADirectoryError):
             failure = NotFoundError(f"{self.name}: no such file or folder")
-        except PermissionError as error:
-            advice = "" if self.is_local else "; see storage_options"
-            failure = AccessError(f"{self.name}: access denied ({self.cause(error)}){advice}")
         except Exception as error:
-            failure = SourceError(f"{self.name} cannot be read: {self.cause(error)}")
+            if self.filesystem.is_denial(error):
+                advice = "" if self.is_local else "; see storage_options"
+                failure = AccessError(f"{self.name}: access denied ({self.cause(error)}){advice}")
+            else:
+                failure = SourceError(f"{self.name} cannot be read: {self.cause(error)}")
         raise failure  # out here, the other library's error and its secrets are not chained to it
 
     def writing(self, action: Callable[[Any], T], *, name: str | None = None) -> T:

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import errno
 import io
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO, cast
 
 from sogstream.errors import DestinationError
 from sogstream.io.background import gather
+from sogstream.io.buckets import MultipartBucket
 from sogstream.io.location import Location
 
 
@@ -22,7 +22,7 @@ def aside(location: Location, purpose: str) -> Location:
 
 
 def joined(pieces: Iterable[Any]) -> bytes:
-    """Unlike `bytes.join`, it copies each piece before it asks for the next."""
+    """Join pieces that share a buffer: unlike `bytes.join`, copy each before taking the next."""
     whole = io.BytesIO()
     whole.writelines(pieces)
     return whole.getvalue()
@@ -40,7 +40,8 @@ def write(
         data = joined(pieces)
         file.writing(lambda fs: fs.pipe_file(file.path, data), name=name)
         return
-    pieces = pieces if file.is_local else [joined(pieces)]  # no computing while others wait
+    if not file.is_local:  # compute the pieces before taking the connection, which threads share
+        pieces = [joined(pieces)]
     if draft is None:
         make_folder(file.parent)
     partial = draft or aside(file, os.urandom(4).hex())
@@ -60,7 +61,7 @@ def write(
 
 
 def create(file: Location, data: bytes) -> bool:
-    """Write a file unless it exists. On S3, GCS and Azure only one of two writers succeeds."""
+    """Write a file unless it exists. With conditional writes, only one of two writers succeeds."""
     if not file.filesystem.is_object_store:
         if is_new := not file.exists():
             write(file, [data])
@@ -68,8 +69,8 @@ def create(file: Location, data: bytes) -> bool:
 
     def action(filesystem: Any) -> bool:
         try:
-            filesystem.pipe_file(file.path, data, mode="create")
-        except Exception:  # the filesystems differ in what they raise for it
+            file.filesystem.create(file.path, data)
+        except Exception:  # the filesystems differ in what they raise for a file that exists
             if not file.exists():
                 raise
             # A request that was sent twice finds its own file.
@@ -80,24 +81,23 @@ def create(file: Location, data: bytes) -> bool:
 
 
 def move(source: Location, target: Location) -> None:
-    """To another name on the same filesystem. It replaces what is there."""
+    """Move a file within a filesystem, replacing the target.
 
-    def action(filesystem: Any) -> None:
-        if source.filesystem.is_object_store:
-            filesystem.cp_file(source.path, target.path)
-            filesystem.rm_file(source.path)
-        else:
-            _rename(filesystem, source, target)
-
-    target.writing(action)
+    On an object store, the source is removed only after its copy has been seen to finish.
+    """
+    if source.filesystem.is_object_store:
+        target.writing(lambda _: target.filesystem.copy(source.path, target.path))
+        target.writing(lambda fs: fs.rm_file(source.path))
+    else:
+        target.writing(lambda fs: _rename(fs, source, target))
 
 
 def _rename(filesystem: Any, source: Location, target: Location) -> None:
-    rename = _renamer(filesystem, target)
+    rename = target.filesystem.rename
     try:
         return rename(source.path, target.path)
     except Exception:
-        filesystem.invalidate_cache()
+        source.filesystem.forget_listings()
         if not filesystem.exists(source.path):
             raise
     if target.is_local or not filesystem.isfile(target.path):
@@ -113,28 +113,11 @@ def _rename(filesystem: Any, source: Location, target: Location) -> None:
     filesystem.rm_file(old)
 
 
-def _renamer(filesystem: Any, target: Location) -> Callable[[str, str], None]:
-    if target.is_local:
-        return _rename_on_disk
-    if "webdav" in target.filesystem.protocols:  # its `mv` copies, and reads brackets as a pattern
-        return lambda old, new: filesystem.client.move(old, new, overwrite=True)
-    return filesystem.mv  # type: ignore[no-any-return]
-
-
-def _rename_on_disk(old: str, new: str) -> None:
-    try:
-        os.replace(old, new)
-    except OSError as error:
-        if error.errno != errno.EXDEV:
-            raise
-        shutil.move(old, new)  # into a bind mount, which looks like any other folder
-
-
 def copy_permissions(old: str, new: str) -> None:
-    """On a disk: what is private stays so, and what a group shares stays that group's."""
+    """Give a new local file or folder the mode, owner and group of the one it replaces."""
     before = os.stat(old)
     for user, group in (-1, before.st_gid), (before.st_uid, -1):
-        with suppress(OSError, AttributeError):  # it takes the right to, and Windows has no owners
+        with suppress(OSError, AttributeError):  # not everyone may, and Windows has no chown
             os.chown(new, user, group)
     shutil.copystat(old, new)  # with any access control lists
     os.utime(new)
@@ -166,7 +149,7 @@ def prune(folder: Location, paths: Iterable[str]) -> None:
 
 def remove_if_empty(folder: Location) -> None:
     def action(filesystem: Any) -> None:
-        filesystem.invalidate_cache()
+        folder.filesystem.forget_listings()
         # Some servers would remove a folder with all that is in it.
         if folder.is_local or not filesystem.ls(folder.path):
             filesystem.rmdir(folder.path)
@@ -178,59 +161,59 @@ def remove_if_empty(folder: Location) -> None:
 
 def is_streamed(file: Location) -> bool:
     """Whether the filesystem takes a file piece by piece, and holds it back until the end."""
-    return bool(file.filesystem.protocols & {"s3", "gs"})
+    return isinstance(file.filesystem, MultipartBucket)
 
 
 @contextmanager
 def upload_in_pieces(file: Location, overwrite: bool) -> Iterator[BinaryIO]:
+    bucket = cast(MultipartBucket, file.filesystem)
     opened = file.writing(
         lambda fs: fs.open(file.path, "wb" if overwrite else "xb", autocommit=False)
     )
     try:
         yield cast(BinaryIO, _Upload(file, opened))
         file.writing(lambda _: opened.close())
-        file.writing(lambda _: opened.commit())
+        file.writing(lambda _: bucket.commit(opened))
     except BaseException:
         with suppress(Exception):
             opened.discard()
-        opened.closed = True  # else it would send the rest when it is collected
+        opened.closed = True  # else the file would send the rest when it is collected
         raise
-    if "s3" in file.filesystem.protocols:
-        with suppress(DestinationError):  # the file is whole, and these keys may not allow this
-            file.writing(lambda fs: _abort_abandoned_uploads(fs, file.path))
+    with suppress(DestinationError):  # the file is whole, and the account may not be allowed this
+        file.writing(lambda _: bucket.abort_abandoned_uploads(file.path))
 
 
 class _Upload(io.RawIOBase):
     """A file being uploaded, whose failures are DestinationErrors whatever the client raises."""
 
-    def __init__(self, file: Location, opened: BinaryIO) -> None:
+    def __init__(self, file: Location, opened: Any) -> None:
         self._file, self._opened = file, opened
 
     def writable(self) -> bool:
         return True
 
     def tell(self) -> int:
-        return self._opened.tell()
+        return int(self._opened.tell())
 
     def write(self, data: Any) -> int:
-        return self._file.writing(lambda _: self._opened.write(data))
+        return self._file.writing(lambda _: self._write(memoryview(data)))
 
+    def _write(self, data: memoryview) -> int:
+        """Cloudflare R2 wants all parts but the last to be of one size.
 
-def _abort_abandoned_uploads(s3: Any, path: str) -> None:
-    """S3 keeps, and bills, the pieces of a killed upload, though no listing shows them."""
-    bucket, key, _ = s3.split_path(path)
-    for upload in s3.call_s3("list_multipart_uploads", Bucket=bucket, Prefix=key).get(
-        "Uploads", ()
-    ):
-        if upload["Key"] == key:
-            s3.call_s3(
-                "abort_multipart_upload", Bucket=bucket, Key=key, UploadId=upload["UploadId"]
-            )
+        fsspec sends all that it holds once it holds a block, so no write crosses a block's end.
+        """
+        block, rest = self._opened.blocksize, data.cast("B") if data.nbytes else b""
+        while rest:
+            room = block - self.tell() % block
+            self._opened.write(rest[:room])
+            rest = rest[room:]
+        return data.nbytes
 
 
 @contextmanager
 def upload_when_finished(file: Location, overwrite: bool) -> Iterator[BinaryIO]:
-    """These filesystems would show half a file, so it is finished on this machine first."""
+    """Finish a file on this machine first, for a filesystem that would show half of it."""
     with tempfile.TemporaryDirectory(prefix="sogstream-") as folder:
         with open(local := os.path.join(folder, "file"), "wb") as opened:
             yield opened
@@ -241,18 +224,10 @@ def upload_when_finished(file: Location, overwrite: bool) -> Iterator[BinaryIO]:
         partial = aside(file, os.urandom(4).hex())
         make_folder(file.parent)
         try:
-            if "sftp" in file.filesystem.protocols:
-                file.writing(lambda fs: _start_with_the_mode_of(fs.ftp, file.path, partial.path))
+            file.writing(lambda _: file.filesystem.inherit_mode(file.path, partial.path))
             file.writing(lambda fs: fs.put_file(local, partial.path))
             move(partial, file)
         except BaseException:
             with suppress(DestinationError):
                 file.writing(lambda fs: fs.rm_file(partial.path))
             raise
-
-
-def _start_with_the_mode_of(sftp: Any, old: str, new: str) -> None:
-    with suppress(OSError):  # there is no old file, or the server has no modes
-        mode = sftp.stat(old).st_mode
-        sftp.open(new, "wb").close()
-        sftp.chmod(new, mode & 0o777 | 0o200)

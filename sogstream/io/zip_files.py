@@ -11,17 +11,25 @@ import posixpath
 import struct
 import zipfile
 import zlib
+from collections.abc import Callable
 from fnmatch import fnmatchcase
-from typing import Any, NamedTuple, Self
+from typing import Any, BinaryIO, NamedTuple, Self
 
 from imagecodecs import deflate_crc32  # five times as fast as zlib's
 
 from sogstream.errors import FormatError, LimitError, NotFoundError, SogError
-from sogstream.io.changes import Snapshot, changed, for_single_file
-from sogstream.io.copies import Copies
-from sogstream.io.filesystem import Adapter, Data, Fetched, FolderError, check_size
+from sogstream.io.changes import PinnedFile, changed, for_single_file
+from sogstream.io.copies import Copies, Version
+from sogstream.io.filesystem import (
+    Adapter,
+    Data,
+    Explanation,
+    Fetched,
+    FolderError,
+    check_size,
+    is_litter,
+)
 from sogstream.io.location import Location
-from sogstream.io.publishing import is_litter
 from sogstream.limits import Limits
 from sogstream.text import brief
 
@@ -38,7 +46,11 @@ class Member(NamedTuple):
     crc: int
     method: int
     encrypted: bool
-    repeated: bool  # another has the same name
+    repeated: bool  # another member has the same name
+
+    @property
+    def stamp(self) -> str:
+        return f"{self.crc:08x}"
 
 
 def read_directory(file: Location, tail: Fetched, limits: Limits) -> dict[str, Member]:
@@ -75,7 +87,7 @@ def read_directory(file: Location, tail: Fetched, limits: Limits) -> dict[str, M
 
 
 class _Ending(io.RawIOBase):
-    """The end of a file, as the seekable whole that `zipfile` wants. It grows when it must."""
+    """The end of a file, as the seekable whole that `zipfile` wants, fetched as needed."""
 
     def __init__(self, file: Location, tail: Fetched, limits: Limits) -> None:
         self._file, self._data = file, _uncommented(bytes(tail.data))
@@ -136,10 +148,12 @@ def _name(entry: zipfile.ZipInfo) -> str:
         return name
 
 
+_ReadRange = Callable[[int, int], Data]
 _LOCAL_HEADER = struct.Struct("<4s22xHH")  # the signature, and the lengths of name and extra field
 _LONGEST_HEADER = _LOCAL_HEADER.size + 2 * 0xFFFF
 _USUAL_HEADER = 512
 _LONGEST_HEAD = 2**20
+_INFLATING_STEP = 16 * 2**20
 _HARMLESS_BYTES = 16 * 2**20
 _HARMLESS_JSON_BYTES = 2**20  # parsing can take 25 times as much memory
 
@@ -155,6 +169,7 @@ class ZipFiles(Adapter):
         self.file, self._limits, self._version = file, limits, (tail.size, tail.stamp)
         self.remote, self.in_process = file.remote, file.in_process
         self._members = read_directory(file, tail, limits)
+        self._pinned = PinnedFile.of(file, tail, is_tail=True)
         self.identity = self._version
         self._copies = Copies()
         self._data_starts: dict[str, int] = {}
@@ -165,7 +180,7 @@ class ZipFiles(Adapter):
     def address(self, path: str) -> str:
         return f"{self.file.address}/{path}"
 
-    def for_file(self, path: str, document: Snapshot | None) -> Self:
+    def for_file(self, path: str, document: Explanation | None) -> Self:
         files = copy.copy(self)
         files._members, files._data_starts = {path: self._member(path)}, {}
         return files
@@ -174,7 +189,7 @@ class ZipFiles(Adapter):
         if path not in self._members:
             self._member(path)
         member = self._members[path]
-        return {"name": path, "type": "file", "size": member.size, "etag": f"{member.crc:08x}"}
+        return {"name": path, "type": "file", "size": member.size, "etag": member.stamp}
 
     def find(self, path: str, **_: object) -> dict[str, Any]:
         return {name: self.info(name) for name in self._members if name.startswith(path)}
@@ -189,12 +204,7 @@ class ZipFiles(Adapter):
         member = self._member(path)
         check_size(self.name(path), max(member.size, member.packed_size), limit)
         data = self._unpack(path, _LONGEST_HEADER + member.packed_size, member.size)
-        if len(data) != member.size:
-            raise self._damaged(
-                path, f"is truncated: it has {len(data):,} of {member.size:,} bytes"
-            )
-        if deflate_crc32(data) != member.crc:  # type: ignore[arg-type, unused-ignore]
-            raise self._damaged(path, "fails its CRC check")
+        self._check_whole(path, len(data), deflate_crc32(data))  # type: ignore[arg-type, unused-ignore]
         return Fetched(data, member.size)
 
     def read_part(self, path: str, start: int, stop: int | None) -> Fetched:
@@ -205,17 +215,52 @@ class ZipFiles(Adapter):
             data = self._unpack(path, _USUAL_HEADER + len(span), len(span))
             if len(data) < len(span):
                 data = self._unpack(path, 2 * _LONGEST_HEADER + len(span), len(span))
-            return Fetched(data, member.size)
-        if member.method == zipfile.ZIP_DEFLATED:
-            limit = member.size + member.packed_size
-            self._copies.fill(path, lambda file: file.write(self.read_whole(path, limit).data))
-            return self._copies.read(path, start, stop)
+            return Fetched(data, member.size, member.stamp)
+        return self._read_inside(path, span, self.file.read_range)
+
+    def read_stamped(self, path: str, start: int, stop: int) -> Fetched:
+        """No CRC covers a range of a stored member, so the ZIP itself must be unchanged."""
+        span = range(self._member(path).size)[start:stop]
+        return self._read_inside(path, span, self._pinned.read_range)
+
+    def _read_inside(self, path: str, span: range, read: _ReadRange) -> Fetched:
+        member = self._members[path]
         if path not in self._data_starts:
-            header = self._span(member, member.start, _LOCAL_HEADER.size)
+            header = self._span(member, member.start, _LOCAL_HEADER.size, read)
             self._data_starts[path] = member.start + self._header_length(path, header)
-        return Fetched(
-            self._span(member, self._data_starts[path] + span.start, len(span)), member.size
-        )
+        if member.method == zipfile.ZIP_DEFLATED:
+            self._copies.fill(path, lambda file: self._inflate(path, file))
+            return self._copies.read(path, span.start, span.stop)
+        data = self._span(member, self._data_starts[path] + span.start, len(span), read)
+        return Fetched(data, member.size, member.stamp)
+
+    def _inflate(self, path: str, file: BinaryIO) -> Version:
+        """Inflate a whole member into a file, in steps, because a member may not fit in memory."""
+        member, first = self._members[path], self._data_starts[path]
+        inflater, crc, end = zlib.decompressobj(-zlib.MAX_WBITS), 0, first + member.packed_size
+        for start in range(first, end, _INFLATING_STEP):
+            length = min(_INFLATING_STEP, end - start)
+            packed = self._span(member, start, length, self.file.read_range)
+            while file.tell() <= member.size and (data := self._inflated(path, inflater, packed)):
+                file.write(data)
+                crc, packed = zlib.crc32(data, crc), inflater.unconsumed_tail
+        self._check_whole(path, file.tell(), crc)
+        return member.stamp, None
+
+    def _inflated(
+        self, path: str, inflater: Any, packed: Data, most: int = _INFLATING_STEP
+    ) -> bytes:
+        try:
+            return bytes(inflater.decompress(packed, most))
+        except zlib.error as error:
+            raise self._damaged(path, f"does not inflate ({error})") from None
+
+    def _check_whole(self, path: str, size: int, crc: int) -> None:
+        member = self._members[path]
+        if size < member.size:
+            raise self._damaged(path, f"is truncated: it has {size:,} of {member.size:,} bytes")
+        if (size, crc) != (member.size, member.crc):
+            raise self._damaged(path, "fails its CRC check")
 
     def _member(self, path: str) -> Member:
         name, member = self.name(path), self._members.get(path)
@@ -240,13 +285,13 @@ class ZipFiles(Adapter):
             self._limits.check("inflation", ratio, name, "times its zipped size")
         return member
 
-    def _span(self, member: Member, start: int, length: int) -> Data:
+    def _span(self, member: Member, start: int, length: int, read: _ReadRange) -> Data:
         """Bytes of the ZIP up to this member's end, without fetching any twice."""
         stop, known_start = min(start + length, member.end), member.end - len(member.known)
         known = member.known[max(0, start - known_start) : max(0, stop - known_start)]
         if start >= stop - len(known):
             return known
-        data = self.file.read_range(start, stop - len(known))
+        data = read(start, stop - len(known))
         return b"".join((data, known)) if known else data
 
     def _header_length(self, path: str, raw: Data) -> int:
@@ -258,15 +303,12 @@ class ZipFiles(Adapter):
     def _unpack(self, path: str, length: int, most: int) -> Data:
         """Up to `most` bytes of a member, from its first `length` in the ZIP."""
         member = self._members[path]
-        raw = self._span(member, member.start, length)
+        raw = self._span(member, member.start, length, self.file.read_range)
         start = self._header_length(path, raw)
         packed = memoryview(raw)[start : start + member.packed_size]
         if member.method == zipfile.ZIP_STORED or not most:  # to zlib, a limit of 0 is no limit
             return packed[:most]
-        try:
-            return zlib.decompressobj(-zlib.MAX_WBITS).decompress(packed, most)
-        except zlib.error as error:
-            raise self._damaged(path, f"does not inflate ({error})") from None
+        return self._inflated(path, zlib.decompressobj(-zlib.MAX_WBITS), packed, most)
 
     def _damaged(self, path: str, how: str) -> SogError:
         """The CRC tells that something is wrong, and the ZIP's size and stamp tell what."""
