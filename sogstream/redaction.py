@@ -3,8 +3,12 @@
 import re
 from collections.abc import Iterator, Mapping
 
+# In Azure's `abfss://container@account`, what is before the `@` is no login.
+_CONTAINER = r"(?:(?<=\babfss://)|(?<=\babfs://)|(?<=\baz://))[a-z0-9$-]+@[\w.-]+(?![^/\s:])"
 # A colon that starts neither a port nor a chain starts a password, which may hold anything.
-_USER = re.compile(r"(?<=://)(?:[^/?#\s]*|[^/?#\s:\[]*:(?!:|\d+(?![^/?#\s:])).*?)@")
+_USER = re.compile(
+    rf"(?<=://)(?!{_CONTAINER})(?:[^/?#\s]*|[^/?#\s:\[]*:(?!:|\d+(?![^/?#\s:])).*?)@"
+)
 # Outside HTTP a question mark may be a glob's, so there it takes `name=` to make a query.
 _QUERY = re.compile(r"(https?://[^?#\s]*)[?#]\S*|\?[\w.-]+=\S*", re.IGNORECASE)
 _MISPLACED = re.compile(r"[^/\\:]+:[^/\\]*@|(?<=\w)\?(?:[\w.-]+=.*|[^/.]{2,}$)")

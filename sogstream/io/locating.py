@@ -19,6 +19,7 @@ from sogstream.io.connection import (
     open_filesystem,
     protocols_of,
 )
+from sogstream.io.copies import CachedFiles
 from sogstream.io.filesystem import BytesFile, Unreachable
 from sogstream.io.location import Location
 from sogstream.io.zip_files import zip_root
@@ -166,8 +167,6 @@ def _locate_url(url: str, options: Mapping[str, Any], limits: Limits) -> Locatio
         if protocol == "zip":
             root = zip_root(locate(rest, others, limits), limits)
             return root.child(link.partition("://")[2].strip("/"))
-        from sogstream.io.cached_files import CachedFiles
-
         own = _options_under(options, protocol)
         if "cache_storage" in others:
             own["cache_storage"] = others.pop("cache_storage")
