@@ -1,0 +1,187 @@
+"""Whenever an overwrite is stopped, and however, the old or the new result is still there."""
+
+import itertools
+import os
+import re
+import shutil
+import signal
+import sys
+from contextlib import contextmanager, suppress
+
+import dask
+import fsspec
+import pytest
+from fsspec.implementations.memory import MemoryFileSystem
+
+import sogstream
+from tests.io.scenes import FIRST, SECOND, holds
+from tests.support.stores import tree
+from tests.support.synthetic import write_streamed
+
+FOLDERS = ["a/meta.json", "a/lod-meta.json", "a.zarr"]
+
+
+@pytest.fixture(autouse=True)
+def on_the_main_thread():
+    with dask.config.set(scheduler="sync"):
+        yield
+
+
+@pytest.fixture
+def write(tmp_path):
+    """Writes FIRST or SECOND, from a source that suits every kind of result."""
+    sources = {
+        id(scene): write_streamed(tmp_path / f"source-{number}", [[scene]])
+        for number, scene in enumerate([FIRST, SECOND])
+    }
+
+    def write(scene, target, overwrite=True):
+        fields = "opacities" if str(target).endswith(".zarr") else None
+        sogstream.convert(sources[id(scene)], target, fields=fields, overwrite=overwrite)
+
+    return write
+
+
+@contextmanager
+def before_each(owner, names, action):
+    """Call `action` with the name and the arguments of each call of these functions."""
+
+    def watched(name, function):
+        def call(*arguments, **options):
+            action(name, *arguments)
+            return function(*arguments, **options)
+
+        return call
+
+    with pytest.MonkeyPatch.context() as patch:
+        for name in names:
+            patch.setattr(owner, name, watched(name, getattr(owner, name)))
+        yield
+
+
+def is_either(target):
+    scene = sogstream.open(target)
+    return holds(scene, FIRST) or holds(scene, SECOND)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
+@pytest.mark.parametrize("name", FOLDERS)
+@pytest.mark.parametrize("place", ["disk", "bucket"])
+def test_one_signal_at_any_moment_leaves_a_scene(place, name, write, tmp_path):
+    target, calls = tmp_path / "out" / name, (os, ["rename", "replace", "rmdir"])
+    if place == "bucket":
+        target = f"memory://{tmp_path.name}/{name}"
+        calls = MemoryFileSystem, ["cp_file", "rm_file"]
+    numbers = signal.SIGINT, signal.SIGTERM
+    before = [signal.signal(number, signal.default_int_handler) for number in numbers]
+
+    def is_interrupted(moment):
+        count = itertools.count()
+
+        def interrupt(*_):
+            if next(count) == moment:
+                signal.raise_signal(numbers[moment % 2])
+
+        with before_each(*calls, interrupt), suppress(KeyboardInterrupt):
+            write(SECOND, target)
+            assert next(count) <= moment  # a signal that was held back is not lost
+            return False
+        return True
+
+    try:
+        write(FIRST, target)
+        moment = 0
+        while is_interrupted(moment):
+            assert is_either(target)
+            moment += 1
+        assert moment > 4
+        assert {signal.getsignal(number) for number in numbers} == {signal.default_int_handler}
+    finally:
+        for number, handler in zip(numbers, before, strict=True):
+            signal.signal(number, handler)
+
+
+@pytest.mark.parametrize("name", FOLDERS)
+@pytest.mark.parametrize("is_mount_point", [False, True], ids=["swapped", "moved in"])
+def test_after_a_kill_open_explains_and_a_rerun_finishes(
+    is_mount_point, name, write, tmp_path, monkeypatch
+):
+    """A kill leaves the disk as it is just then, so copies of the disk stand for kills."""
+    monkeypatch.setattr(
+        os.path, "ismount", lambda path: is_mount_point and path.endswith(name.split("/")[0])
+    )
+    write(SECOND, tmp_path / "clean" / name)
+    write(FIRST, tmp_path / "out" / name)
+    killed, explained = [], 0
+
+    def copy(*_):
+        killed.append(shutil.copytree(tmp_path / "out", tmp_path / f"killed-{len(killed)}"))
+
+    with before_each(os, ["rename", "replace"], copy):
+        write(SECOND, tmp_path / "out" / name)
+    for folder in killed:
+        try:
+            assert is_either(folder / name)
+        except sogstream.SogError as error:
+            explained += 1
+            if is_mount_point:
+                assert "half replaced" in str(error)
+            else:
+                assert holds(sogstream.open(re.search(r"whole in (.*);", str(error))[1]), FIRST)
+        write(SECOND, folder / name)
+        assert tree(folder) == tree(tmp_path / "clean")
+    assert explained
+
+
+@pytest.mark.parametrize("name", [*FOLDERS, "a.sog", "a.ply"])
+def test_only_an_overwrite_syncs_and_before_the_old_result_goes(name, write, tmp_path):
+    out, synced, synced_in_time = tmp_path / "out", set(), []
+    result = str(out / name.split("/")[0])
+
+    def note(call, *arguments):
+        if call == "fsync":
+            synced.add(os.fstat(arguments[0]).st_ino)
+        elif result in arguments and not synced_in_time:
+            synced_in_time.append(set(synced))
+
+    with before_each(os, ["fsync"], note):
+        write(FIRST, out / name)
+    assert not synced
+    with before_each(os, ["fsync", "rename", "replace"], note):
+        write(SECOND, out / name)
+    new = {path.stat().st_ino for path in out.rglob("*") if path.is_file()}
+    assert new and new <= synced_in_time[0]
+
+
+@pytest.mark.parametrize("name", FOLDERS)
+def test_a_bucket_that_cannot_copy_keeps_the_old_result(name, write, tmp_path):
+    def refuse(*_):
+        raise NotImplementedError("this bucket cannot copy")
+
+    def files():
+        return fsspec.filesystem("memory").cat(f"/{tmp_path.name}", recursive=True, on_error="omit")
+
+    write(FIRST, target := f"memory://{tmp_path.name}/{name}")
+    before = files()
+    with before_each(MemoryFileSystem, ["cp_file"], refuse):
+        with pytest.raises(sogstream.DestinationError, match="cannot copy"):
+            write(SECOND, target)
+    assert before and files() == before
+
+
+@pytest.mark.parametrize("name", FOLDERS)
+def test_a_bucket_that_fails_half_way_is_finished_by_an_overwrite(name, write, tmp_path):
+    def refuse(_, __, ___, path):
+        if path.endswith(name if name.endswith(".json") else f"{name}/zarr.json"):
+            raise OSError("the bucket is full")
+
+    write(FIRST, target := f"memory://{tmp_path.name}/{name}")
+    with before_each(MemoryFileSystem, ["cp_file"], refuse):
+        with pytest.raises(sogstream.DestinationError, match="with overwrite finishes"):
+            write(SECOND, target)
+    with pytest.raises(sogstream.FormatError, match="half replaced"):
+        sogstream.open(target)
+    with pytest.raises(sogstream.ExistsError, match="cut short"):
+        write(SECOND, target, overwrite=False)
+    write(SECOND, target)
+    assert holds(sogstream.open(target), SECOND)
