@@ -10,7 +10,10 @@ from typing import NamedTuple
 
 from sogstream.errors import ExistsError
 from sogstream.io.connection import Connection
+from sogstream.io.copies import CachedFiles
+from sogstream.io.locating import locate
 from sogstream.io.location import Location
+from sogstream.io.zip_files import ZipFiles
 from sogstream.limits import Limits
 
 
@@ -24,8 +27,6 @@ class Origin(NamedTuple):
 
 def origin_of(file: Location, others: Iterable[str] = ()) -> Origin:
     """`others` are the source's further files and folders, relative to the folder of `file`."""
-    from sogstream.io.cached_files import CachedFiles
-
     address = file.address
     while True:
         if isinstance(file.filesystem, CachedFiles):
@@ -42,9 +43,6 @@ def origin_of(file: Location, others: Iterable[str] = ()) -> Origin:
 
 def _archive_of(file: Location) -> Location | None:
     """The ZIP that holds a file, or the last link of a chain such as `tar://a.sog::scans.tar`."""
-    from sogstream.io.locating import locate
-    from sogstream.io.zip_files import ZipFiles
-
     if isinstance(file.filesystem, ZipFiles):
         return file.filesystem.file
     if not isinstance(file.filesystem, Connection) or file.is_local:

@@ -22,7 +22,7 @@ from typing import BinaryIO
 
 from sogstream.errors import DestinationError, ExistsError, NotFoundError, SogError, SourceError
 from sogstream.io.background import gather
-from sogstream.io.filesystem import Entry, FolderError
+from sogstream.io.filesystem import Entry, FolderError, is_litter
 from sogstream.io.location import Location, is_same_or_parent
 from sogstream.io.origins import Origin, SourceGuard
 from sogstream.io.writing import (
@@ -411,13 +411,6 @@ def files_in(folder: Location) -> dict[str, Entry]:
         for path, entry in files.items()
         if path != _LOCK and not is_litter(path) and not path.startswith("lost+found/")
     }
-
-
-def is_litter(path: str) -> bool:
-    """Whether a file manager left this beside the user's files."""
-    *folders, name = path.split("/")
-    by_name = name.startswith("._") or name in (".DS_Store", "Thumbs.db", "desktop.ini")
-    return by_name or "__MACOSX" in folders
 
 
 def is_scratch(path: str) -> bool:

@@ -163,9 +163,11 @@ def test_a_bucket_that_cannot_copy_keeps_the_old_result(name, write, tmp_path):
 
     write(FIRST, target := f"memory://{tmp_path.name}/{name}")
     before = files()
-    with before_each(MemoryFileSystem, ["cp_file"], refuse):
-        with pytest.raises(sogstream.DestinationError, match="cannot copy"):
-            write(SECOND, target)
+    with (
+        before_each(MemoryFileSystem, ["cp_file"], refuse),
+        pytest.raises(sogstream.DestinationError, match="cannot copy"),
+    ):
+        write(SECOND, target)
     assert before and files() == before
 
 
@@ -176,9 +178,11 @@ def test_a_bucket_that_fails_half_way_is_finished_by_an_overwrite(name, write, t
             raise OSError("the bucket is full")
 
     write(FIRST, target := f"memory://{tmp_path.name}/{name}")
-    with before_each(MemoryFileSystem, ["cp_file"], refuse):
-        with pytest.raises(sogstream.DestinationError, match="with overwrite finishes"):
-            write(SECOND, target)
+    with (
+        before_each(MemoryFileSystem, ["cp_file"], refuse),
+        pytest.raises(sogstream.DestinationError, match="with overwrite finishes"),
+    ):
+        write(SECOND, target)
     with pytest.raises(sogstream.FormatError, match="half replaced"):
         sogstream.open(target)
     with pytest.raises(sogstream.ExistsError, match="cut short"):
