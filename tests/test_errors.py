@@ -10,7 +10,7 @@ from tests.support.synthetic import make_scene
 
 
 def as_a_worker_sends(error):
-    return pickle.dumps(error_message(error)["exception"].data)
+    return error_message(error)["exception"].data
 
 
 def test_the_error_for_a_truncated_image_survives_a_clusters_pickling(tmp_path):
