@@ -3,14 +3,16 @@
 import pickle
 
 import pytest
-from distributed.core import error_message
+from tblib import pickling_support
 
 import sogstream
 from tests.support.synthetic import make_scene
 
 
 def as_a_worker_sends(error):
-    return error_message(error)["exception"].data
+    """dask has tblib pickle the error classes that it has met, along with their contexts."""
+    pickling_support.install(type(error))
+    return pickle.dumps(error)
 
 
 def test_the_error_for_a_truncated_image_survives_a_clusters_pickling(tmp_path):
