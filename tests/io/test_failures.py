@@ -166,3 +166,18 @@ def test_an_empty_file_is_called_so(server, s3):
         for url, options in ((server.url(name), None), (s3.put(name, b""), s3.storage_options)):
             with pytest.raises(sogstream.FormatError, match="it is empty"):
                 sogstream.open(url, storage_options=options)
+
+
+def test_retries_are_logged_without_secrets(server, pauses, caplog):
+    server.script(faults.status(503), faults.status(429))
+    url = server.url("scan.sog")
+    with caplog.at_level("INFO", "sogstream"):
+        sogstream.open(
+            f"{url.replace('//', '//me:SECRET@')}?token=SECRET",
+            storage_options={"headers": {"X-Key": "SECRET"}},
+        )
+    retries = [record for record in caplog.records if "retry" in record.message]
+    assert [(record.name, record.levelname) for record in retries] == [("sogstream", "INFO")] * 2
+    assert retries[0].message.startswith(f"{url}: the server answered 503")
+    assert "retry 2 of 4" in retries[1].message
+    assert "SECRET" not in caplog.text

@@ -1,5 +1,6 @@
 """Servers, clocks and options that are a little off, but mean no harm."""
 
+import gc
 import os
 import shutil
 import subprocess
@@ -93,3 +94,11 @@ def test_a_url_taken_for_a_path_keeps_its_secret(name):
     with pytest.raises(FileNotFoundError, match=r"a\.sog") as raised:
         sogstream.open(name)
     assert "SECRET" not in str(raised.value)
+
+
+def test_reading_a_folder_leaves_the_garbage_collector_nothing_to_report(server, monkeypatch):
+    """Python 3.13 reports a BufferError for a BytesIO that is collected with a view of it."""
+    monkeypatch.setattr(sys, "unraisablehook", (reports := []).append)
+    sogstream.open(server.url("scan/")).read()
+    gc.collect()
+    assert [report.exc_value for report in reports if report.exc_type is BufferError] == []

@@ -1,6 +1,7 @@
-"""Mocks of Azure Blob and of a Hugging Face dataset on loopback, each over a dict of files.
+"""Mocks of Azure Blob, GCS and a Hugging Face dataset on loopback, each over a dict of files.
 
-They answer only the requests that adlfs and huggingface_hub make for small files.
+They answer only the requests that adlfs, gcsfs and huggingface_hub make for small files.
+Each takes `before`, which is called with every request; a Response that it returns is the answer.
 """
 
 import base64
@@ -28,14 +29,14 @@ class _QuietHandler(WSGIRequestHandler):
 
 
 @contextlib.contextmanager
-def _serving(answer):
+def _serving(answer, before):
     lock = threading.Lock()
 
     @Request.application
     def app(request):
         request.get_data()
         with lock:
-            return answer(request)
+            return (before and before(request)) or answer(request)
 
     server = make_server("127.0.0.1", 0, app, threaded=True, request_handler=_QuietHandler)
     threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
@@ -63,10 +64,14 @@ def _download(data, span, headers):
 
 
 @contextlib.contextmanager
-def azure_server(blobs):
-    """Yield the connection string of an account with one container."""
-    blocks = {}
-    with _serving(lambda request: _azure(request, blobs, blocks)) as address:
+def azure_server(blobs, before=None, copy_states=("success",)):
+    """Yield the connection string of an account with one container.
+
+    A copy moves to the next of `copy_states` each time that its properties are asked for. Until
+    it succeeds its target is empty, and it fails if its source is removed.
+    """
+    blocks, copies = {}, _Copies(blobs, copy_states)
+    with _serving(lambda request: _azure(request, blobs, blocks, copies), before) as address:
         key = base64.b64encode(b"dummy-key").decode()
         connection = f"AccountName={ACCOUNT};AccountKey={key};BlobEndpoint={address}/{ACCOUNT}"
         # A client that misses the storage options must not go looking for credentials.
@@ -74,7 +79,27 @@ def azure_server(blobs):
             yield connection
 
 
-def _azure(request, blobs, blocks):
+class _Copies:
+    def __init__(self, blobs, states):
+        self.blobs, self.states, self.running = blobs, states, {}
+
+    def start(self, source, target):
+        self.blobs[target], self.running[target] = b"", (source, list(self.states))
+        return self.advance(target)
+
+    def advance(self, target):
+        if target not in self.running:
+            return {}
+        source, states = self.running[target]
+        state = states.pop(0) if source in self.blobs else "failed"
+        if state != "pending":
+            del self.running[target]
+        if state == "success":
+            self.blobs[target] = self.blobs[source]
+        return {"x-ms-copy-status": state}
+
+
+def _azure(request, blobs, blocks, copies):
     def refusal(status, code):
         return Response(status=status, headers={"x-ms-error-code": code})
 
@@ -96,8 +121,7 @@ def _azure(request, blobs, blocks):
         if source := request.headers.get("x-ms-copy-source"):
             if (source := blob_name(unquote(urlsplit(source).path))) not in blobs:
                 return refusal(404, "BlobNotFound")
-            blobs[name] = blobs[source]
-            return Response(status=202, headers={"x-ms-copy-status": "success"})
+            return Response(status=202, headers=copies.start(source, name))
         if operation == "blocklist":
             listed = re.findall(r"<Latest>(.*?)</Latest>", request.data.decode())
             blobs[name] = b"".join(blocks.pop((name, block)) for block in listed)
@@ -110,7 +134,8 @@ def _azure(request, blobs, blocks):
         del blobs[name]
         return Response(status=202)
     span = request.headers.get("x-ms-range")
-    return _download(blobs[name], span, {"x-ms-blob-type": "BlockBlob"})
+    copy = copies.advance(name) if request.method == "HEAD" else {}
+    return _download(blobs[name], span, {"x-ms-blob-type": "BlockBlob", **copy})
 
 
 def _blob_list(request, blobs):
@@ -136,23 +161,69 @@ def _blob_list(request, blobs):
 
 
 @contextlib.contextmanager
-def hugging_face_server(files, home):
+def gcs_server(objects, before=None, location_type="region"):
+    """Yield the storage options of a project with one bucket, which can be read and uploaded to."""
+    uploads = {}
+    with _serving(lambda asked: _gcs(asked, objects, uploads, location_type), before) as address:
+        # The first keeps gcsfs from using gRPC, and the second makes its defaults lead here too.
+        settings = {
+            "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false",
+            "STORAGE_EMULATOR_HOST": address,
+        }
+        with mock.patch.dict(os.environ, settings):
+            yield {"endpoint_url": address, "token": "anon", "project": "dummy"}
+
+
+def _gcs(request, objects, uploads, location_type):
+    def described(name):
+        data = objects[name]
+        return {"name": name, "size": str(len(data)), "etag": _digest(data), "generation": "1"}
+
+    if request.path.startswith("/upload/"):
+        if (name := request.args.get("upload")) is None:
+            uploads[name := request.json["name"]] = b""
+            return Response(headers={"Location": f"{request.base_url}?upload={name}"})
+        uploads[name] += request.data
+        if request.headers.get("Content-Range", "").endswith("*"):
+            return Response(status=308, headers={"Range": f"bytes=0-{len(uploads[name]) - 1}"})
+        objects[name] = uploads.pop(name)
+        return _json(described(name))
+    operation, _, name = request.path.partition(f"/b/{CONTAINER}/")[2].partition("/")
+    if operation == "storageLayout":
+        return _json({"locationType": location_type})
+    if not name:
+        prefix = request.args.get("prefix", "")
+        return _json({"items": [described(name) for name in objects if name.startswith(prefix)]})
+    if name not in objects:
+        return Response(status=404)
+    if request.args.get("alt") == "media":
+        return _download(objects[name], request.headers.get("Range"), {})
+    return _json(described(name))
+
+
+def _json(value):
+    return Response(json.dumps(value), content_type="application/json")
+
+
+@contextlib.contextmanager
+def hugging_face_server(files, home, before=None):
     """Yield the endpoint of a hub with one dataset. The client keeps its own files in `home`."""
-    with _serving(lambda request: _hub(request, files)) as endpoint:
+    with _serving(lambda request: _hub(request, files), before) as endpoint:
         # The client reads these when it is imported, so that its defaults lead here too.
         settings = {"HF_ENDPOINT": endpoint, "HF_HOME": str(home), "HF_TOKEN": "dummy-token"}
         switches = {f"HF_HUB_DISABLE_{name}": "1" for name in ("TELEMETRY", "XET", "PROGRESS_BARS")}
         with (
             mock.patch.dict(os.environ, settings | switches),
             mock.patch("huggingface_hub.constants.ENDPOINT", endpoint),
+            mock.patch(
+                "huggingface_hub.constants.HUGGINGFACE_CO_URL_TEMPLATE",
+                endpoint + "/{repo_id}/resolve/{revision}/{filename}",
+            ),
         ):
             yield endpoint
 
 
 def _hub(request, files):
-    def reply(value):
-        return Response(json.dumps(value), content_type="application/json")
-
     missing = Response(status=404, headers={"X-Error-Code": "EntryNotFound"})
     if request.path.startswith(prefix := f"/{REPOSITORY}/resolve/main/"):
         if (name := request.path.removeprefix(prefix)) not in files:
@@ -170,14 +241,14 @@ def _hub(request, files):
             for name, entry in _tree(files).items()
             if name.startswith(prefix) and (deep or "/" not in name.removeprefix(prefix))
         ]
-        return reply(found) if found or not folder else missing
+        return _json(found) if found or not folder else missing
     if operation == "paths-info":
         tree = _tree(files)
         names = request.json["paths"] if request.is_json else request.form.getlist("paths")
-        return reply([tree[name] for name in names if name in tree])
+        return _json([tree[name] for name in names if name in tree])
     if operation == "preupload":
         how = {"uploadMode": "regular", "shouldIgnore": False}
-        return reply({"files": [{"path": file["path"], **how} for file in request.json["files"]]})
+        return _json({"files": [{"path": file["path"], **how} for file in request.json["files"]]})
     if operation == "commit":
         for change in map(json.loads, request.data.splitlines()):
             if change["key"] == "file":
@@ -187,8 +258,8 @@ def _hub(request, files):
             ):
                 return missing
         url = f"{request.host_url}{REPOSITORY}/commit/{COMMIT}"
-        return reply({"commitUrl": url, "commitOid": COMMIT})
-    return reply({"id": REPOSITORY.removeprefix("datasets/"), "sha": COMMIT})
+        return _json({"commitUrl": url, "commitOid": COMMIT})
+    return _json({"id": REPOSITORY.removeprefix("datasets/"), "sha": COMMIT})
 
 
 def _tree(files):

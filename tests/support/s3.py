@@ -31,6 +31,7 @@ class Request:
     path: str  # /bucket/key
     query: str
     range: str | None
+    if_none_match: str | None
     status: int | None = None
     bytes_sent: int = 0
 
@@ -96,7 +97,7 @@ class _QuietHandler(WSGIRequestHandler):
 
 def _logged(app, s3):
     def logged_app(environ, start_response):
-        keys = ("REQUEST_METHOD", "PATH_INFO", "QUERY_STRING", "HTTP_RANGE")
+        keys = ("REQUEST_METHOD", "PATH_INFO", "QUERY_STRING", "HTTP_RANGE", "HTTP_IF_NONE_MATCH")
         request = Request(*map(environ.get, keys))
         s3.requests.append(request)
 
