@@ -10,7 +10,6 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
-from dask._task_spec import convert_legacy_graph
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, List, Task, TaskRef
 from dask.tokenize import tokenize
@@ -19,6 +18,7 @@ from sogstream.errors import OptionError
 from sogstream.model.arrays import Array
 from sogstream.ops.neighbours import cells, searching
 from sogstream.ops.neighbours.groups import group_blocks
+from sogstream.private_names import graph_nodes
 
 CELL_ROWS = 400_000
 SAMPLES_PER_CELL = 1024
@@ -188,7 +188,7 @@ class _Reloader:
     """
 
     def __init__(self, array: da.Array, tasks: dict[Any, Any], ready: TaskRef, token: str) -> None:
-        nodes = convert_legacy_graph(dict(array.__dask_graph__()))
+        nodes = graph_nodes(array.__dask_graph__())
         # Constants stay as they are, and so do a cluster's futures, which are not among the nodes.
         computed = [key for key, node in nodes.items() if not isinstance(node, DataNode)]
         self.keys: dict[Any, Any] = {key: f"knn-reload-{tokenize(token, key)}" for key in computed}
