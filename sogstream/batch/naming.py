@@ -64,7 +64,7 @@ def _is_below(home: str, scene: Found, address: str) -> bool:
 def _check_are_apart(pairs: Sequence[tuple[Found, str]]) -> None:
     taken: dict[str, Found] = {}
     for scene, path in pairs:
-        if isinstance(scene.location.filesystem, Unreachable):
+        if isinstance(scene.entry.filesystem, Unreachable):
             continue
         if (other := taken.setdefault(path.lower(), scene)) is not scene:  # some disks ignore case
             advice = "rename one" if scene.path else "keep their folders with -r (recursive=True)"

@@ -1,24 +1,28 @@
 """From whatever the user named (a bundle, a folder, a JSON file) to the scene's JSON."""
 
 import posixpath
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from sogstream.errors import AccessError, FormatError, LimitError, NotFoundError, SogError
 from sogstream.formats import containers
-from sogstream.formats.containers import BUNDLE_SUFFIXES, JSON_SUFFIXES, LCC2_SUFFIX
+from sogstream.formats.containers import BUNDLE_SUFFIXES, JSON_SUFFIXES, LCC2_SUFFIX, SOG_SUFFIXES
 from sogstream.formats.documents import PAGE_BYTES, is_json, is_web_page, look_alike, parse_json
 from sogstream.io.background import gather
 from sogstream.io.changes import Snapshot
 from sogstream.io.filesystem import Fetched, FolderError, TooLargeError
 from sogstream.io.location import Location
+from sogstream.io.publishing import SCRATCH
 from sogstream.io.zip_files import END_RECORD, TAIL_BYTES, ZipFiles, zip_root
 from sogstream.limits import Limits, remedy
 from sogstream.text import brief
 
 DOCUMENT_NAMES = ("lod-meta.json", "meta.json", "zarr.json")  # the first that is there wins
+UNLISTED = (".", "__MACOSX", SCRATCH)  # how the names of hidden files and folders start
 _INDEX_KEYS = (b'"lodLevels"', b'"totalLevels"', b'"zarr_format"')
 _MOST_NESTED_ZIPS = 4
+_FOR_MANY = "for a folder of many scenes, use a glob such as FOLDER/*.sog, or -r (recursive=True)"
 
 
 class Document(NamedTuple):
@@ -142,31 +146,46 @@ def _in_folder(folder: Location, limits: Limits, as_file: SogError) -> Document:
         if folder.filesystem.listable and (found := _among_files(folder, limits)):
             return found
         failures[0] = NotFoundError(
-            f"{folder.name} holds no {' or '.join(DOCUMENT_NAMES)}; for a folder of many scenes, "
-            "use a glob such as FOLDER/*.sog, or -r (recursive=True)"
+            f"{folder.name} holds no {' or '.join(DOCUMENT_NAMES)}; {_FOR_MANY}"
         )
     denied = [failure for failure in failures if isinstance(failure, AccessError)]
     raise (denied or failures)[0]
 
 
 def _among_files(folder: Location, limits: Limits) -> Document | None:
-    """The folder's only scene JSON, of any name; or if it has none, its only bundle."""
+    """The folder's only scene: a JSON file of any name, or else a bundle."""
     names = sorted(folder.files(recursive=False))
     candidates, bundles = containers.json_files(names), containers.bundles(names)
-    if len(candidates) == 1 and not bundles:
-        with suppress(NotFoundError, AccessError, WebPageError):
-            return read_document(folder.child(candidates[0]), limits)  # to report its own fault
     documents = []
     for name in candidates:
-        # The bundles beside a broken index are only parts, so its fault is reported.
-        is_index = name.lower().endswith(LCC2_SUFFIX)
-        with suppress(*() if is_index else (FormatError, LimitError, NotFoundError)):
-            documents.append(read_document(folder.child(name), limits))
-    scenes = [document for document in documents if containers.is_scene(document.content)]
-    if len(scenes) == 1:
-        return scenes[0]
-    is_bundle = not scenes and len(bundles) == 1
-    return find_document(folder.child(bundles[0]), limits) if is_bundle else None
+        # The fault of a folder's only file is reported. So is that of an index, because the
+        # bundles beside it are only parts.
+        must_parse = name.lower().endswith(LCC2_SUFFIX) or (len(candidates) == 1 and not bundles)
+        faults = (WebPageError,) if must_parse else (FormatError, LimitError)
+        with suppress(NotFoundError, *faults):
+            documents.append((name, read_document(folder.child(name), limits)))
+    scenes = {name: one for name, one in documents if containers.is_scene(one.content)}
+    if len(scenes) == 1 and containers.is_index((only := next(iter(scenes.values()))).content):
+        return only
+    found = [*scenes] or bundles or ([*dict(documents)] if len(candidates) == 1 else [])
+    if not found:
+        return None
+    # A meta.json at the top is either among those found, or another program's.
+    others = [path for path in _scene_files(folder.files()) if path != "meta.json"]
+    if len(everything := sorted({*found, *others})) > 1:
+        raise NotFoundError(f"{folder.name} holds several scenes, {brief(everything)}; {_FOR_MANY}")
+    return dict(documents).get(found[0]) or find_document(folder.child(found[0]), limits)
+
+
+def _scene_files(paths: Iterable[str]) -> list[str]:
+    """The paths that are, by their names, bundles or the JSON of scenes."""
+    return [
+        path
+        for path in paths
+        if posixpath.basename(path) in DOCUMENT_NAMES
+        or path.lower().endswith((*SOG_SUFFIXES, LCC2_SUFFIX))
+        if not any(name.startswith(UNLISTED) for name in path.split("/"))
+    ]
 
 
 def _in_archive(root: Location, limits: Limits, nesting: int) -> Document:
@@ -185,6 +204,9 @@ def _in_archive(root: Location, limits: Limits, nesting: int) -> Document:
     found = next(filter(None, candidates), None)
     if found is None:
         raise FormatError(f"{name}: meta.json is missing from the ZIP, which holds {brief(paths)}")
+    if home := posixpath.dirname(found[0]):  # a scene owns only what is below its own folder
+        others = (path for path in _scene_files(paths) if not path.startswith(f"{home}/"))
+        found = list(dict.fromkeys([*found, *others]))
     if len(found) > 1:
         raise FormatError(
             f"{name} holds {len(found)} scenes, {brief(found)}; expected one. "

@@ -1,32 +1,30 @@
-"""Which scenes are under a folder, or match a glob. Names tell it, and no scene is opened."""
+"""Which scenes are under a folder, or match a glob. Names tell it, and only indexes are read."""
 
 from __future__ import annotations
 
-import re
-from collections import Counter
+import os
+import posixpath
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
-from sogstream.errors import NotFoundError, OptionError, SogError
+from sogstream.errors import NotFoundError, OptionError, SogError, SourceError
 from sogstream.formats.containers import LCC2_SUFFIX, SOG_SUFFIXES
-from sogstream.formats.finding import read_document
+from sogstream.formats.finding import UNLISTED, read_document
 from sogstream.formats.findings import Findings
-from sogstream.formats.sog.index import parse_index
+from sogstream.formats.sog.index import Index, parse_index
 from sogstream.io.background import gather
-from sogstream.io.filesystem import Adapter
+from sogstream.io.filesystem import Adapter, Unreachable
 from sogstream.io.locating import Source, StorageOptions, as_list, locate_many
 from sogstream.io.location import Location
-from sogstream.io.publishing import SCRATCH
 from sogstream.limits import Limits
 from sogstream.model.fields import is_known
 
 _INDEX = "lod-meta.json"
 _IMAGES = (".webp", ".png", ".jpg", ".jpeg", ".avif", ".tif", ".tiff", ".bmp", ".gif", ".qoi")
-_PART, _LCC2_PARTS = re.compile(r"\d+_\d+(\.sog)?"), re.compile("data")
-_SKY = re.compile(r"(env|environment|sky)(\.sog)?")
-_UNLISTED = (".", "__MACOSX", SCRATCH)
 
 
 class Found(NamedTuple):
@@ -48,42 +46,59 @@ def expand(
     for source in as_list(sources):
         matches = locate_many([source], storage_options, limits, lenient=lenient and not recursive)
         if recursive:
-            found += [scene for root in matches for scene in scenes_under(root)]
+            for root in matches:
+                found += scenes_under(root, limits, lenient=lenient)
         else:
             _check_is_one_level(matches, limits)
             found += [Found(match, match, None) for match in matches]
     return found
 
 
-def scenes_under(root: Location) -> list[Found]:
+def scenes_under(
+    root: Location, limits: Limits | None = None, *, lenient: bool = False
+) -> list[Found]:
+    """With `lenient`, a folder that cannot be searched counts as a scene that fails to open."""
     if not root.filesystem.listable:
         raise OptionError(f"{root.name} cannot be listed; name its scenes one by one")
-    if not (files := root.files()):
+    tree = _tree_of_keys(root.files()) if root.filesystem.is_object_store else _walk(root)
+    if not (tree.files or tree.folders):
         with suppress(SogError):
             if root.exists():
                 return [Found(root, root, None)]
         if not root.reading(lambda fs: fs.exists(root.path)):
             raise NotFoundError(f"{root.name}: no such folder, or nothing under this prefix")
-    return [
-        Found(root.child(path) if path else root, root.child(entry), path or None)
-        for path, entry in sorted(_scenes(files))
-    ]
+    found, candidates = [], list(_candidates(tree, SOG_SUFFIXES))
+    for path, entry, error in _without_parts(root, candidates, limits or Limits()):
+        location = root.child(path) if path else root
+        if error and not lenient:
+            raise error
+        file = Location(Unreachable(location.name, error), "") if error else root.child(entry)
+        found.append(Found(location, file, path or None))
+    return sorted(found, key=lambda scene: scene.path or "")
+
+
+# From a listing to a tree of names
 
 
 @dataclass
 class _Folder:
     files: list[str] = field(default_factory=list)
     folders: dict[str, _Folder] = field(default_factory=dict)
+    error: SogError | None = None  # why the folder could not be searched
+
+    @property
+    def is_store(self) -> bool:
+        return "zarr.json" in self.files and any(map(_is_array_of_a_store, self.folders))
 
 
-def _tree(paths: Iterable[str]) -> _Folder:
-    """Without hidden files and folders. An object's key may have folders with empty names."""
+def _tree_of_keys(keys: Iterable[str]) -> _Folder:
+    """An object store has only keys, whose folders may even have empty names."""
     root = _Folder()
-    for path in paths:
-        *parents, name = path.split("/")
+    for key in keys:
+        *parents, name = key.split("/")
         folder = root
         for parent in parents:
-            if parent.startswith(_UNLISTED):
+            if parent.startswith(UNLISTED):
                 break
             folder = folder.folders.get(parent) or folder.folders.setdefault(parent, _Folder())
         else:
@@ -92,46 +107,139 @@ def _tree(paths: Iterable[str]) -> _Folder:
     return root
 
 
-def _scenes(paths: Iterable[str]) -> Iterator[tuple[str, str]]:
-    """Each scene's path, and that of the file which opens it."""
-    pending = [("", _tree(paths), False)]
+def _walk(root: Location) -> _Folder:
+    """Links are followed last and no folder is entered twice, so each scene is found once."""
+    tree, seen = _Folder(), set[str]()
+    pending = deque([(root, tree, False)])
     while pending:
-        prefix, folder, is_part = pending.pop()
-        path, names = prefix[:-1], folder.files
-        if "zarr.json" in names and any(map(_is_array_of_a_store, folder.folders)):
-            yield path, f"{prefix}zarr.json"
+        location, folder, is_link = pending.pop()
+        real = os.path.realpath(location.path) if root.is_local else location.path
+        if real in seen:
             continue
-        indexes = [name for name in names if name.lower().endswith(LCC2_SUFFIX)]
-        indexes = [_INDEX] if _INDEX in names else indexes
-        yield from ((path if len(indexes) == 1 else prefix + n, prefix + n) for n in indexes)
-        inside = [*names, *folder.folders]
-        parts = set(inside if is_part else _parts_among(inside, indexes[0]) if indexes else ())
-        bundles = [name for name in names if name.lower().endswith(SOG_SUFFIXES)]
-        yield from ((prefix + name, prefix + name) for name in bundles if name not in parts)
-        # Other programs write a meta.json too. One that stands alone is a broken scene.
-        has_meta = "meta.json" in names and not (is_part or indexes)
-        if has_meta and (_has_images(folder) or not (bundles or folder.folders)):
-            yield path, f"{prefix}meta.json"
-        pending += [(f"{prefix}{n}/", inner, n in parts) for n, inner in folder.folders.items()]
+        seen.add(real)
+        try:
+            if is_link:
+                _check_may_follow(location, root)
+            links = _list_into(folder, location)
+        except SogError as error:
+            if isinstance(error, NotFoundError) and not is_link:
+                continue  # it was removed a moment ago
+            if folder is tree:
+                raise
+            folder.error = error
+            continue
+        for name, inner in () if folder.is_store else folder.folders.items():
+            add = pending.appendleft if name in links else pending.append
+            add((location.child(name), inner, name in links))
+    return tree
 
 
-def _parts_among(names: list[str], index: str) -> list[str]:
-    """Of the names beside an index: those that writers give to parts, or failing any, all."""
-    usual = _PART if index == _INDEX else _LCC2_PARTS
-    if not any(map(usual.fullmatch, names)):
-        return names
-    return [name for name in names if usual.fullmatch(name) or _SKY.fullmatch(name)]
+def _list_into(folder: _Folder, location: Location) -> set[str]:
+    """Fill in the folder's names, and return those of its subfolders that are links."""
+    links = set()
+    listed = location.reading(lambda fs: fs.ls(location.path, detail=True), fresh=True)
+    for details in sorted(listed, key=lambda details: details["name"]):
+        path, kind = details["name"].strip("/"), details["type"]
+        name = path.rpartition("/")[2]
+        if path == location.path.strip("/") or name.startswith(UNLISTED) or name == "lost+found":
+            continue
+        if kind not in ("file", "directory") or details.get("islink"):
+            kind = _kind_behind_link(location.child(name))
+            links.add(name)
+        if kind == "directory":
+            folder.folders[name] = _Folder()
+        else:
+            folder.files.append(name)
+    return links
+
+
+def _kind_behind_link(link: Location) -> str:
+    """A broken link may stand for a folder of scenes, unless it is named as a file is."""
+    with suppress(SogError):
+        return str(link.reading(lambda fs: fs.info(link.path))["type"])
+    return "file" if posixpath.splitext(link.path)[1][1:2].isalpha() else "directory"
+
+
+def _check_may_follow(link: Location, root: Location) -> None:
+    advice = "to search it, name it as a source"
+    if not root.is_local:  # a server does not tell where a link leads, so a loop would never end
+        raise SourceError(f"{link.name} is a link, and only local links are followed; {advice}")
+    if Path(root.path).resolve().is_relative_to(os.path.realpath(link.path)):
+        raise SourceError(f"{link.name} is a link to a folder above {root.name}; {advice}")
+
+
+# From a tree of names to scenes
+
+
+class _Candidate(NamedTuple):
+    path: str  # from the root
+    entry: str  # the path of the file to open
+    error: SogError | None = None
+
+
+def _candidates(tree: _Folder, suffixes: tuple[str, ...]) -> Iterator[_Candidate]:
+    """Whatever is named as a scene is. `suffixes` are those of scenes that are single files."""
+    pending = [("", tree)]
+    while pending:
+        prefix, folder = pending.pop()
+        path = prefix[:-1]
+        if folder.error:
+            yield _Candidate(path, path, folder.error)
+        elif folder.is_store:
+            yield _Candidate(path, f"{prefix}zarr.json")
+        else:
+            singles = [name for name in folder.files if name.lower().endswith(suffixes)]
+            documents = [name for name in folder.files if _is_index(name)]
+            # Other programs write a meta.json too, but a lone meta.json is a broken scene.
+            is_alone = not (singles or documents or folder.folders)
+            if "meta.json" in folder.files and (is_alone or _has_images(folder)):
+                documents.append("meta.json")
+            for name in (*singles, *documents):
+                opens_the_folder = name == _INDEX or documents == [name]
+                yield _Candidate(path if opens_the_folder else prefix + name, prefix + name)
+            pending += [(f"{prefix}{name}/", inner) for name, inner in folder.folders.items()]
+
+
+def _without_parts(root: Location, found: list[_Candidate], limits: Limits) -> list[_Candidate]:
+    """The parts of a streamed scene are the files that its index names."""
+
+    def parts_of(entry: str) -> list[str]:
+        with suppress(SogError):  # a broken index hides nothing, and fails when it is opened
+            index, folder = (
+                _read_index(root.child(entry), limits),
+                "".join(entry.rpartition("/")[:2]),
+            )
+            levels = map(index.parts_of, index.readable_levels)
+            return [folder + path for level in levels for path, _ in level]
+        return []
+
+    indexes = [one.entry for one in found if _is_index(one.entry)]
+    parts = {part for named in gather(parts_of, indexes, at=root) for part in named}
+    parts |= {part.removesuffix("/meta.json") for part in parts}
+    return [one for one in found if _is_index(one.entry) or not {one.path, one.entry} & parts]
+
+
+def _is_index(path: str) -> bool:
+    return posixpath.basename(path) == _INDEX or path.lower().endswith(LCC2_SUFFIX)
+
+
+def _read_index(file: Location, limits: Limits) -> Index:
+    document = read_document(file, limits)
+    return parse_index(document.content, file.name, limits, Findings(go_on=True))
 
 
 def _has_images(folder: _Folder) -> bool:
-    """Whether it has more pictures than a thumbnail, in it or in a folder such as `images`."""
-    near = [folder, *(one for one in folder.folders.values() if "meta.json" not in one.files)]
-    names = [name.lower() for one in near for name in one.files]
+    """Whether the folder, or a subfolder such as `images`, has more pictures than a thumbnail."""
+    near = [folder, *(inner for inner in folder.folders.values() if "meta.json" not in inner.files)]
+    names = [name.lower() for inner in near for name in inner.files]
     return "means_l.webp" in names or sum(name.endswith(_IMAGES) for name in names) >= 5
 
 
 def _is_array_of_a_store(name: str) -> bool:
     return is_known(name) or name in ("sog-tables", "scene_id", "splat_id")
+
+
+# Globs
 
 
 def _check_is_one_level(matches: Sequence[Location], limits: Limits) -> None:
@@ -153,9 +261,8 @@ def _check_is_one_level(matches: Sequence[Location], limits: Limits) -> None:
         with suppress(SogError):
             names = folder.files(recursive=False) if folder.path in lcc2_folders else ()
             name = next((name for name in names if name.lower().endswith(LCC2_SUFFIX)), _INDEX)
-            document = read_document(folder.child(name), limits)
-            index = parse_index(document.content, document.location.name, limits, Findings())
-            return index.name, (document.location.path in paths) + sum(
+            index = _read_index(folder.child(name), limits)
+            return index.name, (folder.child(name).path in paths) + sum(
                 any(
                     folder.child(part).path.removesuffix("/meta.json") in paths for part, _ in parts
                 )
