@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-import sogstream
+from sogstream import public
 from sogstream.api.conversion import Conversion, format_of
 from sogstream.api.outputs import FORMATS
 from sogstream.batch import converting
@@ -25,7 +25,7 @@ from sogstream.redaction import without_secrets
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(sogstream.__version__)
+@click.version_option(package_name="sogstream")
 def main() -> None:
     """Read SOG Gaussian-splat scenes, local or remote, and convert them to other formats.
 
@@ -48,18 +48,18 @@ def info(
     """Show a scene's metadata and the size of its images; of many scenes, a row each."""
     scenes = _scenes(sources, recursive, opening)
 
-    def record(scene: sogstream.Scene) -> dict[str, Any]:
+    def record(scene: public.Scene) -> dict[str, Any]:
         listed = {"images": [asdict(image) for image in scene.images()]} if images else {}
         return {**metadata.as_json(scene.info), "fields": scene.fields, **listed}
 
     def attempt(found: Found) -> dict[str, Any]:
         try:
-            return {"source": found.location.name, **record(sogstream.open(found.entry, **opening))}
-        except sogstream.SogError as error:
+            return {"source": found.location.name, **record(public.open(found.entry, **opening))}
+        except public.SogError as error:
             return {"source": found.location.name, "error": str(error)}
 
     if len(scenes) == 1 and not recursive and "*" not in without_secrets(sources[0]):
-        scene = sogstream.open(scenes[0].entry, **opening)
+        scene = public.open(scenes[0].entry, **opening)
         click.echo(_json(record(scene)) if as_json else reports.info(scene, all_images=images))
         return
     records = gather(attempt, scenes, at=[found.entry for found in scenes])
@@ -146,11 +146,11 @@ def convert(
     to = kind or to or "zarr"
     try:
         Conversion(to, how)  # type: ignore[arg-type]
-    except sogstream.OptionError as error:
+    except public.OptionError as error:
         raise click.UsageError(str(error)) from None
     if kind:
         with options.progress_bar("converting", quiet=quiet) as progress:
-            outcomes = [sogstream.convert(sources[0], destination, progress=progress, **how)]
+            outcomes = [public.convert(sources[0], destination, progress=progress, **how)]
     else:
         items = converting.plan(sources, destination, to, recursive, how)  # type: ignore[arg-type]
         on_cluster = click.get_current_context().params["scheduler"] is not None
@@ -176,7 +176,7 @@ def convert(
 def stats(source: str, as_json: bool, **opening: Any) -> None:
     """Show each column's range, mean, deviation, median and histogram."""
     with options.progress_bar("counting") as progress:
-        result = sogstream.open(source, **opening).stats(progress=progress)
+        result = public.open(source, **opening).stats(progress=progress)
     if as_json:
         click.echo(_json(result))
     else:
@@ -196,8 +196,8 @@ def validate(
     """Report everything that is wrong with scenes, at all of their levels."""
     scenes = _scenes(sources, recursive, opening)
 
-    def check(found: Found) -> tuple[str, list[sogstream.Finding]]:
-        findings = sogstream.validate(found.entry, deep=deep, limits=opening["limits"])
+    def check(found: Found) -> tuple[str, list[public.Finding]]:
+        findings = public.validate(found.entry, deep=deep, limits=opening["limits"])
         return found.location.name, findings
 
     results = gather(check, scenes, at=[] if deep else [one.entry for one in scenes])
@@ -234,7 +234,7 @@ def preview(
 
     if not destination.lower().endswith(".png"):
         raise click.UsageError("OUT must end in .png")
-    scene, output = sogstream.open(source, **opening), locate_destination(destination, None)
+    scene, output = public.open(source, **opening), locate_destination(destination, None)
     check_may_write(output, overwrite=overwrite, origins=scene._view.origins)
     with options.progress_bar("drawing") as progress:
         picture = scene.preview(view, size, progress=progress)
@@ -243,10 +243,10 @@ def preview(
 
 def _scenes(sources: tuple[str, ...], recursive: bool, opening: dict[str, Any]) -> list[Found]:
     """With globs expanded, which a shell cannot do for URLs."""
-    limits = opening["limits"] or sogstream.Limits()
+    limits = opening["limits"] or public.Limits()
     found = expand(sources, opening["storage_options"], limits, recursive=recursive, lenient=True)
     if not found:
-        raise sogstream.NotFoundError(f"{without_secrets(sources[0])} holds no scene")
+        raise public.NotFoundError(f"{without_secrets(sources[0])} holds no scene")
     return found
 
 

@@ -80,7 +80,7 @@ def source_options(command: Command) -> Command:
 
 
 def compute_options(command: Callable[..., None]) -> Callable[..., None]:
-    """For a command that decodes: it runs with these threads, or on this cluster."""
+    """Add --threads and --scheduler to a command that decodes, and run it under them."""
 
     @click.option("--threads", type=click.IntRange(1), metavar="N", help="Compute on N threads.")
     @click.option("--scheduler", metavar="ADDRESS", help="Run on this dask cluster.")
@@ -102,7 +102,8 @@ def _client(address: str) -> Any:
     require("distributed")
     from distributed import Client
 
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # it logs a traceback for each loss
+    # distributed would log a traceback for each lost connection.
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)
     try:
         return Client(address, timeout=10)
     except (OSError, ValueError) as error:
@@ -115,7 +116,7 @@ def _client(address: str) -> Any:
 def progress_bar(
     label: str, *, quiet: bool = False, scenes: int | None = None
 ) -> Iterator[Progress]:
-    """It is told the fraction done or, of so many `scenes`, the number."""
+    """A callback that takes the fraction done or, if `scenes` is given, how many are done."""
     if quiet or not sys.stderr.isatty():
         yield lambda _: None
         return

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from sogstream import Finding, Outcome, Scene, SogError
+from sogstream.public import Finding, Outcome, Scene, SogError
 from sogstream.text import byte_size, printable
 
 _BARS = " ▁▂▃▄▅▆▇█"
