@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from functools import partial
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from sogstream.api.opening import open_view
@@ -27,7 +27,7 @@ _COLUMNS = ["source", "count", "version", "model", "sh_bands", "levels", *_ENDS,
 _INTEGERS = ["count", "version", "sh_bands", "levels"]
 
 _lock, _setting = threading.Lock(), ExitStack()
-_measuring: set[int] = set()  # threads
+_measuring = 0  # how many of a worker's threads need the setting
 
 
 def catalog(
@@ -48,24 +48,16 @@ def catalog(
     require("dataframe")
     import pandas as pd
 
-    from sogstream.batch import scheduling
-    from sogstream.engine import running
+    from sogstream.batch.scheduling import run_each
 
     limits = limits or Limits()
     scenes = expand(sources, storage_options, limits, recursive=recursive, lenient=True)
-    calls = [partial(_row, scene, measure, lod, chunks, limits) for scene in scenes]
     rows: list[dict[str, Any]] = [{"source": _as_text(scene.location.name)} for scene in scenes]
 
     def record(place: int, row: dict[str, Any] | SogError) -> None:
         rows[place].update({"error": str(row)} if isinstance(row, SogError) else row)
 
-    scheduler = running.chosen_scheduler()
-    if scheduler is None or any(scene.entry.in_process for scene in scenes):
-        waits = measure is None and any(scene.entry.remote for scene in scenes)
-        scheduling.on_threads("catalog", calls, record, waits=waits)
-    else:
-        with scheduling.keeping_local_workers(scheduler):
-            scheduling.on_scheduler(scheduler, "catalog", calls, record)
+    run_each("catalog", [_Row(scene, measure, lod, chunks, limits) for scene in scenes], record)
     columns = dict.fromkeys([*_COLUMNS, *(key for row in rows for key in row)])
     table = pd.DataFrame(rows, columns=list(columns))
     return table.astype({**dict.fromkeys(_INTEGERS, "Int64"), "error": "string"})
@@ -76,58 +68,69 @@ def _as_text(name: str) -> str:
     return name.encode(errors="backslashreplace").decode()
 
 
-def _row(
-    found: Found, measure: Measure | None, lod: int | str, chunks: int | None, limits: Limits
-) -> dict[str, Any]:
-    row: dict[str, Any] = {}
-    try:
-        scene = Scene(open_view(found.entry, lod, chunks, limits, found.location.name))
-        info, ends = scene.info, [end for corner in scene.info.bounds for end in corner]
-        values = info.count, info.version, info.model, info.sh_bands, len(info.lod_counts or [0])
-        row.update(zip(_COLUMNS[1:], [*values, *ends], strict=False))
-        measured = _measured(scene, measure) if measure else {}
-    except SogError as error:
-        return {**row, "error": str(error)}
-    except Exception as error:
-        error.add_note(printable(f"while measuring {found.location.name}"))
-        raise
-    if clashes := [key for key in measured if key in _COLUMNS]:
-        raise OptionError(f"measure gave the key {clashes[0]!r}, which is a column already")
-    return {**row, **measured}
+@dataclass(frozen=True)
+class _Row:
+    """The task that gives one scene's row."""
+
+    found: Found
+    measure: Measure | None
+    lod: int | str
+    chunks: int | None
+    limits: Limits
+
+    @property
+    def in_process(self) -> bool:
+        return self.found.entry.in_process
+
+    @property
+    def waits(self) -> bool:
+        return self.measure is None and self.found.entry.remote
+
+    def run(self, *, only_if_small: bool) -> dict[str, Any]:
+        """A scene of any size is measured in one task."""
+        name = self.found.location.name
+        row: dict[str, Any] = {}
+        try:
+            scene = Scene(open_view(self.found.entry, self.lod, self.chunks, self.limits, name))
+            info, ends = scene.info, [end for corner in scene.info.bounds for end in corner]
+            levels = len(info.lod_counts or [0])
+            values = info.count, info.version, info.model, info.sh_bands, levels, *ends
+            row.update(zip(_COLUMNS[1:], values, strict=False))
+            measured = _measured(scene, self.measure) if self.measure else {}
+        except SogError as error:
+            return {**row, "error": str(error)}
+        except Exception as error:
+            error.add_note(printable(f"while measuring {name}"))
+            raise
+        if clashes := [key for key in measured if key in _COLUMNS]:
+            raise OptionError(f"measure gave the key {clashes[0]!r}, which is a column already")
+        return {**row, **measured}
 
 
 def _measured(scene: Scene, measure: Measure) -> dict[str, Any]:
-    import dask
+    from dask.base import compute
 
-    with _computing_on_this_thread():
-        return dict(dask.compute(dict(measure(scene)))[0])  # type: ignore[attr-defined, no-untyped-call]
+    from sogstream.engine.running import on_worker
+
+    with _computing_inside_the_worker() if on_worker() else nullcontext():
+        return dict(compute(dict(measure(scene)), scheduler="synchronous")[0])
 
 
 @contextmanager
-def _computing_on_this_thread() -> Iterator[None]:
-    """So that a `compute` in `measure` stays in its task. dask's setting is the whole process's,
-    so it is replaced by one that goes by the thread."""
-    import dask.array as da
+def _computing_inside_the_worker() -> Iterator[None]:
+    """A `compute()` in a cluster's task would submit tasks of its own, and could wait for ever for
+    a free thread. Only a setting of the worker's whole process prevents that."""
     import dask.config
-    from dask.base import get_scheduler
-    from dask.local import get_sync
 
-    def by_thread(others: Any, *arguments: Any, **options: Any) -> Any:
-        if threading.get_ident() in _measuring:
-            return get_sync(*arguments, **{**options, "callbacks": []})
-        return others(*arguments, **options)
-
+    global _measuring
     with _lock:
         if not _measuring:
-            others = get_scheduler(cls=da.Array)
-            get: Any = partial(by_thread, others)
-            get.for_other_threads = others
-            _setting.enter_context(dask.config.set(scheduler=get))
-        _measuring.add(threading.get_ident())
+            _setting.enter_context(dask.config.set(scheduler="synchronous"))
+        _measuring += 1
     try:
         yield
     finally:
         with _lock:
-            _measuring.discard(threading.get_ident())
+            _measuring -= 1
             if not _measuring:
                 _setting.close()

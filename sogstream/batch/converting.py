@@ -1,7 +1,8 @@
-"""Converting many scenes: a small one is one task, and a large one is a job of its own."""
+"""Converting many scenes: a small scene is one task, and a large scene runs jobs of its own."""
 
 from __future__ import annotations
 
+import logging
 import os
 import posixpath
 import time
@@ -20,9 +21,11 @@ from sogstream.io.locating import Source, locate_destination
 from sogstream.io.location import Location
 from sogstream.io.publishing import remove_stale_lock
 from sogstream.redaction import without_secrets
+from sogstream.text import printable
 
 SMALL_SCENE = 2**19  # splats
-_SCENES_PER_PROCESS = 32  # that pay for starting it
+
+_log = logging.getLogger("sogstream")
 
 
 def convert_many(
@@ -57,7 +60,7 @@ class Item:
     target: Location
     destination: str  # as the user would write it
     conversion: Conversion
-    is_in_place: bool  # its result is beside it, among the user's own files
+    is_in_place: bool  # the result is beside the source, among the user's own files
 
     @property
     def in_process(self) -> bool:
@@ -67,7 +70,7 @@ class Item:
     def waits(self) -> bool:
         return self.source.remote or self.target.remote
 
-    def convert(self, *, only_if_small: bool = False) -> Outcome | None:
+    def run(self, *, only_if_small: bool) -> Outcome | None:
         started, conversion = time.perf_counter(), self.conversion
         status: Literal["written", "skipped"] = "skipped"
         try:
@@ -84,6 +87,8 @@ class Item:
             else:
                 status = "written"
                 count = conversion.write(view, self.target, lambda _: None)
+        except ClusterError:
+            raise  # the runner tries the scene again, alone
         except SogError as error:
             return self.failed(error)
         except MemoryError:
@@ -126,41 +131,16 @@ def plan(
 
 def run(items: list[Item], on_done: Callable[[int], None], *, processes: bool) -> list[Outcome]:
     """`on_done` is told how many scenes are done."""
-    from sogstream.batch import scheduling
-    from sogstream.engine import running
+    from sogstream.batch.scheduling import run_each
 
-    scheduler, threads = running.chosen_scheduler(), running.thread_count()
-    outcomes: dict[Item, Outcome] = {}
+    outcomes: dict[int, Outcome] = {}
 
-    def convert(runner: Callable[..., None], chosen: list[Item], *, only_if_small: bool) -> None:
-        def record(place: int, result: Outcome | SogError | None) -> None:
-            if result is not None:  # else it was too large
-                item = left[place]
-                outcomes[item] = item.failed(result) if isinstance(result, SogError) else result
-                on_done(len(outcomes))
+    def record(place: int, result: Outcome | ClusterError) -> None:
+        outcome = items[place].failed(result) if isinstance(result, ClusterError) else result
+        if outcome.status == "skipped":
+            _log.info("skipped %s: its result is finished", printable(outcome.source))
+        outcomes[place] = outcome
+        on_done(len(outcomes))
 
-        if left := [item for item in chosen if item not in outcomes]:
-            calls = [partial(item.convert, only_if_small=only_if_small) for item in left]
-            runner("convert", calls, record)
-
-    one_task_each = partial(convert, only_if_small=True)
-    local = [item for item in items if not item.waits]
-    remote = [item for item in items if item.waits]
-    if processes and threads > 1 and len(local) >= _SCENES_PER_PROCESS * threads:
-        one_task_each(scheduling.in_processes, [item for item in local if item.source.is_local])
-    if scheduler is None and len(local) >= 2 * threads:
-        one_task_each(partial(scheduling.on_threads, waits=False), local)
-    if scheduler is None and len(remote) > 1:
-        one_task_each(scheduling.on_waiting_threads, remote)
-    with scheduling.keeping_local_workers(scheduler):
-        if scheduler is not None:
-            portable = [item for item in items if not item.in_process]
-            one_task_each(partial(scheduling.on_scheduler, scheduler), portable)
-        # The rest are large, or too few to keep all threads busy. Each is a job of its own.
-        jobs = [item for item in items if item not in outcomes]
-        convert(partial(scheduling.on_threads, waits=True), jobs, only_if_small=False)
-        # A cluster also blames the jobs that ran beside a deadly one, so each goes again alone.
-        for item in jobs if len(jobs) > 1 else ():
-            if isinstance(outcomes[item].error, ClusterError):
-                outcomes[item] = item.convert() or outcomes[item]
-    return [outcomes[item] for item in items]
+    run_each("convert", items, record, processes=processes)
+    return [outcomes[place] for place in range(len(items))]

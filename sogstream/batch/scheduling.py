@@ -1,129 +1,140 @@
-"""Running one dask task for each of many scenes, so that one which kills its worker fails alone."""
+"""The one runner of batches and catalogs: a dask task for each scene, in two passes.
+
+1. Each scene is a task that keeps to one thread: on the user's cluster, in worker processes, or on
+   this process's threads. A scene that is too large for one thread declines.
+2. Each scene that is left starts jobs of its own, which spread over the cluster or the cores.
+
+In either pass, a dying worker takes the scenes beside the deadly one with it. So each scene that
+ends in a ClusterError is tried once more, alone.
+"""
 
 from __future__ import annotations
 
 import multiprocessing
 import pickle
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import dask.config
 
 from sogstream.engine import running
-from sogstream.engine.running import graph_of_calls, on_one_thread, run_calls
 from sogstream.errors import ClusterError
 
-if TYPE_CHECKING:
-    from concurrent.futures import ProcessPoolExecutor
-
 Calls = Sequence[Callable[[], Any]]
-OnDone = Callable[[int, Any], None]  # is told a call's place and its result
+OnDone = Callable[[int, Any], None]  # is told a position and a result
+Workers = Callable[[str, Calls, OnDone], object]  # runs calls as tasks that have this label
 
-WAITING_THREADS = 8
-_TASKS_AT_ONCE = 4  # that a process is sent
-_DIED = "this scene kills its worker process, perhaps for lack of memory"
-
-
-def on_threads(label: str, calls: Calls, on_done: OnDone, *, waits: bool) -> None:
-    """Calls that mostly wait get threads of their own, and compute on the shared ones."""
-    threads = max(WAITING_THREADS, running.thread_count()) if waits else None
-    run_calls(label, calls, on_done, here=True, waiting_threads=threads)
+_WAITING_THREADS = 8
+_SCENES_PER_PROCESS = 32  # fewer do not pay for starting the process
 
 
-def on_waiting_threads(label: str, calls: Calls, on_done: OnDone) -> None:
-    """Small jobs that wait for a network each keep to one thread, so that many wait at once.
+class SceneTask(Protocol):
+    @property
+    def in_process(self) -> bool:
+        """Whether only this process can reach the scene's files."""
 
-    If the user has limited the threads that compute, the jobs share those instead.
-    """
-    if not dask.config.get("num_workers", None):
-        calls = [partial(on_one_thread, call) for call in calls]
-    on_threads(label, calls, on_done, waits=True)
+    @property
+    def waits(self) -> bool:
+        """Whether the task mostly waits for a network."""
+
+    def run(self, *, only_if_small: bool) -> Any:
+        """The result, or None to decline."""
 
 
-def on_scheduler(get: Any, label: str, calls: Calls, on_done: OnDone) -> None:
-    """A call that no worker survives has a ClusterError for its result."""
-    if (client := running.client_of(get)) is None:
-        run_calls(label, calls, on_done, here=False)
-        return
-    graph = graph_of_calls(label, [partial(on_one_thread, call) for call in calls])
-    suspects = []
-    for key, result in running.as_finished(client, get(graph, list(graph), sync=False)):
-        if isinstance(result, ClusterError) and len(calls) > 1:
-            suspects.append(key[1])
-        elif isinstance(result, BaseException) and not isinstance(result, ClusterError):
-            raise result
+def run_each(
+    label: str, tasks: Sequence[SceneTask], on_done: OnDone, *, processes: bool = False
+) -> None:
+    """`on_done` is told each task's result once: a ClusterError if no worker survives the task."""
+    left = dict(enumerate(tasks))
+
+    def finish(place: int, result: Any) -> None:
+        if result is not None:
+            del left[place]
+            on_done(place, result)
+
+    def run_pass(workers: Workers, places: list[int], *, one_thread: bool) -> None:
+        calls = {place: partial(_attempt, left[place], one_thread) for place in places}
+        _run_and_retry_alone(partial(workers, label), calls, finish)
+
+    scheduler, cores = running.chosen_scheduler(), running.thread_count()
+    portable = [place for place, task in left.items() if not task.in_process]
+    on_disk = [place for place in portable if not left[place].waits]
+    waits = scheduler is not None or any(task.waits for task in tasks)
+    threads = partial(_on_threads, max(_WAITING_THREADS, cores) if waits else cores)
+    with _keeping_local_workers(scheduler):
+        if scheduler is not None:
+            run_pass(partial(_on_scheduler, scheduler), portable, one_thread=True)
+        elif processes and _processes_pay(len(on_disk), cores):
+            from sogstream.batch.processes import Processes
+
+            # Where processes cannot run, the second pass takes the scenes.
+            with suppress(BrokenExecutor, OSError, pickle.PicklingError), Processes(cores) as pool:
+                run_pass(pool.run, on_disk, one_thread=True)
+        elif _one_thread_each_pays(len(tasks), cores, waits=waits):
+            run_pass(threads, list(left), one_thread=True)
+        run_pass(threads, list(left), one_thread=False)
+
+
+def _processes_pay(scenes: int, cores: int) -> bool:
+    """On threads, small scenes spend their time waiting for the GIL."""
+    may_have_children = not multiprocessing.current_process().daemon
+    return may_have_children and cores > 1 and scenes >= _SCENES_PER_PROCESS * cores
+
+
+def _one_thread_each_pays(scenes: int, cores: int, *, waits: bool) -> bool:
+    if waits:  # more scenes than cores then compute at once, which `num_workers` forbids
+        return scenes > 1 and not dask.config.get("num_workers", None)
+    return scenes >= 2 * cores
+
+
+def _attempt(task: SceneTask, one_thread: bool) -> Any:
+    try:
+        with running.as_a_task() if one_thread else nullcontext():
+            return task.run(only_if_small=one_thread)
+    except ClusterError as error:
+        return ClusterError(str(error))  # without its traceback, which holds the scene's buffers
+
+
+def _run_and_retry_alone(
+    run: Callable[[Calls, OnDone], object], calls: Mapping[int, Callable[[], Any]], on_done: OnDone
+) -> None:
+    unreported = dict(calls)
+    suspects: list[int] = []
+
+    def report(places: list[int], index: int, result: Any) -> None:
+        del unreported[places[index]]
+        if isinstance(result, ClusterError):
+            suspects.append(places[index])
         else:
-            on_done(key[1], result)
-    # The cluster also blames the tasks that were beside the deadly one, so each goes again alone.
+            on_done(places[index], result)
+
+    while unreported:  # a pool of processes stops at its first death
+        run(list(unreported.values()), partial(report, list(unreported)))
     for place in suspects:
-        on_scheduler(get, label, [calls[place]], lambda _, result, at=place: on_done(at, result))  # type: ignore[misc]
+        run([calls[place]], partial(lambda place, _, result: on_done(place, result), place))
 
 
-def keeping_local_workers(get: Any) -> AbstractContextManager[object]:
-    """A LocalCluster gives a worker up for good if that is down 15 s after one of its deaths.
+def _on_threads(count: int, label: str, calls: Calls, on_done: OnDone) -> None:
+    """Never on the computing threads: a scene may wait for a job that another thread starts."""
+    running.run_calls(label, calls, on_done, here=True, waiting_threads=count)
 
-    With many deadly scenes it would end up with none, and the batch would wait for ever.
+
+def _on_scheduler(get: Any, label: str, calls: Calls, on_done: OnDone) -> None:
+    graph = running.graph_of_calls(label, calls)
+    running.run_there(
+        get, graph, list(graph), lambda key, result: on_done(key[1], result), survive_deaths=True
+    )
+
+
+def _keeping_local_workers(get: Any) -> AbstractContextManager[object]:
+    """A LocalCluster gives a worker up for good if the worker is down 15 s after any of its deaths.
+
+    With many deadly scenes the cluster would be left with none, and the batch would wait for ever.
     """
     cluster = getattr(running.client_of(get), "cluster", None)
     if type(cluster).__name__ != "LocalCluster":
         return nullcontext()
     return dask.config.set({"distributed.deploy.lost-worker-timeout": "1000 days"})
-
-
-def in_processes(label: str, calls: Calls, on_done: OnDone) -> None:
-    """Threads would spend small jobs waiting for the GIL. It ends early if processes cannot run.
-
-    A call that no process survives has a ClusterError for its result.
-    """
-    from sogstream.batch.processes import process_pool, until_the_parent_ends
-
-    if multiprocessing.current_process().daemon:
-        return
-    tasks = [partial(until_the_parent_ends, partial(on_one_thread, call)) for call in calls]
-    left = graph_of_calls(label, tasks)
-
-    def finish(key: Any, result: Any) -> None:
-        del left[key]
-        on_done(key[1], result)
-
-    with suppress(BrokenExecutor, OSError, pickle.PicklingError):
-        while left:
-            with process_pool(running.thread_count()) as pool:
-                suspects = _until_one_dies(pool, dict(left), finish)
-            while suspects:  # one at a time, to find which of them it was
-                with process_pool(1) as pool:
-                    while suspects:
-                        key = suspects.pop()
-                        if _until_one_dies(pool, {key: left[key]}, finish):
-                            finish(key, ClusterError(_DIED))
-                            break
-
-
-def _until_one_dies(
-    pool: ProcessPoolExecutor, graph: running.Graph, on_done: running.OnDone
-) -> list[Any]:
-    """If a process dies, it gives the keys that had been sent and were not done."""
-    import dask.multiprocessing
-    from dask.callbacks import Callback
-
-    sent: set[Any] = set()
-
-    def finish(key: Any, result: Any, *_: object) -> None:
-        sent.discard(key)
-        on_done(key, result)
-
-    pool.submit(int).result()  # a pool that cannot start is no fault of any task
-    callbacks = [(None, None, lambda key, *_: sent.add(key), finish, None), *Callback.active]
-    with suppress(BrokenExecutor):
-        dask.multiprocessing.get(
-            graph,
-            list(graph),
-            pool=pool,
-            optimize_graph=False,
-            chunksize=_TASKS_AT_ONCE,
-            callbacks=callbacks,
-        )
-    return list(sent)

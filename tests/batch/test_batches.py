@@ -216,3 +216,11 @@ def test_a_result_that_was_cut_short_is_not_skipped(to, tmp_path):
     whole = (result := tmp_path / f"out/a.{to}").read_bytes()
     result.write_bytes(whole[:-5])
     assert (batch(), result.read_bytes()) == ("written", whole)
+
+
+def test_a_skipped_result_is_logged_without_secrets(scenes, tmp_path, caplog):
+    with Server(scenes) as server, caplog.at_level("INFO", "sogstream"):
+        for _ in range(2):
+            sogstream.convert_many([server.url("a.sog") + "?token=hunter2"], tmp_path / "out")
+    [line] = [one.getMessage() for one in caplog.records if "skipped" in one.getMessage()]
+    assert "a.sog" in line and "hunter2" not in line

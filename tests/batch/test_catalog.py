@@ -1,7 +1,9 @@
 """`catalog`: a table with a row for each scene."""
 
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
+import dask
 import pandas as pd
 import pytest
 
@@ -79,3 +81,15 @@ def test_a_name_that_is_not_utf_8(tmp_path):
     write_file(tmp_path / "\udce9.sog", b"")
     table = sogstream.catalog(tmp_path, recursive=True)
     assert table["count"][0] == 6 and list(table["error"].notna()) == [False, True]
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_measure_may_read_its_scene_from_another_thread(root, threads):
+    def measure(scene):
+        other = ThreadPoolExecutor(1)
+        rows = other.submit(lambda: len(scene.read()["means"])).result(timeout=20)
+        return {"rows": rows, "scheduler": dask.config.get("scheduler", "untouched")}
+
+    with dask.config.set(num_workers=threads):
+        table = sogstream.catalog(root, measure, recursive=True)
+    assert list(table["rows"]) == COUNTS and set(table["scheduler"]) == {"untouched"}

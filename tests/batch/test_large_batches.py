@@ -13,6 +13,7 @@ from dask.system import CPU_COUNT as CORES
 
 import sogstream
 from sogstream.batch import converting
+from sogstream.batch.processes import Processes
 from tests.support import command
 from tests.support.stores import assert_same_scene, tree
 from tests.support.synthetic import make_scene, write_file
@@ -133,3 +134,9 @@ def test_a_rerun_removes_the_lock_of_a_writer_that_was_killed_as_it_finished(sce
     (outcome,) = sogstream.convert_many([scenes / "00000.sog"], tmp_path / "out")
     assert outcome.status == "skipped"
     assert os.listdir(tmp_path / "out") == ["00000.zarr"]
+
+
+def test_windows_gets_no_more_processes_than_it_allows(monkeypatch):
+    """A batch that earns so many processes would take minutes."""
+    monkeypatch.setattr(sys, "platform", "win32")
+    assert (Processes(8).count, Processes(128).count) == (8, 61)
