@@ -14,11 +14,12 @@ from typing import Literal, Unpack
 from sogstream.api.conversion import Conversion, Options, Outcome
 from sogstream.batch.naming import paired
 from sogstream.engine.progress import Progress, reporting
-from sogstream.errors import ClusterError, LimitError, NotFoundError, SogError
+from sogstream.errors import ClusterError, ExistsError, LimitError, NotFoundError, SogError
 from sogstream.formats.listing import expand
 from sogstream.io.background import in_background, result_of
 from sogstream.io.locating import Source, locate_destination
 from sogstream.io.location import Location
+from sogstream.io.origins import SourceGuard, origin_of
 from sogstream.io.publishing import remove_stale_lock
 from sogstream.redaction import without_secrets
 from sogstream.text import printable
@@ -61,6 +62,7 @@ class Item:
     destination: str  # as the user would write it
     conversion: Conversion
     is_in_place: bool  # the result is beside the source, among the user's own files
+    refusal: ExistsError | None  # if writing the result would replace a source of the batch
 
     @property
     def in_process(self) -> bool:
@@ -82,6 +84,8 @@ class Item:
             count = conversion.output.finished_count(self.target, job, only_own=only_own)
             if count is not None:
                 remove_stale_lock(self.target)
+            elif self.refusal:
+                return self.failed(self.refusal)
             elif only_if_small and len(view) > SMALL_SCENE:
                 return None
             else:
@@ -116,6 +120,8 @@ def plan(
         )
     home = locate_destination(folder, options.get("dest_storage_options"))
     shown = without_secrets(os.fspath(folder))
+    pairs, protected = paired(scenes, home, to)
+    guard = SourceGuard(origin_of(scene.entry) for scene in protected)
     return [
         Item(
             scene.entry,
@@ -124,9 +130,18 @@ def plan(
             posixpath.join(shown, path),
             conversion,
             is_in_place,
+            _refusal(guard, home.child(path)),
         )
-        for scene, path, is_in_place in paired(scenes, home, to)
+        for scene, path, is_in_place in pairs
     ]
+
+
+def _refusal(guard: SourceGuard, target: Location) -> ExistsError | None:
+    try:
+        guard.refuse_replacing(target)
+    except ExistsError:
+        return ExistsError(f"{target.name} is, or holds, a source of this batch; write elsewhere")
+    return None
 
 
 def run(items: list[Item], on_done: Callable[[int], None], *, processes: bool) -> list[Outcome]:

@@ -1,8 +1,10 @@
-"""Where each scene of a batch goes."""
+"""Where each scene of a batch goes, and which of the scenes that were found are only results."""
 
+import logging
 import posixpath
 from collections.abc import Iterator, Sequence
 from functools import cache
+from typing import NamedTuple
 from urllib.parse import unquote
 
 from sogstream.errors import OptionError
@@ -11,32 +13,68 @@ from sogstream.formats.finding import DOCUMENT_NAMES
 from sogstream.formats.listing import Found
 from sogstream.io.filesystem import Unreachable
 from sogstream.io.location import Location, is_same_or_parent
+from sogstream.text import printable
 
 _SOURCE_SUFFIXES = (*BUNDLE_SUFFIXES, ".zarr", ".lcc2")
 
+_log = logging.getLogger("sogstream")
 
-def paired(scenes: Sequence[Found], folder: Location, to: str) -> list[tuple[Found, str, bool]]:
-    """The scenes to convert, each with its result's path, and whether that is beside it."""
+
+class Pair(NamedTuple):
+    scene: Found
+    result: str  # the path in the batch's folder
+    is_in_place: bool  # the result is beside the scene
+
+
+class _Named(NamedTuple):
+    scene: Found
+    address: str
+    stem: str  # the result's path, without a suffix
+    result: str  # the result's address, without a suffix
+
+
+def paired(scenes: Sequence[Found], folder: Location, to: str) -> tuple[list[Pair], list[Found]]:
+    """The scenes to convert, and the scenes that no result may replace.
+
+    A batch also finds its own earlier results, and does not convert those. It may replace an
+    earlier result only if a search found it in the results' own folder, or beside its source.
+    """
     if folder.is_local and any(folder.child(name).exists() for name in DOCUMENT_NAMES):
         raise OptionError(f"{folder.name} is a scene or a store; a batch needs a folder of its own")
     home = folder.address
-    found = [
-        (scene, address, _stem(scene))
-        for scene, address in zip(scenes, _addresses(scenes), strict=True)
-        if not _is_below(home, scene, address)
+    sources = found = [
+        named for named in _named(scenes, folder) if not _is_in_results_folder(home, named)
     ]
-    # A batch into its sources' own folder also finds its earlier results, and their stores.
-    for suffix in to, "zarr":
-        results = {one for _, own, stem in found if (one := f"{home}/{stem}.{suffix}") != own}
-        found = [
-            (scene, own, stem)
-            for scene, own, stem in found
-            if own not in results or (suffix != to and scene.path is None)
+    for suffix in to, "zarr":  # a search also finds the stores of an earlier batch
+        results = _results(sources, suffix)
+        sources = [
+            named
+            for named in sources
+            if named.address not in results or (suffix != to and named.scene.path is None)
         ]
-    _check_are_apart([(scene, f"{stem}.{to}") for scene, _, stem in found])
-    return [
-        (scene, f"{stem}.{to}", _is_beside(f"{home}/{stem}", own)) for scene, own, stem in found
+    pairs = [
+        Pair(scene, f"{stem}.{to}", _is_beside(result, address))
+        for scene, address, stem, result in sources
     ]
+    _check_results_differ(pairs)
+    converted = {pair.scene for pair in pairs}
+    for scene in scenes:
+        if scene not in converted:
+            _log.info("passed over %s: it is among the results", printable(scene.location.name))
+    in_place = {
+        f"{named.result}.{to}" for named in sources if _is_beside(named.result, named.address)
+    }
+    return pairs, [
+        scene
+        for scene, address, _, _ in found
+        if scene in converted or scene.path is None or address not in in_place
+    ]
+
+
+def _results(sources: Sequence[_Named], suffix: str) -> set[str]:
+    """The addresses of these scenes' results. No scene counts as its own result."""
+    results = ((f"{named.result}.{suffix}", named.address) for named in sources)
+    return {result for result, address in results if result != address}
 
 
 def _is_beside(result: str, source: str) -> bool:
@@ -44,15 +82,21 @@ def _is_beside(result: str, source: str) -> bool:
     return posixpath.dirname(result) == posixpath.dirname(source)
 
 
-def _addresses(scenes: Sequence[Found]) -> Iterator[str]:
-    """Many scenes share a folder, and finding its address may ask the disk."""
-    address_of = cache(lambda filesystem, path: Location(filesystem, path).address)
-    for location, _, _ in scenes:
-        yield f"{address_of(location.filesystem, location.parent.path)}/{location.base_name}"
+def _named(scenes: Sequence[Found], folder: Location) -> Iterator[_Named]:
+    # Many scenes share a folder, and finding a folder's address may ask the disk.
+    folder_address = cache(lambda filesystem, path: Location(filesystem, path).address)
+
+    def address(location: Location) -> str:
+        return f"{folder_address(location.filesystem, location.parent.path)}/{location.base_name}"
+
+    for scene in scenes:
+        stem = _stem(scene)
+        yield _Named(scene, address(scene.location), stem, address(folder.child(stem)))
 
 
-def _is_below(home: str, scene: Found, address: str) -> bool:
-    """Whether it is in the folder of the results, where that lies inside the root."""
+def _is_in_results_folder(home: str, named: _Named) -> bool:
+    """Whether a search found the scene in the results' folder, which lies inside the root."""
+    scene, address = named.scene, named.address
     root = address.removesuffix(f"/{scene.path}")
     return (
         scene.path is not None
@@ -61,9 +105,9 @@ def _is_below(home: str, scene: Found, address: str) -> bool:
     )
 
 
-def _check_are_apart(pairs: Sequence[tuple[Found, str]]) -> None:
+def _check_results_differ(pairs: Sequence[Pair]) -> None:
     taken: dict[str, Found] = {}
-    for scene, path in pairs:
+    for scene, path, _ in pairs:
         if isinstance(scene.entry.filesystem, Unreachable):
             continue
         if (other := taken.setdefault(path.lower(), scene)) is not scene:  # some disks ignore case

@@ -224,3 +224,19 @@ def test_a_skipped_result_is_logged_without_secrets(scenes, tmp_path, caplog):
             sogstream.convert_many([server.url("a.sog") + "?token=hunter2"], tmp_path / "out")
     [line] = [one.getMessage() for one in caplog.records if "skipped" in one.getMessage()]
     assert "a.sog" in line and "hunter2" not in line
+
+
+@pytest.mark.parametrize("how", ["named", "named beside", "through a link", "found"])
+def test_a_batch_never_replaces_one_of_its_sources(tmp_path, how):
+    stores = tmp_path / "stores"
+    sogstream.convert_many([make_scene(7).write_bundle(tmp_path / "scan.sog")], stores)
+    folder = stores if how == "named beside" else tmp_path / "incoming"
+    sources = [make_scene(9).write_bundle(folder / "scan.sog"), stores / "scan.zarr"]
+    if how == "through a link":
+        sources[1] = tmp_path / "other.zarr"
+        sources[1].symlink_to(stores / "scan.zarr")
+    sources = [folder, stores] if how == "found" else sources
+    outcomes = sogstream.convert_many(sources, stores, recursive=how == "found", overwrite=True)
+    assert isinstance(outcomes[0].error, sogstream.ExistsError)
+    assert "source of this batch" in str(outcomes[0].error)
+    assert len(sogstream.open(stores / "scan.zarr")) == 7

@@ -218,3 +218,11 @@ def test_a_file_that_cannot_be_read_is_never_replaced(tmp_path, monkeypatch):
         [outcome] = sogstream.convert_many([source], tmp_path, to="ply", overwrite=True)
     assert isinstance(outcome.error, sogstream.AccessError)
     assert mine.read_bytes() == b"the trainer's"
+
+
+def test_stores_go_beside_their_sources_in_a_linked_folder(tmp_path):
+    make_scene(9).write_bundle(tmp_path / "disk/scan.sog")
+    (root := tmp_path / "root").mkdir()
+    (root / "linked").symlink_to(tmp_path / "disk")
+    for status in "written", "skipped":
+        assert statuses(sogstream.convert_many(root, root, recursive=True)) == [status]
