@@ -9,7 +9,6 @@ _MODULES = {
     "parquet": ("pyarrow",),
     "dataframe": ("pandas", "pyarrow"),
     "distributed": ("distributed",),
-    "neighbours": ("pykdtree", "threadpoolctl"),
     "s3": ("s3fs",),
 }
 

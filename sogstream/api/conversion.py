@@ -6,13 +6,13 @@ import os
 import posixpath
 import time
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal, TypedDict, Unpack
 
 from sogstream.api.opening import open_view
 from sogstream.api.outputs import FORMATS, Output
 from sogstream.api.scene import Fields
-from sogstream.engine.cache import HeldBuffers
+from sogstream.engine.cache import holding
 from sogstream.engine.progress import Progress, reporting
 from sogstream.errors import OptionError, SogError
 from sogstream.io.locating import Destination, Source, StorageOptions, locate, locate_destination
@@ -130,14 +130,13 @@ class Conversion:
         return self.output.job(view, self.box, self.where)
 
     def filter(self, view: View) -> View:
-        """The result holds the images that this decodes, so that writing need not fetch them."""
-        if self.box is None and not self.where:
-            return view
-        view = replace(view, held_buffers=HeldBuffers())
         return filtered(view if self.box is None else cropped(view, *self.box), self.where)
 
-    def write(self, view: View, target: Location, progress: Progress) -> int:
+    def write(
+        self, view: View, target: Location, progress: Progress, *, in_batch: bool = False
+    ) -> int:
         """It gives the number of splats written."""
-        kept = self.filter(view)
-        self.output.write(kept, target, progress, job=self.job(view))
+        with holding():  # so that writing need not fetch again what filtering decodes
+            kept = self.filter(view)
+            self.output.write(kept, target, progress, job=self.job(view), in_batch=in_batch)
         return len(kept)

@@ -22,6 +22,7 @@ from sogstream.io.publishing import MOVING, has_marker, set_aside
 from sogstream.limits import Limits
 from sogstream.model.joining import collection
 from sogstream.model.view import View
+from sogstream.ops.measuring import with_all_sources
 from sogstream.text import brief
 
 
@@ -74,7 +75,7 @@ def open_many(
 
     def view_of(item: Scene | Location) -> View:
         return (
-            _with_all_sources(item)
+            with_all_sources(item._view)
             if isinstance(item, Scene)
             else open_view(item, lod, chunks, checked)
         )
@@ -147,12 +148,6 @@ def _checked(chunks: int | None) -> int | None:
     if not isinstance(chunks, SupportsIndex) or operator.index(chunks) < 1:
         raise OptionError(f"chunks is {chunks!r}; expected 1 or more splats in a block")
     return operator.index(chunks)
-
-
-def _with_all_sources(scene: Scene) -> View:
-    from sogstream.model.assigning import with_all_sources
-
-    return with_all_sources(scene._view)
 
 
 def _view(document: Document, lod: int | str, limits: Limits) -> View:

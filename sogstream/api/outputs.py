@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from sogstream.engine.progress import Progress
 from sogstream.errors import ExistsError, NotFoundError, OptionError
@@ -11,7 +11,6 @@ from sogstream.fingerprints import fingerprint
 from sogstream.formats.records import BatchRecord, record_of_tail
 from sogstream.io.location import Location
 from sogstream.io.publishing import check_may_write
-from sogstream.model.fields import SCENE_ID
 from sogstream.model.view import View
 
 FORMATS = ("zarr", "ply", "parquet", "png", "sog")
@@ -51,16 +50,24 @@ class Output:
             view.fingerprint, options, [one for one in (*filters, self.sog_version) if one]
         )
 
-    def write(self, view: View, location: Location, progress: Progress, *, job: str) -> None:
+    def write(
+        self,
+        view: View,
+        location: Location,
+        progress: Progress,
+        *,
+        job: str,
+        in_batch: bool = False,
+    ) -> None:
         """A store always records its job, and a file does if a batch writes it."""
-        record, overwrite = BatchRecord(job, len(view)) if view.in_batch else None, self.overwrite
-        if view.assigned and self.format in ("zarr", "parquet"):
-            view = _with_true_metadata(view)
+        record, overwrite = BatchRecord(job, len(view)) if in_batch else None, self.overwrite
         if self.format == "zarr":
             from sogstream.formats.zarr.writing import write_store
 
             layout = {"packed": self.packed, "compress": self.compress, "spatial": self.spatial}
-            write_store(view, location, progress, job=job, overwrite=overwrite, **layout)
+            write_store(
+                view, location, progress, job=job, overwrite=overwrite, in_batch=in_batch, **layout
+            )
         elif self.format == "ply":
             from sogstream.formats.ply.writing import write_ply
 
@@ -118,13 +125,3 @@ class Output:
         from sogstream.formats.ply.writing import read_record
 
         return read_record(file)
-
-
-def _with_true_metadata(view: View) -> View:
-    """Assigned ids and centres decide `sources` and the bounds. Writers measure what they write."""
-    from sogstream.model.assigning import with_all_sources
-    from sogstream.ops.bounds import measured_info
-
-    if "means" in view.assigned and "means" not in view.fields:
-        view = replace(view, info=measured_info(view))
-    return with_all_sources(view) if SCENE_ID in view.fields else view

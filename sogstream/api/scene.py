@@ -17,6 +17,7 @@ from sogstream.model.arrays import Array
 from sogstream.model.info import Info
 from sogstream.model.view import View
 from sogstream.ops.filtering import cropped, masked
+from sogstream.ops.measuring import info_of
 from sogstream.text import printable
 
 if TYPE_CHECKING:
@@ -84,12 +85,8 @@ class Scene:
 
     @cached_property
     def info(self) -> Info:
-        """The metadata. If the centres were assigned, finding their bounds takes a pass."""
-        if "means" not in self._view.assigned:
-            return self._view.info
-        from sogstream.ops.bounds import measured_info
-
-        return measured_info(self._view)
+        """The metadata. Where the bounds are not known, asking for them takes a pass."""
+        return info_of(self._view)
 
     @property
     def sources(self) -> tuple[str, ...]:
@@ -107,7 +104,7 @@ class Scene:
 
     def __contains__(self, name: object) -> bool:
         """Whether `scene[name]` is a field, stored or derived."""
-        return name in self._view.offered
+        return name in self._view.schema.offered
 
     @overload
     def __getitem__(self, key: str) -> da.Array: ...
@@ -159,7 +156,6 @@ class Scene:
 
     def knn_distances(self, k: int = 8) -> da.Array:
         """Each centre's mean distance to its `k` nearest others: exact, lazy and float32."""
-        require("neighbours")
         from sogstream.ops.neighbours.graph import knn_distances
 
         view = self._view
@@ -305,9 +301,9 @@ class Scene:
     def _headline(self) -> str:
         info = self._view.info
         level = "" if self.lod is None else f", level {self.lod}"
+        version = f"SOG version {info.version}, " if info.version else ""
         return printable(
-            f"{self._view.name}: {info.count:,} splats, SOG version {info.version}, "
-            f"{info.sh_bands} SH bands{level}"
+            f"{self._view.name}: {info.count:,} splats, {version}{info.sh_bands} SH bands{level}"
         )
 
     def __repr__(self) -> str:

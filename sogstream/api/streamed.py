@@ -43,7 +43,7 @@ def convert_streamed(
         view = replace(streamed_view(document, level, conversion.limits), name=source.name)
         fields = conversion.fields
         if level != 0 and isinstance(fields, tuple):  # the sky, above all, may lack a blind field
-            fields = tuple(name for name in fields if name in view.offered)
+            fields = tuple(name for name in fields if name in view.schema.offered)
         return view.select(fields, conversion.sh_bands)
 
     return write_streamed(

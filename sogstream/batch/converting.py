@@ -7,7 +7,7 @@ import os
 import posixpath
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Literal, Unpack
 
@@ -79,7 +79,6 @@ class Item:
             opening = partial(conversion.open, self.source, self.name)
             # Ctrl-C waits for writers to clean up, but not for a stalled server to answer this.
             view = result_of(in_background(opening)) if self.source.remote else opening()
-            view = replace(view, in_batch=True)  # before its fingerprint is made, and kept
             job, only_own = conversion.job(view), self.is_in_place
             count = conversion.output.finished_count(self.target, job, only_own=only_own)
             if count is not None:
@@ -90,7 +89,7 @@ class Item:
                 return None
             else:
                 status = "written"
-                count = conversion.write(view, self.target, lambda _: None)
+                count = conversion.write(view, self.target, lambda _: None, in_batch=True)
         except ClusterError:
             raise  # the runner tries the scene again, alone
         except SogError as error:

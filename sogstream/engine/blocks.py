@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from sogstream.engine.loading import Downloads, load
+from sogstream.engine.loading import Loader
 from sogstream.io.background import check_cancelled
 from sogstream.model.arrays import Array, Rows, narrowed, scratch
 from sogstream.model.buffers import Buffer, Key
 from sogstream.model.decoders import Buffers, Decoder, Tally
+from sogstream.model.parts import MakeDecoder, Piece
 from sogstream.model.rows import Selection, unpacked
 
 _SLICE_BYTES = 2**20
@@ -72,18 +73,32 @@ def split(blocks: Iterator[Block], size: int, *, aligned: bool = False) -> Itera
 
 
 class Plan(NamedTuple):
+    """A block before its buffers are loaded."""
+
     start: int
     rows: Selection
     decoders: dict[str, Decoder]
     needs: dict[str, list[Key]]  # the buffers of each field
 
+    @classmethod
+    def of(cls, start: int, piece: Piece, decoders: Mapping[str, MakeDecoder]) -> Plan:
+        made = {name: make(piece) for name, make in decoders.items()}
+        needs = {name: [buffer.key for buffer in one.needs] for name, one in made.items()}
+        return cls(start, piece.rows, made, needs)
+
     @property
     def keys(self) -> dict[Key, None]:
         return dict.fromkeys(key for keys in self.needs.values() for key in keys)
 
+    def only(self, names: Sequence[str]) -> Plan:
+        return self._replace(
+            decoders={name: self.decoders[name] for name in names},
+            needs={name: self.needs[name] for name in names},
+        )
+
 
 def field_groups(plans: list[Plan]) -> list[tuple[str, ...]]:
-    """The smallest groups of the fields such that no buffer serves two groups."""
+    """Return the smallest groups of the fields such that no buffer serves two groups."""
     groups: list[tuple[tuple[str, ...], set[Key]]] = []
     for name in plans[0].decoders:
         names: tuple[str, ...] = (name,)
@@ -95,23 +110,13 @@ def field_groups(plans: list[Plan]) -> list[tuple[str, ...]]:
     return [names for names, _ in groups]
 
 
-def run_blocks(
-    function: Callable[..., Any],
-    plans: list[Plan],
-    own: dict[Key, Buffer],
-    inputs: list[Key],
-    downloads: Downloads | None,
-    *results: Any,
-) -> Any:
-    """It loads its `own` buffers. The first `results` are the shared ones, which `inputs` names."""
-
-    def blocks(buffers: dict[Key, Array]) -> Iterator[Block]:
-        last_use = {key: plan.start for plan in plans for key in plan.keys}
-        ahead = downloads or Downloads(own.values())
-        for plan in plans:
-            check_cancelled()
-            buffers.update({key: load(own[key], ahead) for key in plan.keys if key not in buffers})
-            yield Block(plan.start, unpacked(plan.rows), plan.decoders, buffers)
-            buffers = {key: one for key, one in buffers.items() if last_use[key] > plan.start}
-
-    return function(blocks(dict(zip(inputs, results, strict=False))), *results[len(inputs) :])
+def blocks_of(
+    plans: list[Plan], buffers: dict[Key, Array], own: dict[Key, Buffer], loader: Loader
+) -> Iterator[Block]:
+    """A task's `own` buffers are loaded as its blocks need them, and let go after the last."""
+    last_use = {key: plan.start for plan in plans for key in plan.keys}
+    for plan in plans:
+        check_cancelled()
+        buffers.update({key: loader.load(own[key]) for key in plan.keys if key not in buffers})
+        yield Block(plan.start, unpacked(plan.rows), plan.decoders, buffers)
+        buffers = {key: one for key, one in buffers.items() if last_use[key] > plan.start}

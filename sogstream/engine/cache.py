@@ -1,18 +1,19 @@
-"""Buffers that outlive a graph: in the process's one cache, or held for a job's next pass."""
+"""Buffers that outlive a job: in the process's one cache, or held for a next pass."""
 
 from __future__ import annotations
 
 import os
-import sys
 import threading
 import weakref
-from contextlib import suppress
-from typing import Any, Self
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from typing import Any, Self, TypeAlias
 
 from cachetools import LRUCache
 
 from sogstream.model.arrays import Array
-from sogstream.model.buffers import Buffer, Key
+from sogstream.model.buffers import Buffer, DaskBuffer, FileBuffer, Key
 
 DEFAULT_SIZE = "512 MB"
 MOST_HELD_BYTES = 2**28
@@ -20,6 +21,32 @@ MOST_HELD_BYTES = 2**28
 _lock = threading.Lock()
 _cache: LRUCache[Key, Array] = LRUCache(0)
 _loading: weakref.WeakValueDictionary[Key, threading.Lock] = weakref.WeakValueDictionary()
+_held: ContextVar[HeldBuffers | None] = ContextVar("held_buffers", default=None)
+
+# Says whether a buffer goes into the cache once it is loaded. These three are all there are.
+Keep: TypeAlias = Callable[[FileBuffer], bool]
+
+
+def keep_nothing(buffer: FileBuffer) -> bool:
+    """For writers and statistics, whose memory must follow the part and not the cache."""
+    return False
+
+
+def keep_remote_chunks(buffer: FileBuffer) -> bool:
+    """For queries, so that a crop and its `read`, or a second query, fetch a chunk once."""
+    return buffer.location.remote and not buffer.is_costly
+
+
+def keep_everything(buffer: FileBuffer) -> bool:
+    """For dask arrays and xarray, whose users compute one thing after another."""
+    return True
+
+
+class SelfCaching(FileBuffer):
+    """Several chunks of one file. They are cached one by one, because other rows need others."""
+
+    def fetch_and_keep(self) -> Any:
+        raise NotImplementedError
 
 
 def get(key: Key) -> Array | None:
@@ -28,21 +55,17 @@ def get(key: Key) -> Array | None:
 
 
 def put(key: Key, array: Array) -> None:
+    from sogstream.engine.running import on_worker
+
     if not on_worker():  # dask manages a worker's memory
         with _lock, suppress(ValueError):  # larger than the whole cache
             _sized_cache()[key] = array
 
 
 def decode_lock(key: Key) -> threading.Lock:
-    """Others who want a buffer while it is being decoded wait for that decode."""
+    """Threads that want a buffer while it is being decoded wait for that decode."""
     with _lock:
         return _loading.setdefault(key, threading.Lock())
-
-
-def on_worker() -> bool:
-    """Whether this runs in a task of a dask cluster."""
-    worker = sys.modules.get("distributed.worker")
-    return hasattr(getattr(worker, "thread_state", None), "execution_state")
 
 
 class HeldBuffers:
@@ -55,10 +78,41 @@ class HeldBuffers:
     def __reduce__(self) -> tuple[type[Self], tuple[()]]:
         return type(self), ()
 
-    def admit(self, buffer: Buffer, *, at_any_size: bool = False) -> bool:
-        fits = at_any_size or self._bytes + buffer.nbytes <= MOST_HELD_BYTES
-        self._bytes += buffer.nbytes if fits and not at_any_size else 0
-        return fits
+    def admit(self, buffers: Iterable[Buffer]) -> list[Key]:
+        """Choose which of a job's buffers to hold: those that are slow to load again.
+
+        One part's images are held at any size, because they are in memory at once anyway.
+        """
+        admitted: list[Key] = []
+        first_part = None
+        for buffer in buffers:
+            is_slow = isinstance(buffer, FileBuffer) and (
+                buffer.is_costly or buffer.location.remote
+            )
+            if buffer.key in self.arrays or not (is_slow or isinstance(buffer, DaskBuffer)):
+                continue
+            part = buffer.part if isinstance(buffer, FileBuffer) else None
+            first_part = first_part if admitted else part
+            if part is None or part != first_part:
+                if self._bytes + buffer.nbytes > MOST_HELD_BYTES:
+                    continue
+                self._bytes += buffer.nbytes
+            admitted.append(buffer.key)
+        return admitted
+
+
+@contextmanager
+def holding(held: HeldBuffers | None = None) -> Iterator[None]:
+    """Jobs inside share the buffers that they `hold`, so that several passes decode them once."""
+    token = _held.set(held or _held.get() or HeldBuffers())
+    try:
+        yield
+    finally:
+        _held.reset(token)
+
+
+def held_buffers() -> HeldBuffers | None:
+    return _held.get()
 
 
 def _sized_cache() -> LRUCache[Key, Array]:

@@ -9,11 +9,11 @@ import numpy as np
 from dask.highlevelgraph import HighLevelGraph
 
 from sogstream.engine import cache
-from sogstream.engine.job import buffer_tasks
+from sogstream.engine.loading import load
 from sogstream.engine.running import Graph, call
 from sogstream.fingerprints import fingerprint
 from sogstream.model.arrays import Array
-from sogstream.model.buffers import Buffer, Key
+from sogstream.model.buffers import Buffer, DaskBuffer, DerivedBuffer, Key
 from sogstream.model.decoders import Decoder
 from sogstream.model.rows import Selection, unpacked
 from sogstream.model.view import View
@@ -30,25 +30,26 @@ def field_array(view: View, name: str) -> da.Array:
     array_name = f"{name}-{fingerprint(view.token, name, field.dtype, field.shape)}"
     graph: Graph = {}
     inputs: dict[str, Any] = {}
-    needed: dict[Key, None] = {}
-
-    def use(buffer: Buffer) -> Key:
-        needed[buffer.key] = None
-        if buffer.array is not None:
-            inputs[buffer.array.name] = buffer.array
-        elif buffer.key not in graph:
-            (buffer.source or buffer).keep = buffer.batch is not None or buffer.source is not None
-            graph.update(buffer_tasks(buffer))
-        return buffer.key
-
     make, trailing = view.decoders([name])[name], (0,) * len(field.shape)
     for number, [(_, piece)] in enumerate(view.runs(view.stops(view.block_rows))):
-        needed.clear()
-        key, decoder = (array_name, number, *trailing), make(piece, use)
-        graph[key] = call(key, partial(_block, decoder, piece.rows, tuple(needed)), *needed)
+        key, decoder = (array_name, number, *trailing), make(piece)
+        for buffer in decoder.needs:
+            if isinstance(buffer, DaskBuffer):
+                inputs[buffer.graph.array.name] = buffer.graph.array
+            elif buffer.key not in graph:
+                graph.update(_tasks_of(buffer))
+        needed = tuple(dict.fromkeys(buffer.key for buffer in decoder.needs))
+        graph[key] = call(key, partial(_block, decoder, piece.rows, needed), *needed)
     layers = HighLevelGraph.from_collections(array_name, graph, list(inputs.values()))
     chunks = (view.block_sizes, *((length,) for length in field.shape))
     return da.Array(layers, array_name, chunks, meta=meta)
+
+
+def _tasks_of(buffer: Buffer) -> Graph:
+    if isinstance(buffer, DerivedBuffer):
+        made = call(buffer.key, buffer.function, buffer.source.key)
+        return {**_tasks_of(buffer.source), buffer.key: made}
+    return {buffer.key: call(buffer.key, partial(load, buffer, cache.keep_everything))}
 
 
 def _block(decoder: Decoder, rows: Selection, keys: tuple[Key, ...], *buffers: Array) -> Array:

@@ -7,32 +7,33 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
+from dask.core import get_dependencies
 from dask.task_spec import DataNode
 
 from sogstream.engine import running
-from sogstream.engine.blocks import Plan, field_groups, run_blocks
-from sogstream.engine.loading import Downloads, load
+from sogstream.engine.blocks import Plan, blocks_of, field_groups
+from sogstream.engine.cache import Keep, held_buffers, keep_nothing
+from sogstream.engine.loading import Loader, load
 from sogstream.engine.progress import Progress
 from sogstream.engine.running import Graph, call
 from sogstream.errors import LimitError
 from sogstream.io.background import cancelled_on_exit
 from sogstream.model.arrays import Array
-from sogstream.model.buffers import Buffer, Key
-from sogstream.model.pieces import MakeDecoder
+from sogstream.model.buffers import ArrayGraph, Buffer, DaskBuffer, DerivedBuffer, Key
+from sogstream.model.parts import MakeDecoder
 from sogstream.model.view import CHUNKS, Run, View
 
 _FAN_IN = 4
 
 
-def buffer_tasks(buffer: Buffer, downloads: Downloads | None = None) -> Graph:
-    if buffer.source is None:
-        return {buffer.key: call(buffer.key, partial(load, buffer, downloads))}
-    made = call(buffer.key, buffer.decode, buffer.source.key)
-    return {**buffer_tasks(buffer.source, downloads), buffer.key: made}
+class _Task(NamedTuple):
+    function: Callable[..., Any]
+    plans: list[Plan] | None  # if the function takes blocks
+    needed: Sequence[Key]  # the results that it takes besides
 
 
 def scheduler_for(view: View) -> Any:
@@ -43,26 +44,22 @@ def scheduler_for(view: View) -> Any:
 class Job:
     """Add tasks with `over`, `by_buffer` and `add`, then `run` them.
 
-    It runs on the user's cluster, if there is one, unless it has to stay `here`. `keep` says of
-    each buffer whether it goes into the cache. With `hold`, the view holds the job's buffers.
+    The job runs on the user's cluster, if there is one, unless it has to stay `here`. `keep`
+    chooses the buffers that go into the cache. With `hold`, and inside `cache.holding`, the job's
+    buffers are held for the jobs that follow.
     """
 
     def __init__(
-        self,
-        view: View,
-        *,
-        here: bool = False,
-        keep: Callable[[Buffer], bool] | None = None,
-        hold: bool = False,
+        self, view: View, *, here: bool = False, keep: Keep = keep_nothing, hold: bool = False
     ) -> None:
-        self._view, self._keep, self._hold = view, keep, hold and view.held_buffers is not None
+        self._view, self._keep, self._hold, self._held = view, keep, hold, held_buffers()
         self.scheduler = None if here else scheduler_for(view)
         self.threads = running.thread_count(self.scheduler)
-        self._token = os.urandom(8).hex()  # it may write, so its results are never reused
+        self._token = os.urandom(8).hex()  # a task may write, so its result is never reused
         self._buffers: dict[Key, Buffer] = {}
-        self._tasks: dict[Key, tuple[Callable[..., Any], list[Plan] | None, Sequence[Key]]] = {}
+        self._tasks: dict[Key, _Task] = {}
         self._after: dict[Key, Key] = {}
-        self.weights: dict[Key, float] = {}
+        self._weights: dict[Key, float] = {}  # each task's share of the progress
 
     def run_rows(self, count: int) -> int:
         """Rows for a task: few enough to keep all threads busy to the end."""
@@ -75,16 +72,19 @@ class Job:
         return self._view.runs_of_about(max(CHUNKS, self.run_rows(len(self._view))))
 
     def use(self, buffer: Buffer) -> Key:
+        """Make a buffer part of the job, and return the key by which a task can ask for it."""
         if buffer.key not in self._buffers:
-            for one in filter(None, (buffer.source, buffer)):
-                one.keep = bool(self._keep and self._keep(one))
-                self._buffers.setdefault(one.key, one)
+            if isinstance(buffer, DerivedBuffer):
+                self.use(buffer.source)
+            self._buffers[buffer.key] = buffer
         return buffer.key
 
     def postpone(self, buffer: Buffer, until: Key) -> None:
-        """Decode a buffer that is not in use yet only once a task is done, to spare memory."""
-        if (file := buffer.source or buffer).key not in self._buffers:
-            self._after[file.key] = until
+        """Load a buffer that is not in use yet only once a task is done, to spare memory."""
+        if isinstance(buffer, DerivedBuffer):
+            self.postpone(buffer.source, until)
+        elif buffer.key not in self._buffers:
+            self._after[buffer.key] = until
 
     def add(self, label: str, function: Callable[..., Any], *needed: Key, weight: float = 0) -> Key:
         """A task that gets the results of other tasks, or buffers that were given to `use`."""
@@ -113,13 +113,7 @@ class Job:
         """As `over`, with a task for each group of fields that share buffers."""
         plans, keys = self._plan(run, decoders), {}
         for names in field_groups(plans):
-            narrow = [
-                plan._replace(
-                    decoders={name: plan.decoders[name] for name in names},
-                    needs={name: plan.needs[name] for name in names},
-                )
-                for plan in plans
-            ]
+            narrow = [plan.only(names) for plan in plans]
             keys[names] = self._add(label, function, narrow, needed, _weight(narrow))
         return keys
 
@@ -139,7 +133,7 @@ class Job:
         if not keys:
             return []
         # A cluster tells only of the tasks that were asked for.
-        weights = self.weights if self.scheduler is None else dict.fromkeys(keys, 1.0)
+        weights = self._weights if self.scheduler is None else dict.fromkeys(keys, 1.0)
         total, done = sum(weights.values()), 0.0
 
         def advance(key: Key, _: object) -> None:
@@ -148,7 +142,7 @@ class Job:
                 done += weights[key]
                 progress(done / total)
 
-        held = self._to_hold()
+        held = self._held.admit(self._buffers.values()) if self._hold and self._held else []
         try:
             with cancelled_on_exit():
                 graph = self.graph(held)
@@ -161,52 +155,59 @@ class Job:
             raise LimitError(
                 "out of memory: read fewer fields or rows, or use iter_chunks"
             ) from None
-        if self._view.held_buffers is not None:
-            self._view.held_buffers.arrays.update(zip(held, results[len(keys) :], strict=True))
+        if self._held:
+            self._held.arrays.update(zip(held, results[len(keys) :], strict=True))
         return results[: len(keys)]
 
     def graph(self, also_wanted: Iterable[Key] = ()) -> Graph:
-        """In the order in which the tasks were added, each after the buffers that it shares."""
-        theirs = self._users_graphs()
-        held = self._view.held_buffers.arrays if self._view.held_buffers else {}
+        """The tasks are in the order in which they were added, each after its shared buffers."""
+        held = self._held.arrays if self._held else {}
+        theirs = self._users_tasks()  # these may load some of the job's buffers too
         shared = {*also_wanted, *held, *theirs, *self._shared_buffers()}
+        # On a cluster, each task makes a loader of its own.
         to_load = (one for key, one in self._buffers.items() if key not in held)
-        downloads = Downloads(to_load) if self.scheduler is None else None
+        loader = Loader(self._keep, to_load) if self.scheduler is None else None
+
         graph: Graph = {}
         for key, (function, plans, needed) in self._tasks.items():
             keys = {one: None for plan in plans or () for one in plan.keys}
             inputs = [one for one in keys if one in shared]
             for one in (*inputs, *needed):
                 if one in self._buffers and one not in graph:
-                    graph.update(self._tasks_of(self._buffers[one], held, downloads))
+                    graph.update(self._tasks_of(self._buffers[one], held, loader))
             if plans is not None:
                 own = {one: self._buffers[one] for one in keys if one not in shared}
-                function = partial(run_blocks, function, plans, own, inputs, downloads)
+                function = partial(_over_blocks, function, plans, inputs, own, self._keep, loader)
             graph[key] = call(key, function, *inputs, *needed)
         return {**theirs, **graph} if theirs else graph
 
-    def _users_graphs(self) -> Graph:
+    def _tasks_of(self, buffer: Buffer, held: Mapping[Key, Any], loader: Loader | None) -> Graph:
+        """Return the tasks that give a shared buffer."""
+        key = buffer.key
+        if key in held and not running.client_of(self.scheduler):  # a cluster knows it by its key
+            return {key: _data(key, held[key])}
+        if isinstance(buffer, DaskBuffer):
+            return {}
+        if isinstance(buffer, DerivedBuffer):
+            made = call(key, buffer.function, buffer.source.key)
+            return {**self._tasks_of(buffer.source, held, loader), key: made}
+        after = [self._after[key]] if key in self._after else []
+        return {key: call(key, partial(_load, buffer, self._keep, loader), *after)}
+
+    def _users_tasks(self) -> Graph:
+        """Return those tasks of the user's dask arrays that this job's rows need."""
+        wanted: dict[ArrayGraph, list[Key]] = {}
+        for key, buffer in self._buffers.items():
+            if isinstance(buffer, DaskBuffer):
+                wanted.setdefault(buffer.graph, []).append(key)
         graph: Graph = {}
-        arrays = (buffer.array for buffer in self._buffers.values() if buffer.array is not None)
-        for array in {array.name: array for array in arrays}.values():
-            graph.update(array.__dask_graph__())
+        for array, keys in wanted.items():
+            tasks = array.tasks()
+            needs = partial(get_dependencies, tasks)
+            graph.update({key: tasks[key] for key in with_dependencies(keys, needs, graph)})
         if not running.client_of(self.scheduler):  # what was persisted on a cluster is fetched
             graph.update({key: _data(key, one) for key, one in graph.items() if _is_future(one)})
         return graph
-
-    def _tasks_of(self, buffer: Buffer, held: dict[Key, Any], downloads: Downloads | None) -> Graph:
-        """Those that give a shared buffer."""
-        key = buffer.key
-        if key in held and not running.client_of(self.scheduler):  # which knows it by its key
-            return {key: _data(key, held[key])}
-        if buffer.array is not None:
-            return {}
-        if buffer.source is not None:
-            source = self._tasks_of(self._buffers[buffer.source.key], held, downloads)
-            return {**source, key: buffer_tasks(buffer)[key]}
-        if key in self._after:
-            return {key: call(key, partial(_load_after, buffer, downloads), self._after[key])}
-        return buffer_tasks(buffer, downloads)
 
     def _add(
         self,
@@ -217,23 +218,19 @@ class Job:
         weight: float,
     ) -> Key:
         key = (f"{label}-{self._token}", len(self._tasks))
-        self._tasks[key], self.weights[key] = (function, plans, needed), weight
+        self._tasks[key], self._weights[key] = _Task(function, plans, needed), weight
         return key
 
     def _plan(self, run: Run, decoders: Mapping[str, MakeDecoder]) -> list[Plan]:
-        def use(needs: list[Key], buffer: Buffer) -> Key:
-            needs.append(self.use(buffer))
-            return buffer.key
-
-        plans = []
-        for start, piece in run:
-            needs: dict[str, list[Key]] = {name: [] for name in decoders}
-            made = {name: make(piece, partial(use, needs[name])) for name, make in decoders.items()}
-            plans.append(Plan(start, piece.rows, made, needs))
+        plans = [Plan.of(start, piece, decoders) for start, piece in run]
+        for plan in plans:
+            for decoder in plan.decoders.values():
+                for buffer in decoder.needs:
+                    self.use(buffer)
         return plans
 
     def _shared_buffers(self) -> set[Key]:
-        """Those that several tasks use, that a task asks for by key, or that others are made of."""
+        """Return the buffers that are tasks of their own. Any other is loaded by its one user."""
         blocks = sum(len(plans or ()) for _, plans, _ in self._tasks.values())
         if self.scheduler is None and blocks < self.threads:
             return set(self._buffers)  # in tasks of their own, they keep the other threads busy
@@ -242,27 +239,40 @@ class Job:
         for _, plans, needed in self._tasks.values():
             users.update({key for plan in plans or () for key in plan.keys})
             shared.update(needed)
-        for buffer in self._buffers.values():
-            shared.update((buffer.key, buffer.source.key) if buffer.source else ())
+        for key, buffer in self._buffers.items():
+            if isinstance(buffer, DerivedBuffer):
+                shared.update((key, buffer.source.key))
+            elif isinstance(buffer, DaskBuffer):
+                shared.add(key)
         return shared | {key for key, count in users.items() if count > 1}
 
-    def _to_hold(self) -> list[Key]:
-        """One part's buffers are held at any size, because they are in memory at once anyway."""
-        held = self._view.held_buffers
-        if held is None or not self._hold:
-            return []
-        buffers = [
-            buffer
-            for buffer in self._buffers.values()
-            if buffer.key not in held.arrays
-            and (buffer.remote if buffer.is_chunk else buffer.batch or buffer.array is not None)
-        ]
-        first = buffers[0].batch if buffers else None
-        return [
-            one.key
-            for one in buffers
-            if held.admit(one, at_any_size=bool(first) and one.batch == first)
-        ]
+
+def with_dependencies(
+    keys: Sequence[Key], needs: Callable[[Key], Iterable[Key]], known: Container[Key]
+) -> list[Key]:
+    """Return these tasks and all that they need, but for those that are known."""
+    found: dict[Key, None] = {}
+    stack = list(reversed(keys))
+    while stack:
+        if (key := stack.pop()) not in found and key not in known:
+            found[key] = None
+            stack += needs(key)
+    return list(found)
+
+
+def _over_blocks(
+    function: Callable[..., Any],
+    plans: list[Plan],
+    inputs: list[Key],
+    own: dict[Key, Buffer],
+    keep: Keep,
+    loader: Loader | None,
+    *results: Any,
+) -> Any:
+    """The first `results` are the shared buffers, which `inputs` names."""
+    loader = loader or Loader(keep, own.values())
+    blocks = blocks_of(plans, dict(zip(inputs, results, strict=False)), own, loader)
+    return function(blocks, *results[len(inputs) :])
 
 
 def _is_future(value: object) -> bool:
@@ -273,8 +283,8 @@ def _data(key: Key, value: Any) -> DataNode:
     return DataNode(key, value.result() if _is_future(value) else value)
 
 
-def _load_after(buffer: Buffer, downloads: Downloads | None, _: object) -> Array:
-    return load(buffer, downloads)
+def _load(buffer: Buffer, keep: Keep, loader: Loader | None, *_: object) -> Array:
+    return loader.load(buffer) if loader else load(buffer, keep)
 
 
 def _weight(plans: list[Plan]) -> float:

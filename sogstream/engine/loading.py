@@ -9,76 +9,88 @@ from concurrent.futures import Future
 from contextlib import nullcontext
 from typing import Any
 
+import numpy as np
+
 from sogstream.engine import cache
+from sogstream.engine.cache import Keep, SelfCaching, keep_nothing
 from sogstream.errors import SogError
 from sogstream.io.background import REQUESTS, gather, in_background, result_of
 from sogstream.model.arrays import Array
-from sogstream.model.buffers import Buffer, Key
+from sogstream.model.buffers import Buffer, FileBuffer, Key, MemoryBuffer
 
 _BYTES_AHEAD = 2**25  # counted as decoded
-_BUFFERS_AHEAD = 7  # whatever their size: those of one part
+_BUFFERS_AHEAD = 7  # whatever their size: the images of one SOG part
 
 
-def load(buffer: Buffer, downloads: Downloads | None = None) -> Array:
-    with cache.decode_lock(buffer.key) if buffer.keep else nullcontext():
-        if (array := _cached(buffer)) is not None:
-            if downloads:
-                downloads.forget(buffer)
-            return array
-        array = buffer.decode(downloads.take(buffer) if downloads else fetch([buffer])[0])
-        if buffer.keep and buffer.cached_whole:
-            cache.put(buffer.key, array)
-        return array
+class Loader:
+    """Loads buffers through the cache. The remote ones that it is told of are fetched ahead."""
 
-
-def fetch(buffers: Sequence[Buffer]) -> list[Any]:
-    """The bytes of one batch. Its JSON is confirmed afterwards, so that it vouches for them."""
-    document = buffers[0].document
-    try:
-        fetched = gather(lambda buffer: buffer.fetch(), buffers, at=buffers[0])
-    except SogError:
-        if document:  # a replaced scene may lack the file
-            document.confirm()
-        raise
-    if document:
-        document.confirm()
-    return fetched
-
-
-def _cached(buffer: Buffer) -> Array | None:
-    return cache.get(buffer.key) if buffer.keep or (buffer.is_chunk and buffer.remote) else None
-
-
-class Downloads:
-    """The remote buffers of some tasks, in the order in which they will probably be needed."""
-
-    def __init__(self, buffers: Iterable[Buffer]) -> None:
-        batches: dict[Key, list[Buffer]] = {}
-        self._batch_of: dict[Key, list[Buffer]] = {}
-        for buffer in buffers:
-            if buffer.remote and _cached(buffer) is None:
-                batch = batches.setdefault(buffer.batch if buffer.document else buffer.key, [])
-                batch.append(buffer)
-                self._batch_of[buffer.key] = batch
-        self._waiting = deque(batches.values())
+    def __init__(self, keep: Keep = keep_nothing, expected: Iterable[Buffer] = ()) -> None:
+        """`expected` is in the order in which the buffers will probably be needed."""
+        self._keep = keep
+        groups: dict[Key, list[FileBuffer]] = {}  # each downloads together
+        self._group_of: dict[Key, list[FileBuffer]] = {}
+        for buffer in (one for one in expected if isinstance(one, FileBuffer)):
+            if buffer.location.remote and self._cached(buffer) is None:
+                group = groups.setdefault(buffer.part if buffer.document else buffer.key, [])
+                group.append(buffer)
+                self._group_of[buffer.key] = group
+        self._waiting = deque(groups.values())
         self._started: dict[Key, tuple[Future[list[Any]], int]] = {}
         self._bytes = 0
         self._lock = threading.Lock()
 
-    def take(self, buffer: Buffer) -> Any:
+    def load(self, buffer: Buffer) -> Array:
+        if isinstance(buffer, MemoryBuffer):
+            return np.asarray(buffer.values)
+        assert isinstance(buffer, FileBuffer), "the other kinds are tasks of their own"
+        is_kept = self._keep(buffer) and not isinstance(buffer, SelfCaching)
+        with cache.decode_lock(buffer.key) if is_kept else nullcontext():
+            if (array := self._cached(buffer)) is not None:
+                self._forget(buffer)
+                return array
+            array = buffer.decode(self._take(buffer))
+            if is_kept:
+                cache.put(buffer.key, array)
+            return array
+
+    def _cached(self, buffer: FileBuffer) -> Array | None:
+        may_be_there = self._keep(buffer) or cache.keep_remote_chunks(buffer)
+        return cache.get(buffer.key) if may_be_there else None
+
+    def _fetch(self, group: Sequence[FileBuffer]) -> list[Any]:
+        """The JSON is confirmed afterwards, so that it vouches for the bytes."""
+
+        def fetch(buffer: FileBuffer) -> Any:
+            if isinstance(buffer, SelfCaching) and self._keep(buffer):
+                return buffer.fetch_and_keep()
+            return buffer.fetch()
+
+        document = group[0].document
+        try:
+            fetched = gather(fetch, group, at=group[0].location)
+        except SogError:
+            if document:  # a replaced scene may lack the file
+                document.confirm()
+            raise
+        if document:
+            document.confirm()
+        return fetched
+
+    def _take(self, buffer: FileBuffer) -> Any:
         with self._lock:
-            if batch := self._batch_of.get(buffer.key):
-                self._start(batch)
+            if group := self._group_of.get(buffer.key):
+                self._start(group)
             self._look_ahead()
             future, index = self._started.get(buffer.key, (None, 0))
         if future is None:
-            return fetch([buffer])[0]
+            return self._fetch([buffer])[0]
         fetched = result_of(future)
         data, fetched[index] = fetched[index], None
-        self.forget(buffer)
+        self._forget(buffer)
         return data
 
-    def forget(self, buffer: Buffer) -> None:
+    def _forget(self, buffer: FileBuffer) -> None:
         with self._lock:
             if self._started.pop(buffer.key, None):
                 self._bytes -= buffer.nbytes
@@ -88,12 +100,17 @@ class Downloads:
         while self._waiting and len(self._started) < REQUESTS:
             if len(self._started) >= _BUFFERS_AHEAD and self._bytes >= _BYTES_AHEAD:
                 return
-            if (batch := self._waiting.popleft())[0].key in self._batch_of:
-                self._start(batch)
+            if (group := self._waiting.popleft())[0].key in self._group_of:
+                self._start(group)
 
-    def _start(self, batch: list[Buffer]) -> None:
-        future = in_background(fetch, batch)
-        for index, buffer in enumerate(batch):
-            del self._batch_of[buffer.key]
+    def _start(self, group: list[FileBuffer]) -> None:
+        future = in_background(self._fetch, group)
+        for index, buffer in enumerate(group):
+            del self._group_of[buffer.key]
             self._started[buffer.key] = future, index
             self._bytes += buffer.nbytes
+
+
+def load(buffer: Buffer, keep: Keep = keep_nothing) -> Array:
+    """Load one buffer by itself."""
+    return Loader(keep).load(buffer)

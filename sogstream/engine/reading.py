@@ -2,28 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from sogstream.engine.blocks import Block
+from sogstream.engine.cache import Keep, keep_remote_chunks
 from sogstream.engine.job import Job, scheduler_for
 from sogstream.engine.streaming import stream
 from sogstream.model.arrays import Array
-from sogstream.model.buffers import Buffer
 from sogstream.model.view import View
-
-
-def is_remote_chunk(buffer: Buffer) -> bool:
-    """Queries keep these, so that a crop and its `read`, or a second query, fetch them once."""
-    return buffer.is_chunk and buffer.remote
 
 
 def read(
     view: View,
     names: Sequence[str],
     *,
-    keep: Callable[[Buffer], bool] = is_remote_chunk,
+    keep: Keep = keep_remote_chunks,
     hold: bool = False,
 ) -> dict[str, Array]:
     fields = {name: view.field(name) for name in names}
@@ -40,7 +35,7 @@ def read(
             for name in block.decoders:
                 block.fill(name, array(name)[block.start : block.stop])
 
-    if view.streams_from_cluster and scheduler_for(view):  # a cluster cannot fill this memory
+    if view.has_graphs and scheduler_for(view):  # a cluster cannot fill this memory
         for start, values in _stream(view, names, view.block_rows):
             for name, part in values.items():
                 array(name)[start : start + len(part)] = part

@@ -15,11 +15,11 @@ from dask.task_spec import DataNode
 
 from sogstream.engine import running
 from sogstream.engine.blocks import Block, split
-from sogstream.engine.job import Job
+from sogstream.engine.job import Job, with_dependencies
 from sogstream.engine.running import Graph
 from sogstream.io.background import in_background, result_of
 from sogstream.model.buffers import Key
-from sogstream.model.pieces import MakeDecoder
+from sogstream.model.parts import MakeDecoder
 from sogstream.model.view import CHUNKS, View
 
 T = TypeVar("T")
@@ -35,9 +35,14 @@ def stream(
     *,
     rows: int,
     row_bytes: int,
+    on_cluster: bool = False,
 ) -> Iterator[T]:
-    """`function` of each block of at most `rows`."""
-    job, size = Job(view, here=not view.streams_from_cluster), rows * max(1, CHUNKS // rows)
+    """Yield `function` of each block of at most `rows`.
+
+    The results are for this process, so a cluster computes them only if the caller asks for that,
+    or if a user's dask array is among the fields.
+    """
+    job, size = Job(view, here=not (on_cluster or view.has_graphs)), rows * max(1, CHUNKS // rows)
     steps: list[list[Key]] = []
     # Every thread gets as many tasks, or some would wait at the end of each step.
     threads, room = min(job.threads, _MOST_THREADS), 0
@@ -97,11 +102,4 @@ class _Stepper:
         return results[: len(keys)]
 
     def _missing(self, keys: Sequence[Key]) -> list[Key]:
-        """These tasks and all that they need, but for what is known."""
-        found: dict[Key, None] = {}
-        stack = list(reversed(keys))
-        while stack:
-            if (key := stack.pop()) not in found and key not in self._known:
-                found[key] = None
-                stack += self._needs[key]
-        return list(found)
+        return with_dependencies(keys, self._needs.__getitem__, self._known)

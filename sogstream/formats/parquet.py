@@ -14,10 +14,11 @@ from sogstream.formats.records import BatchRecord
 from sogstream.interop import arrow
 from sogstream.io.location import Location
 from sogstream.io.publishing import write_file
-from sogstream.model.arrays import STEP, Array
-from sogstream.model.boxes import as_bounds, finite_box_of, union
+from sogstream.model.arrays import Array
+from sogstream.model.boxes import bounds_of, finite_box_of, is_known_box
 from sogstream.model.info import as_json
 from sogstream.model.view import View
+from sogstream.ops.measuring import with_metadata_to_record
 
 _PAGE_ROWS = 2**16
 
@@ -31,24 +32,25 @@ def write_parquet(
     overwrite: bool,
     record: BatchRecord | None = None,
 ) -> None:
+    view = with_metadata_to_record(view)
+    measures = not is_known_box(view.info.bounds)
+
     def fill(opened: BinaryIO) -> None:
         boxes: list[Array] = []
         done, info = 0, view.info
         with pq.ParquetWriter(opened, arrow.schema_of(view), **_settings(view, compress)) as writer:
-            for group in arrow.batches(view):
+            for group in arrow.batches(view, on_cluster=record is not None):
                 writer.write_batch(group, row_group_size=len(group))
                 progress((done := done + len(group)) / len(view))
-                if "means" in view.assigned and "means" in view.fields:
+                if measures:
                     centres = np.column_stack([group[axis].to_numpy() for axis in "xyz"])
-                    boxes += map(finite_box_of, np.array_split(centres, -(-len(centres) // STEP)))
-            if boxes:
-                info = replace(info, bounds=as_bounds(union(boxes)))
-            elif not np.isfinite(info.bounds).all():  # there are no rows
-                info = replace(info, bounds=as_bounds(union([])))
+                    boxes.append(finite_box_of(centres))
+            if measures:
+                info = replace(info, bounds=bounds_of(boxes))
             about = json.dumps(as_json(info))
             writer.add_key_value_metadata({"sogstream": about})
             writer.add_key_value_metadata({"sogstream_sources": json.dumps(view.sources)})
-            if record is not None:  # last, so that a batch finds the record in the tail
+            if record is not None:  # last, so that a group finds the record in the tail
                 writer.add_key_value_metadata({"sogstream_job": str(record)})
 
     write_file(file, fill, overwrite=overwrite, origins=view.origins)

@@ -22,11 +22,13 @@ def schema_of(view: View) -> pa.Schema:
     )
 
 
-def batches(view: View) -> Iterator[pa.RecordBatch]:
+def batches(view: View, *, on_cluster: bool = False) -> Iterator[pa.RecordBatch]:
     """A record batch for each block, in order and in bounded memory."""
     decoders, row_bytes = view.decoders(view.fields), view.row_bytes(view.fields)
     batch = partial(_batch, schema_of(view))
-    return stream(view, decoders, batch, rows=view.chunk_rows, row_bytes=row_bytes)
+    return stream(
+        view, decoders, batch, rows=view.chunk_rows, row_bytes=row_bytes, on_cluster=on_cluster
+    )
 
 
 def reader(view: View) -> pa.RecordBatchReader:

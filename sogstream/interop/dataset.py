@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,12 +10,13 @@ import xarray as xr
 from xarray.backends import BackendArray
 from xarray.core import indexing
 
-from sogstream.engine.cache import HeldBuffers
+from sogstream.engine.cache import HeldBuffers, holding, keep_everything
 from sogstream.engine.dask_arrays import field_array
 from sogstream.engine.job import Job
 from sogstream.engine.reading import read
 from sogstream.model import selecting
 from sogstream.model.arrays import Array
+from sogstream.model.boxes import is_known_box
 from sogstream.model.fields import SCENE_ID, SPLAT, Field
 from sogstream.model.info import as_json
 from sogstream.model.view import View
@@ -53,7 +53,7 @@ def _dataset(view: View, variable: Callable[[Field], Any]) -> xr.Dataset:
     for key, value in attributes.items():  # text in a list or a dict is escaped by its repr
         if isinstance(value, str) and not value.isprintable():
             attributes[key] = _EscapedText(value)
-    if "means" in view.assigned:  # measuring the bounds would not be lazy
+    if not is_known_box(view.info.bounds):  # measuring the bounds would not be lazy
         del attributes["bounds"]
     if SCENE_ID in view.fields:
         attributes["sogstream_sources"] = list(view.sources)
@@ -105,8 +105,8 @@ class _Siblings:
         held, hold = self._held, bool(self._unread)
         if not hold:
             self._unread, self._held = set(self.names), HeldBuffers()
-        view = replace(view, held_buffers=held)
-        return read(view, [name], keep=lambda image: image.source is None, hold=hold)[name]
+        with holding(held):
+            return read(view, [name], keep=keep_everything, hold=hold)[name]
 
 
 class _Field(BackendArray):

@@ -9,7 +9,9 @@ from contextvars import ContextVar, copy_context
 from functools import partial
 from queue import Empty, SimpleQueue
 from threading import Event, Semaphore, Thread
-from typing import Protocol, TypeVar
+from typing import TypeVar
+
+from sogstream.io.location import Location
 
 _IDLE_SECONDS = 10
 
@@ -103,15 +105,8 @@ def in_background(function: Callable[..., R], *arguments: object) -> Future[R]:
     return future
 
 
-class Place(Protocol):
-    """A Location, or something that is read from a Location."""
-
-    @property
-    def remote(self) -> bool: ...
-
-
 def gather(
-    function: Callable[[T], R], items: Iterable[T], *, at: Place | Iterable[Place]
+    function: Callable[[T], R], items: Iterable[T], *, at: Location | Iterable[Location]
 ) -> list[R]:
     """Map over small requests to the locations `at`.
 

@@ -1,11 +1,11 @@
-"""Boxes around centres, as arrays of a least and a greatest corner. NaN is for an unknown box."""
+"""Boxes around centres: a least and a greatest corner. NaN stands for what is not known."""
 
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from sogstream.model.arrays import Array, scratch
+from sogstream.model.arrays import STEP, Array, scratch
 
 Point: TypeAlias = tuple[float, float, float]
 Box: TypeAlias = tuple[Point, Point]
@@ -16,6 +16,7 @@ def as_box(corners: Any) -> Box:
     return (x0, y0, z0), (x1, y1, z1)
 
 
+UNKNOWN = as_box(np.full((2, 3), np.nan))
 NO_BOX = np.array([[np.inf] * 3, [-np.inf] * 3], np.float32)  # around nothing
 
 
@@ -24,18 +25,26 @@ def reaches(boxes: Array, low: Array, high: Array) -> Array:
     return np.asarray(~(np.maximum(low, boxes[:, 0]) > np.minimum(high, boxes[:, 1])).any(axis=1))
 
 
+def is_known_box(box: Box) -> bool:
+    return not np.isnan(box).any()
+
+
 def box_of(centres: Array) -> Array:
-    """Of at most `STEP` centres, (n, 3), because scratch memory is kept."""
-    axes = scratch("axes", centres.shape[::-1], centres.dtype)
-    axes[...] = centres.T
-    return np.array([axes.min(axis=1), axes.max(axis=1)])
+    """Measure the box of (n, 3) centres. An axis on which a centre is NaN is NaN."""
+    boxes = []
+    for start in range(0, len(centres), STEP):
+        some = centres[start : start + STEP]
+        axes = scratch("axes", some.shape[::-1], some.dtype)
+        axes[...] = some.T
+        boxes.append(np.array([axes.min(axis=1), axes.max(axis=1)]))
+    return union(boxes)
 
 
 def finite_box_of(centres: Array) -> Array:
+    """Measure the box of those centres that are finite. A scene's bounds are such a box."""
     if np.isfinite(box := box_of(centres)).all():
         return box
-    finite = centres[np.isfinite(centres).all(axis=1)]
-    return box_of(finite) if len(finite) else NO_BOX
+    return box_of(centres[np.isfinite(centres).all(axis=1)])
 
 
 def union(boxes: Iterable[Array]) -> Array:
@@ -43,6 +52,7 @@ def union(boxes: Iterable[Array]) -> Array:
     return np.array([corners[:, 0].min(axis=0), corners[:, 1].max(axis=0)])
 
 
-def as_bounds(box: Array) -> Box:
-    """For `info`, which has a point where there is nothing to bound."""
+def bounds_of(boxes: Iterable[Array]) -> Box:
+    """Join the boxes of a scene's blocks. Where there is no centre, the bounds are a point."""
+    box = union(boxes)
     return as_box(box if (box[0] <= box[1]).all() else np.zeros((2, 3)))

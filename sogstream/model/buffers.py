@@ -1,40 +1,96 @@
-"""A Buffer is what is fetched and decoded once, and then serves many blocks of rows."""
+"""A Buffer is what is fetched and decoded once, and then serves many blocks of rows.
+
+A buffer is only a description. The engine decides when it is loaded, and how long its array lives.
+"""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-import numpy as np
+from numpy.typing import ArrayLike
 
 from sogstream.io.changes import Snapshot
+from sogstream.io.location import Location
 from sogstream.model.arrays import Array
 
 if TYPE_CHECKING:
     import dask.array as da
 
-
 Key: TypeAlias = Any  # of a dask task
 
 
 class Buffer:
-    key: Key  # its name in dask graphs and in the cache
-    nbytes: int  # once decoded
-    remote: bool = False
-    document: Snapshot | None = None  # the JSON to confirm once the buffer has arrived
-    batch: Key = None  # buffers of one batch download together, and confirm their JSON once
-    source: Buffer | None = None  # what it is made from, if not from a file
-    array: da.Array | None = None  # the dask array that it is a block of
-    is_chunk: bool = False  # of a store
-    keep: bool = False  # in the cache
-    cached_whole: bool = True  # else it sees to the cache itself
+    def __init__(self, key: Key, nbytes: int) -> None:
+        """`key` is `(label, token)`, and names the decoded array in graphs and in the cache."""
+        self.key, self.nbytes = key, nbytes
+
+
+class FileBuffer(Buffer):
+    """Bytes of a file: an image, a store's chunk, a range of a PLY file."""
+
+    is_costly = False  # decoding takes far longer than copying the bytes would
+
+    def __init__(
+        self, key: Key, nbytes: int, location: Location, part: str, document: Snapshot | None = None
+    ) -> None:
+        """`part` is the token of the part that the buffer belongs to.
+
+        A file that cannot vouch for itself has a `document`: the JSON that explains it. A part's
+        buffers are then downloaded together, and the JSON is confirmed once they have arrived.
+        """
+        super().__init__(key, nbytes)
+        self.location, self.part, self.document = location, part, document
 
     def fetch(self) -> Any:
-        return None
+        """Get the bytes. This may run ahead of the tasks, on a thread that only waits."""
+        raise NotImplementedError
 
     def decode(self, data: Any) -> Array:
-        return np.asarray(data)
+        """Turn what `fetch` gave into the array that decoders read. This runs in a task."""
+        raise NotImplementedError
 
 
-# Tells a graph that a buffer is needed, and gives the key under which decoders will find it.
-Use: TypeAlias = Callable[[Buffer], Key]
+class DerivedBuffer(Buffer):
+    """A function of another buffer, such as a palette's values, which are made from its codes."""
+
+    def __init__(
+        self, key: Key, nbytes: int, source: Buffer, function: Callable[[Array], Array]
+    ) -> None:
+        super().__init__(key, nbytes)
+        self.source, self.function = source, function
+
+
+class MemoryBuffer(Buffer):
+    """Rows that need no fetching: an array, or whatever `np.asarray` turns into one."""
+
+    def __init__(self, key: Key, values: ArrayLike) -> None:
+        super().__init__(key, 0)
+        self.values = values
+
+
+class DaskBuffer(Buffer):
+    """One block of a dask array that is cut along its rows only. The array's graph computes it."""
+
+    def __init__(self, graph: ArrayGraph, index: int) -> None:
+        array = graph.array
+        nbytes = array.chunks[0][index] * array.itemsize * math.prod(array.shape[1:])
+        super().__init__((array.name, index, *[0] * (array.ndim - 1)), nbytes)
+        self.graph = graph
+
+
+class ArrayGraph:
+    """The tasks of a dask array. They are listed once, however many small jobs use a few."""
+
+    def __init__(self, array: da.Array) -> None:
+        self.array = array
+        self._tasks: dict[Key, Any] | None = None
+
+    def __reduce__(self) -> tuple[type[ArrayGraph], tuple[da.Array]]:
+        return ArrayGraph, (self.array,)
+
+    def tasks(self) -> dict[Key, Any]:
+        if self._tasks is None:
+            self._tasks = dict(self.array.__dask_graph__())
+        return self._tasks

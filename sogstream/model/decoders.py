@@ -7,7 +7,7 @@ is written once. These are the general ones; each format adds its own.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, NamedTuple, TypeAlias
@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from sogstream.model.arrays import STEP, Array, Rows, narrowed, pick, take
+from sogstream.model.buffers import Buffer
 from sogstream.model.rows import Selection, as_array, ends, positions, unpacked
 
 Buffers: TypeAlias = Mapping[Any, Array]  # by key
@@ -24,9 +25,15 @@ Tally: TypeAlias = tuple[Array, Array | None]  # values, and how often each occu
 class Decoder(ABC):
     shape: tuple[int, ...] = ()  # of one splat's value
     dtype: str = "float32"
+    needs: tuple[Buffer, ...] = ()  # a job loads these, and passes their arrays by key
 
     @abstractmethod
-    def _fill(self, out: Array, buffers: Buffers, rows: Rows) -> None: ...
+    def _fill(self, out: Array, buffers: Buffers, rows: Rows) -> None:
+        """Write the values of at most `STEP` rows of the part into `out`."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A task needs only the keys, and a buffer may hold a user's whole array."""
+        return {**self.__dict__, "needs": ()}
 
     def fill(self, out: Array, buffers: Buffers, rows: Rows) -> None:
         """Write the values of these rows into `out`, which may be strided."""
@@ -47,24 +54,40 @@ class Decoder(ABC):
         for column in self.evaluate(buffers, rows).reshape(len(rows), -1).T:
             yield column, None
 
+    # A decoder that looks values up in a table overrides these, to work on the table instead.
 
-@dataclass
+    def elementwise(self, function: Callable[[Array], Array]) -> Decoder:
+        """Apply a function to each number."""
+        return Formula(function, (self,), self.shape)
+
+    def mapped(self, function: Callable[[Array], Array], token: str) -> Decoder:
+        """Apply a function that keeps the shape of each splat's value. `token` names it."""
+        return Formula(function, (self,), self.shape)
+
+    def transposed(self) -> Decoder:
+        """Give (3, K) harmonics, as PLY has them, in place of (K, 3)."""
+        return Formula(np.matrix_transpose, (self,), self.shape[::-1])
+
+    def for_tally(self) -> Decoder:
+        """Return a decoder with the same `tally`, which need not be able to do anything else."""
+        return self
+
+
 class Copy(Decoder):
-    """Values that are held as they are."""
+    """Values that a buffer holds as they are."""
 
-    buffer: Hashable
-    shape: tuple[int, ...]
-    dtype: str
+    def __init__(self, buffer: Buffer, shape: tuple[int, ...], dtype: str) -> None:
+        self.needs, self._key, self.shape, self.dtype = (buffer,), buffer.key, shape, dtype
 
     def _fill(self, out: Array, buffers: Buffers, rows: Rows) -> None:
-        values = np.asarray(buffers[self.buffer])
+        values = np.asarray(buffers[self._key])
         if isinstance(rows, range) or values.dtype != out.dtype:
             out[...] = pick(values, rows)
         else:
             take(values, rows, out)
 
     def component(self, buffers: Buffers, rows: Rows, index: int) -> Array:
-        return pick(buffers[self.buffer], rows).reshape(len(rows), -1)[:, index]
+        return pick(buffers[self._key], rows).reshape(len(rows), -1)[:, index]
 
 
 @dataclass
@@ -80,6 +103,9 @@ class Constant(Decoder):
         for _ in np.ndindex(self.shape):
             yield np.array([self.value], self.dtype), np.array([len(rows)])
 
+    def transposed(self) -> Decoder:
+        return Constant(self.value, self.shape[::-1], self.dtype)
+
 
 @dataclass
 class Formula(Decoder):
@@ -90,6 +116,9 @@ class Formula(Decoder):
     shape: tuple[int, ...]
     dtype: str = "float32"
 
+    def __post_init__(self) -> None:
+        self.needs = tuple(buffer for operand in self.operands for buffer in operand.needs)
+
     def _fill(self, out: Array, buffers: Buffers, rows: Rows) -> None:
         with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
             out[...] = self.function(*(one.evaluate(buffers, rows) for one in self.operands))
@@ -98,8 +127,9 @@ class Formula(Decoder):
 class Rebanded(Decoder):
     """The first `kept` coefficients of some harmonics, padded with zeros to `width`."""
 
-    def __init__(self, harmonics: Decoder, kept: int, width: int, *, planar: bool) -> None:
-        self._harmonics, self._kept, self._planar = harmonics, kept, planar
+    def __init__(self, harmonics: Decoder, kept: int, width: int, *, planar: bool = False) -> None:
+        self._harmonics, self._kept, self._width, self._planar = harmonics, kept, width, planar
+        self.needs = harmonics.needs
         self.shape = (3, width) if planar else (width, 3)
 
     def _fill(self, out: Array, buffers: Buffers, rows: Rows) -> None:
@@ -113,20 +143,27 @@ class Rebanded(Decoder):
         yield from islice(self._harmonics.tally(buffers, rows), 3 * self._kept)
         yield from Constant(0, (self.shape[0] - self._kept, 3), self.dtype).tally(buffers, rows)
 
+    def transposed(self) -> Decoder:
+        return Rebanded(self._harmonics.transposed(), self._kept, self._width, planar=True)
+
+    def for_tally(self) -> Decoder:
+        return Rebanded(self._harmonics.for_tally(), self._kept, self._width)
+
 
 class Segment(NamedTuple):
-    rows: Selection  # those that it gives
+    rows: Selection  # that the segment gives
     decoder: Decoder
     inner: Selection  # the same rows, as its decoder counts them
 
 
 class Joined(Decoder):
-    """No segment has a row between two rows of another."""
+    """Several decoders, each for some of the rows. No segment has a row between two of another."""
 
     def __init__(self, segments: Sequence[Segment]) -> None:
         self._segments = sorted(segments, key=lambda segment: ends(segment.rows))
         self._firsts = np.array([ends(segment.rows)[0] for segment in self._segments])
         self.shape, self.dtype = segments[0].decoder.shape, segments[0].decoder.dtype
+        self.needs = tuple(buffer for segment in segments for buffer in segment.decoder.needs)
 
     def _fill(self, out: Array, buffers: Buffers, rows: Rows) -> None:
         for segment, places in self._shares(rows):

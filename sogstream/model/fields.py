@@ -102,10 +102,30 @@ def is_reserved(name: str) -> bool:
     return name.lower() in _RESERVED or _OTHER_NAMES.fullmatch(name.lower()) is not None
 
 
-LONGEST_NAME = 64
-_PLAIN_NAME = re.compile(rf"(?!__)[A-Za-z_]\w{{0,{LONGEST_NAME - 1}}}", re.ASCII)
+_LONGEST_NAME = 64
+_PLAIN_NAME = re.compile(rf"(?!__)[A-Za-z_]\w{{0,{_LONGEST_NAME - 1}}}", re.ASCII)
 
 
 def is_plain(name: str) -> bool:
     """Whether a name can stand as it is in a path, a PLY header and a table."""
     return _PLAIN_NAME.fullmatch(name) is not None
+
+
+def safe_names(names: list[str]) -> list[str]:
+    """Name a file's custom fields, with `blind_...` in place of a name that is not plain or free.
+
+    Names are compared without case, because they become folders and SQL columns.
+    """
+    owners: dict[str, str] = {}
+    for name in names:
+        if is_plain(name) and not is_reserved(name):
+            owners.setdefault(name.lower(), name)
+    safe = []
+    for name in names:
+        stem = "blind_" + re.sub(r"\W", "_", name, flags=re.ASCII)[: _LONGEST_NAME - 16]
+        candidate, number = name if owners.get(name.lower()) == name else stem, 1
+        while owners.setdefault(candidate.lower(), name) != name:
+            number += 1
+            candidate = f"{stem}_{number}"
+        safe.append(candidate)
+    return safe

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -13,16 +13,15 @@ import numpy as np
 from sogstream.errors import OptionError
 from sogstream.model import assigning
 from sogstream.model.arrays import Array
-from sogstream.model.boxes import Box, as_box
-from sogstream.model.buffers import Use
+from sogstream.model.boxes import as_box
 from sogstream.model.decoders import Decoder, Formula
 from sogstream.model.derived import FORMULAS
 from sogstream.model.fields import COEFFICIENTS, STORED, known_field
 from sogstream.model.info import MODELS, Info
 from sogstream.model.joining import sources_apply
-from sogstream.model.parts import Part
-from sogstream.model.pieces import MakeDecoder, Piece
+from sogstream.model.parts import Edit, Part, Piece
 from sogstream.model.rows import Selection
+from sogstream.model.schema import Schema
 from sogstream.model.user_arrays import user_array, without_shared_index
 from sogstream.model.view import View
 from sogstream.text import brief
@@ -32,7 +31,7 @@ _PART_ROWS = 2**20
 
 
 class _Rows(Part):
-    """It holds no field itself."""
+    """A part with no field of its own: all of them are assigned."""
 
     name, sh_bands = _NAME, 0
 
@@ -40,11 +39,7 @@ class _Rows(Part):
         self.count, self.fingerprint = count, os.urandom(16).hex()
         self.token = self.fingerprint
 
-    @property
-    def bounds(self) -> Box:
-        return as_box(np.zeros((2, 3)))
-
-    def decoder(self, name: str, rows: Selection, use: Use) -> None:
+    def decoder(self, name: str, rows: Selection) -> None:
         return None
 
 
@@ -66,15 +61,14 @@ def view_of_arrays(mapping: Mapping[str, Any], model: str | None, chunks: int | 
     count = max(array.shape[0] if array.ndim else 0 for array in arrays.values())
     starts, sources = range(0, count, _PART_ROWS), attributes.get("sogstream_sources", ())
     sizes = [min(_PART_ROWS, count - start) for start in starts]
+    info = _info(count, _bands(arrays.get("shN")), model, attributes)
     view = View(
         name=_NAME,
         pieces=tuple(
             Piece.of(_Rows(size), range(size), at) for at, size in zip(starts, sizes, strict=True)
         ),
-        info=_info(count, _bands(arrays.get("shN")), model, attributes),
-        fields=(),
-        present=frozenset(),
-        own={},
+        info=info,
+        schema=Schema.of((), info.sh_bands),
         sources=tuple(sources) if sources_apply(sources, names) else (_NAME,),
         chunks=chunks,
     )
@@ -88,19 +82,32 @@ def view_of_arrays(mapping: Mapping[str, Any], model: str | None, chunks: int | 
             view = view.with_pieces(_confirming(piece, name) for piece in view.pieces)
     # xarray lists variables by name. A store says in which order they were written.
     order = [*attributes.get("sogstream_fields", STORED), *STORED, *names]
-    return replace(view, fields=tuple(sorted(view.fields, key=order.index)))
+    selected = tuple(sorted(view.fields, key=order.index))
+    return replace(view, schema=replace(view.schema, selected=selected))
 
 
 def _confirming(piece: Piece, name: str) -> Piece:
-    """If a derived field or one of its operands was edited, nothing tells which is meant."""
-    confirmed = partial(_confirmed, name, piece.overlays[name])
-    return piece._replace(overlays={**piece.overlays, name: confirmed})
+    operands = tuple(map(piece.part.edit_of, FORMULAS[name][1]))
+    return piece.edited({name: _Confirmed(name, piece.part.edit_of(name), operands)})
 
 
-def _confirmed(name: str, given: MakeDecoder, piece: Piece, use: Use) -> Decoder:
-    values = given(piece, use)
-    operands = (piece.decoder(known_field(one, 0), use) for one in FORMULAS[name][1])
-    return Formula(partial(_if_it_follows, name), (values, *operands), values.shape)
+@dataclass(frozen=True)
+class _Confirmed(Edit):
+    """A derived field that was given too. If it disagrees, nothing tells which is meant."""
+
+    name: str
+    given: Edit
+    operands: tuple[Edit, ...]
+    is_assigned = True
+
+    @property
+    def has_graph(self) -> bool:  # type: ignore[override]
+        return self.given.has_graph
+
+    def decoder(self, original: Part, rows: Selection) -> Decoder:
+        found = (edit.decoder(original, rows) for edit in (self.given, *self.operands))
+        decoders = tuple(filter(None, found))
+        return Formula(partial(_if_it_follows, self.name), decoders, decoders[0].shape)
 
 
 def _if_it_follows(name: str, given: Array, *operands: Array) -> Array:
@@ -131,12 +138,11 @@ def _info(count: int, bands: int, model: str | None, attributes: Mapping[str, An
         raise OptionError(f"the model is {brief(model)}; expected {', '.join(MODELS)}")
     return Info(
         count=count,
-        version=int(said.get("version", 2)),
+        version=said.get("version"),
         model=model,
         sh_bands=bands,
         bounds=as_box(np.zeros((2, 3))),
         generator=_plain(said.get("generator")),
-        lod_counts=None,
         extras=_plain(said.get("extras")),
         comments=tuple(said.get("comments", ())),
     )

@@ -1,7 +1,7 @@
 """What is known of a scene without decoding it."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from sogstream.model.boxes import Box
@@ -15,24 +15,27 @@ class Info:
 
     count: int
     """The number of splats."""
-    version: int
-    """The SOG version, 1 to 3; of many parts, the highest."""
+    version: int | None
+    """The SOG version, 1 to 3; of many parts, the highest. None if the splats had no SOG."""
     model: str
     """`default`, `antialiased` or `2dgs`."""
     sh_bands: int
     """Bands of higher spherical harmonics, 0 to 4."""
     bounds: Box
-    """`(lo, hi)`: a box that holds every centre."""
-    generator: str | None
+    """`(lo, hi)`: a box that holds every centre. It takes a pass if the file states none."""
+    generator: str | None = None
     """The program that wrote the scene, if it says."""
-    lod_counts: tuple[int, ...] | None
+    lod_counts: tuple[int, ...] | None = None
     """The splats at each level of a streamed scene; None for any other."""
-    extras: Any
+    extras: Any = None
     """The scene's own JSON, unchanged."""
-    comments: tuple[str, ...]
+    comments: tuple[str, ...] = ()
     """The scene's own text, unchanged."""
+    format: str | None = field(default=None, compare=False)
+    """The kind of file, such as `sog`, `ply` or `zarr`. None for arrays, or for several kinds."""
 
 
 def as_json(info: Info) -> dict[str, Any]:
-    """As strict JSON has it: lists for tuples, and null for a NaN or an infinity in the extras."""
-    return dict(json.loads(json.dumps(vars(info)), parse_constant=lambda _: None))
+    """Return the metadata as strict JSON: lists for tuples, and null for a NaN or an infinity."""
+    values = {one.name: getattr(info, one.name) for one in fields(info)}
+    return dict(json.loads(json.dumps(values), parse_constant=lambda _: None))

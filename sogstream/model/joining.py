@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
 from sogstream.errors import FormatError
 from sogstream.model.boxes import as_box
-from sogstream.model.buffers import Use
 from sogstream.model.decoders import Constant, Decoder, Formula
-from sogstream.model.fields import SCENE_ID, Field, is_known, own_field
+from sogstream.model.fields import SCENE_ID, Field, is_known, known_field, own_field
 from sogstream.model.info import Info
-from sogstream.model.pieces import MakeDecoder, Piece, RowNumbers
+from sogstream.model.parts import Edit, Part, Piece, RowNumbers
+from sogstream.model.rows import Selection
+from sogstream.model.schema import Schema
 from sogstream.model.view import View
+
+T = TypeVar("T")
 
 
 def concatenate(views: Sequence[View], name: str) -> View:
@@ -28,54 +32,41 @@ def concatenate(views: Sequence[View], name: str) -> View:
                 f"{first.info.model}; splats of different models cannot be one scene"
             )
     corners = np.array([view.info.bounds for view in views])
-    generators = {view.info.generator for view in views}
     info = Info(
         count=sum(map(len, views)),
-        version=max(view.info.version for view in views),
+        version=max(filter(None, (view.info.version for view in views)), default=None),
         model=first.info.model,
         sh_bands=max(view.info.sh_bands for view in views),
         bounds=as_box([corners[:, 0].min(axis=0), corners[:, 1].max(axis=0)]),
-        generator=generators.pop() if len(generators) == 1 else None,
-        lod_counts=None,
+        generator=_if_all_agree(view.info.generator for view in views),
+        format=_if_all_agree(view.info.format for view in views),
         extras=[view.info.extras for view in views],
         comments=tuple(dict.fromkeys(text for view in views for text in view.info.comments)),
     )
-    # A store may hold only some fields; what one of the scenes cannot give, the whole cannot.
-    offered = frozenset(first.offered).intersection(*(view.offered for view in views))
-    listed = dict.fromkeys(field for view in views for field in view.fields)
-    own = _own_fields(views, listed)
-    fields = [field for field in listed if field in offered and field not in own]
-    fields += own
-    if not set(fields) - {SCENE_ID}:
-        raise FormatError(f"{name}: the scenes have no field in common")
     pieces, start = [], 0
     for piece in (piece for view in views for piece in view.pieces):
         pieces.append(piece._replace(numbers=RowNumbers(start, piece.rows)))
         start += len(piece.rows)
-    present = {field for view in views for field in view.present}
     return View(
         name=name,
         pieces=tuple(pieces),
         info=info,
-        fields=tuple(fields),
-        present=frozenset(filter(is_known, offered & present)),
-        own=own,
+        schema=_joined_schema(views, name, info.sh_bands),
         sources=tuple(source for view in views for source in view.sources),
         origins=tuple(origin for view in views for origin in view.origins),
         opacity_above_one=any(view.opacity_above_one for view in views),
-        assigned=frozenset(field for view in views for field in view.assigned),
-        has_graphs=any(view.has_graphs for view in views),
+        unordered=any(view.unordered for view in views),
     )
 
 
 def collection(views: Sequence[View]) -> View:
-    """The scenes as one, told apart by `scene_id`. Those of a collection stay apart."""
+    """The scenes as one, told apart by `scene_id`. A collection's scenes stay apart."""
     numbered: list[View] = []
     extras: list[object] = []
     for view in views:
         numbered.append(_numbered(view, len(extras)))
         own, count = view.info.extras, len(view.sources)
-        is_listed = SCENE_ID in view.own and isinstance(own, list) and len(own) == count
+        is_listed = SCENE_ID in view.schema.held and isinstance(own, list) and len(own) == count
         extras += own if is_listed else [own] * count
     name = views[0].name + (f" and {len(views) - 1:,} more" if len(views) > 1 else "")
     whole = concatenate(numbered, name)
@@ -88,37 +79,54 @@ def sources_apply(sources: Sequence[str], fields: Container[str]) -> bool:
 
 
 @dataclass(frozen=True)
-class _SceneIds:
+class _SceneIds(Edit):
     first: int
-    counts_on: bool  # from ids that the piece has already
-    overlay: MakeDecoder | None  # that gives those, if the part does not
+    earlier: Edit | None  # gives the ids that the part had, to which `first` is added
 
-    def __call__(self, piece: Piece, use: Use) -> Decoder:
-        ids = None
-        if self.counts_on:
-            overlay = self.overlay
-            ids = overlay(piece, use) if overlay else piece.part.decoder(SCENE_ID, piece.rows, use)
-        if ids is None or isinstance(ids, Constant):
-            return Constant(self.first + (ids.value if ids else 0), (), "uint32")
+    @property
+    def has_graph(self) -> bool:  # type: ignore[override]
+        return bool(self.earlier and self.earlier.has_graph)
+
+    def decoder(self, original: Part, rows: Selection) -> Decoder:
+        ids = self.earlier.decoder(original, rows) if self.earlier else None
+        if ids is None:
+            return Constant(self.first, (), "uint32")
         return Formula(partial(np.add, np.uint32(self.first)), (ids,), (), "uint32")
 
 
 def _numbered(view: View, first: int) -> View:
     def numbered(piece: Piece) -> Piece:
-        ids = _SceneIds(first, SCENE_ID in view.own, piece.overlays.get(SCENE_ID))
-        return piece._replace(overlays={**piece.overlays, SCENE_ID: ids})
+        earlier = piece.part.edit_of(SCENE_ID) if SCENE_ID in view.schema.held else None
+        if isinstance(earlier, _SceneIds):  # joining in a loop must not nest the edits
+            return piece.edited({SCENE_ID: replace(earlier, first=earlier.first + first)})
+        return piece.edited({SCENE_ID: _SceneIds(first, earlier)})
 
-    return replace(
-        view.with_pieces(map(numbered, view.pieces)),
-        fields=tuple(dict.fromkeys([*view.fields, SCENE_ID])),
-        own={**view.own, SCENE_ID: own_field(SCENE_ID, "uint32")},
-    )
+    schema = view.schema.with_field(own_field(SCENE_ID, "uint32"))
+    return replace(view.with_pieces(map(numbered, view.pieces)), schema=schema)
 
 
-def _own_fields(views: Sequence[View], listed: Container[str]) -> dict[str, Field]:
+def _if_all_agree(values: Iterable[T]) -> T | None:
+    distinct = set(values)
+    return distinct.pop() if len(distinct) == 1 else None
+
+
+def _joined_schema(views: Sequence[View], name: str, sh_bands: int) -> Schema:
+    """A store may hold only some fields, and what one scene cannot give, the whole cannot."""
+    offered = set(views[0].schema.offered).intersection(*(view.schema.offered for view in views))
+    listed = dict.fromkeys(field for view in views for field in view.fields)
+    custom = _custom_fields(views, listed)
+    selected = (*(field for field in listed if field in offered and field not in custom), *custom)
+    if not set(selected) - {SCENE_ID}:
+        raise FormatError(f"{name}: the scenes have no field in common")
+    held = dict.fromkeys(field for view in views for field in view.schema.held)
+    usual = {one: known_field(one, sh_bands) for one in held if is_known(one) and one in offered}
+    return Schema({**usual, **custom}, selected)
+
+
+def _custom_fields(views: Sequence[View], listed: Container[str]) -> dict[str, Field]:
     own: dict[str, Field] = {}
     for view in views:
-        for name, field in view.own.items():
+        for name, field in view.schema.custom.items():
             if name in listed and (earlier := own.setdefault(name, field)) != field:
                 raise FormatError(
                     f"{view.name}: the field {name} is {field.dtype}{list(field.shape) or ''}, but "

@@ -1,34 +1,218 @@
-"""A Part is a run of splats that share their buffers. It gives a decoder for each of its fields."""
+"""A Part is a run of splats that share their buffers. A Piece is a part with a choice of its rows.
+
+A format supplies the parts. Assigning to a field, or transforming a scene, wraps each part in an
+EditedPart, which gives some fields itself and passes the others on.
+"""
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, TypeAlias
 
-from sogstream.model.arrays import Array
-from sogstream.model.boxes import Box
-from sogstream.model.buffers import Use
-from sogstream.model.decoders import Decoder
-from sogstream.model.rows import Selection
+import numpy as np
+
+from sogstream.fingerprints import fingerprint
+from sogstream.io.location import Location
+from sogstream.model.arrays import Array, Rows
+from sogstream.model.boxes import UNKNOWN, Box
+from sogstream.model.decoders import Buffers, Constant, Decoder, Formula, Rebanded
+from sogstream.model.derived import FORMULAS, operands
+from sogstream.model.fields import COEFFICIENTS, SPLAT_ID, Field, known_field
+from sogstream.model.rows import Selection, as_array, positions
+
+
+class Codes:
+    """A part's fields as their format stores them, which a writer of that format can copy."""
 
 
 class Part(ABC):
     name: str
     count: int
     sh_bands: int
-    remote: bool = False
-    in_process: bool = False  # no other process can reach it
+    location: Location | None = None  # of its file; None if the splats are in memory
     fingerprint: str  # the same at each `open` of the same contents; for resuming and skipping
     token: str  # never the same for other contents; for dask keys
 
-    @property
     @abstractmethod
-    def bounds(self) -> Box:
-        """A box that holds every centre."""
+    def decoder(self, name: str, rows: Selection) -> Decoder | None:
+        """Return the decoder for these rows of a field, or None if the part does not hold it."""
 
-    @abstractmethod
-    def decoder(self, name: str, rows: Selection, use: Use) -> Decoder | None:
-        """For these rows of a field, if the part holds that field itself."""
+    def codes(self, name: str) -> Codes | None:
+        """Return the codes that a stored field is decoded from, if the field has any."""
+        return None
+
+    @property
+    def bounds(self) -> Box:
+        """A box that holds every centre, if that is known without decoding the centres."""
+        return UNKNOWN
+
+    @property
+    def largest_scale(self) -> float:
+        """A bound on the splats' standard deviations, if one is known without decoding them."""
+        return math.inf
 
     def near(self, rows: Selection, low: Array, high: Array) -> Selection:
-        """Those of the rows that may be in a box, as far as is known without decoding."""
+        """Return those of the rows that may be in a box, as far as is known without decoding."""
         return rows
+
+    @property
+    def original(self) -> Part:
+        """The part as its format opened it."""
+        return self
+
+    @property
+    def edits(self) -> Mapping[str, Edit]:
+        """The fields that no longer come from the original as they are."""
+        return {}
+
+    def edit_of(self, name: str) -> Edit:
+        """Return what gives a field now, for a new edit to build on."""
+        return self.edits.get(name) or Unedited(name)
+
+
+class Edit(ABC):
+    """Gives one field of a part in place of the original. Its repr tells it from other edits."""
+
+    is_assigned = False  # the values are a user's array
+    has_graph = False  # and a dask graph computes them
+
+    @abstractmethod
+    def decoder(self, original: Part, rows: Selection) -> Decoder | None: ...
+
+    def bounds(self, original: Part) -> Box:
+        """For an edit of `means`."""
+        return UNKNOWN
+
+    def largest_scale(self, original: Part) -> float:
+        """For an edit of `log_scales`."""
+        return math.inf
+
+
+@dataclass(frozen=True)
+class Unedited(Edit):
+    """The original's own field."""
+
+    name: str
+
+    def decoder(self, original: Part, rows: Selection) -> Decoder | None:
+        return original.decoder(self.name, rows)
+
+    def bounds(self, original: Part) -> Box:
+        return original.bounds
+
+    def largest_scale(self, original: Part) -> float:
+        return original.largest_scale
+
+
+class EditedPart(Part):
+    """Editing it again makes another wrapper around the original, so wrappers never nest."""
+
+    def __init__(self, part: Part, edits: Mapping[str, Edit], sh_bands: int | None = None) -> None:
+        self._original, self.name, self.count = part.original, part.name, part.count
+        self.location = part.location
+        self.sh_bands = part.sh_bands if sh_bands is None else sh_bands
+        fresh = {
+            name: edit
+            for name, edit in part.edits.items()
+            if edits.keys().isdisjoint(operands(name))
+        }
+        self._edits = {**fresh, **edits}
+
+    @property
+    def original(self) -> Part:
+        return self._original
+
+    @property
+    def edits(self) -> Mapping[str, Edit]:
+        return self._edits
+
+    @cached_property
+    def fingerprint(self) -> str:  # type: ignore[override]
+        return fingerprint(self._original.fingerprint, self._edits)
+
+    @cached_property
+    def token(self) -> str:  # type: ignore[override]
+        return fingerprint(self._original.token, self._edits)
+
+    def decoder(self, name: str, rows: Selection) -> Decoder | None:
+        if edit := self._edits.get(name):
+            return edit.decoder(self._original, rows)
+        # A derived field that the original holds is stale once one of its operands is edited.
+        is_stale = not self._edits.keys().isdisjoint(operands(name))
+        return None if is_stale else self._original.decoder(name, rows)
+
+    def codes(self, name: str) -> Codes | None:
+        return None if name in self._edits else self._original.codes(name)
+
+    @property
+    def bounds(self) -> Box:
+        return self.edit_of("means").bounds(self._original)
+
+    @property
+    def largest_scale(self) -> float:
+        return self.edit_of("log_scales").largest_scale(self._original)
+
+    def near(self, rows: Selection, low: Array, high: Array) -> Selection:
+        return rows if "means" in self._edits else self._original.near(rows, low, high)
+
+
+@dataclass
+class RowNumbers(Decoder):
+    """Counts on from `first` along the rows that a piece had when its scene was opened."""
+
+    first: int
+    rows: Selection
+    dtype = "int64"
+
+    def _fill(self, out: Array, buffers: Buffers, rows: Rows) -> None:
+        out[...] = self.first + as_array(positions(self.rows, rows))
+
+
+class Piece(NamedTuple):
+    part: Part
+    rows: Selection  # never empty
+    bands: int  # of the part's harmonics; any more are zeros, so bands once cut stay cut
+    numbers: RowNumbers
+
+    @classmethod
+    def of(cls, part: Part, rows: range, first: int = 0) -> Piece:
+        """`first` is the `splat_id` of the first of the rows."""
+        return cls(part, rows, part.sh_bands, RowNumbers(first, rows))
+
+    @property
+    def choice(self) -> object:
+        """All that tells this piece from another of the same part, for fingerprints."""
+        return self.rows, self.bands, self.numbers
+
+    def edited(self, edits: Mapping[str, Edit]) -> Piece:
+        return self._replace(part=EditedPart(self.part, edits))
+
+    def decoder(self, field: Field) -> Decoder:
+        """Return the decoder of a stored or derived field. What the part lacks is zeros."""
+        if field.name == "shN":
+            return self._harmonics(field.shape[0])
+        if held := self.part.decoder(field.name, self.rows):
+            return held
+        if field.name in FORMULAS:
+            function, names = FORMULAS[field.name]
+            first, *others = (self.decoder(known_field(name, 0)) for name in names)
+            if others:
+                return Formula(function, (first, *others), field.shape)
+            return first.elementwise(function)
+        if field.name == SPLAT_ID and not field.shape:  # another scene of a join has stored ids
+            return Formula(np.asarray, (self.numbers,), (), field.dtype)
+        return Constant(0, field.shape, field.dtype)
+
+    def _harmonics(self, width: int) -> Decoder:
+        kept = min(COEFFICIENTS[self.bands], width)
+        if not kept or (held := self.part.decoder("shN", self.rows)) is None:
+            return Constant(0, (width, 3), "float32")
+        return held if kept == width == held.shape[0] else Rebanded(held, kept, width)
+
+
+# Gives the decoder of one field for any piece.
+MakeDecoder: TypeAlias = Callable[[Piece], Decoder]

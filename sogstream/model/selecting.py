@@ -1,4 +1,4 @@
-"""Choosing rows: by slice, by mask, and by a test of their values."""
+"""Choosing rows by their place: by a slice, or by a mask that is known."""
 
 from __future__ import annotations
 
@@ -49,5 +49,5 @@ def _joined(selections: list[Selection]) -> Selection:
     return packed(np.concatenate([as_array(unpacked(rows)) for rows in selections]))
 
 
-def _kept(rows: Selection, mask: Array) -> Selection:
+def kept_by_mask(rows: Selection, mask: Array) -> Selection:
     return rows if mask.all() else packed(narrowed(unpacked(rows), np.flatnonzero(mask)))

@@ -7,25 +7,23 @@ import operator
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from functools import cached_property, partial
-from itertools import accumulate, pairwise, product
+from itertools import accumulate, pairwise
 
 import numpy as np
 
-from sogstream.engine.cache import HeldBuffers
 from sogstream.errors import FieldError, OptionError
 from sogstream.fingerprints import fingerprint
-from sogstream.formats.sog.codes import CodedPart
-from sogstream.formats.sog.decoders import check_is_readable
+from sogstream.io.location import Location
 from sogstream.io.origins import Origin
 from sogstream.model.arrays import Array
-from sogstream.model.buffers import Use
 from sogstream.model.decoders import Decoder
-from sogstream.model.derived import FORMULAS, operands
-from sogstream.model.fields import COEFFICIENTS, MOST_BANDS, SPLAT_ID, Field, known_field, own_field
+from sogstream.model.fields import COEFFICIENTS, MOST_BANDS, SPLAT_ID, Field
 from sogstream.model.info import Info
-from sogstream.model.pieces import MakeDecoder, Piece
+from sogstream.model.parts import MakeDecoder, Piece
 from sogstream.model.rows import cut
+from sogstream.model.schema import Schema
 from sogstream.text import brief
 
 CHUNKS = 65_536
@@ -40,20 +38,14 @@ Run = list[tuple[int, Piece]]
 class View:
     name: str
     pieces: tuple[Piece, ...]
-    info: Info
-    fields: tuple[str, ...]
-    present: frozenset[str]  # those of SOG's stored and derived fields that the pieces hold
-    own: dict[str, Field]  # the other fields: blind, assigned, and scene_id
-    sources: tuple[str, ...]  # by scene_id
+    info: Info  # its bounds may be unknown
+    schema: Schema
+    sources: tuple[str, ...]  # the names of the scenes, by scene_id
     origins: tuple[Origin, ...] = ()  # the source's files, which no writer may replace
     chunks: int | None = None  # the most splats in a block, if the user has said
     level: int | str | None = None  # of a streamed scene
-    opacity_above_one: bool = False  # some opacity is said to exceed 1
-    assigned: frozenset[str] = frozenset()  # the fields that come from a user's arrays
-    has_graphs: bool = False  # some of those are dask arrays
-    in_batch: bool = False
-    advice: str = ""  # for one who asks for a field that is not there
-    held_buffers: HeldBuffers | None = None
+    opacity_above_one: bool = False  # the source says that some opacity exceeds 1
+    unordered: bool = False  # the rows came from a format that has no spatial order
 
     def __len__(self) -> int:
         return self.info.count
@@ -66,18 +58,26 @@ class View:
         """Where each piece starts, and where the last one ends."""
         return [0, *accumulate(len(piece.rows) for piece in self.pieces)]
 
-    @property
-    def remote(self) -> bool:
-        return any(piece.part.remote for piece in self.pieces)
+    @cached_property
+    def locations(self) -> list[Location]:
+        """Of the parts that are in files."""
+        return [piece.part.location for piece in self.pieces if piece.part.location]
 
     @property
     def in_process(self) -> bool:
-        return any(piece.part.in_process for piece in self.pieces)
+        """Whether a part is out of reach of other processes."""
+        return any(location.in_process for location in self.locations)
 
-    @property
-    def streams_from_cluster(self) -> bool:
-        """Whether a cluster, if there is one, computes even the blocks that the caller gets."""
-        return self.has_graphs or self.in_batch
+    @cached_property
+    def assigned(self) -> frozenset[str]:
+        """The fields that come from a user's arrays."""
+        edits = (item for piece in self.pieces for item in piece.part.edits.items())
+        return frozenset(name for name, edit in edits if edit.is_assigned)
+
+    @cached_property
+    def has_graphs(self) -> bool:
+        """Whether a user's dask array computes any field."""
+        return any(edit.has_graph for piece in self.pieces for edit in piece.part.edits.values())
 
     @cached_property
     def token(self) -> str:
@@ -93,29 +93,20 @@ class View:
 
     # Fields
 
-    @cached_property
-    def offered(self) -> tuple[str, ...]:
-        """Every field that can be asked for."""
-        derived = [name for name, (_, needs) in FORMULAS.items() if self.present.issuperset(needs)]
-        empty = [] if self.info.sh_bands else ["shN"]
-        names = [*self.fields, *sorted(self.present), *self.own, *derived, SPLAT_ID, *empty]
-        return tuple(dict.fromkeys(names))
+    @property
+    def fields(self) -> tuple[str, ...]:
+        return self.schema.selected
 
     def field(self, name: str) -> Field:
-        if name not in self.offered:
-            from difflib import get_close_matches
-
-            near = get_close_matches(str(name), self.offered, n=1)
+        offered = self.schema.offered
+        if not isinstance(name, str) or name not in offered:
+            near = get_close_matches(str(name), offered, n=1)
             raise FieldError(
                 f"{self.name} has no field {brief(name)}; "
                 + (f"did you mean {near[0]!r}? " if near else "")
-                + f"It has {', '.join(self.offered)}{self.advice}"
+                + f"It has {', '.join(offered)}{self.schema.advice}"
             )
-        if name in self.own:
-            return self.own[name]
-        return (
-            own_field(name, "int64") if name == SPLAT_ID else known_field(name, self.info.sh_bands)
-        )
+        return offered[name]
 
     def names(self, fields: str | Iterable[str] | None) -> tuple[str, ...]:
         """A caller's choice of fields, checked."""
@@ -125,17 +116,10 @@ class View:
     def decoders(self, names: Iterable[str]) -> dict[str, MakeDecoder]:
         return {
             name: _numbers
-            if name == SPLAT_ID and name not in self.own
-            else partial(_decoder, self.field(name))
+            if name == SPLAT_ID and name not in self.schema.held
+            else partial(Piece.decoder, field=self.field(name))
             for name in names
         }
-
-    def check_codebooks(self) -> None:
-        """Refuse to copy the codes of a field that could never be read."""
-        names = {stored for name in self.fields for stored in operands(name)}
-        for piece, name in product(self.pieces, names):
-            if isinstance(part := piece.part, CodedPart) and piece.has_codes(name):
-                check_is_readable(name, part.tables, part.name)
 
     def row_bytes(self, names: Iterable[str]) -> int:
         fields = map(self.field, names)
@@ -148,22 +132,20 @@ class View:
         names = tuple(name for name in view.names(fields) if name != "shN" or view.info.sh_bands)
         if not names:
             raise OptionError(f"{self.name}: the selection leaves no field; name at least one")
-        return replace(view, fields=names)
+        return replace(view, schema=replace(view.schema, selected=names))
 
     def _with_bands(self, sh_bands: int) -> View:
         if not 0 <= operator.index(sh_bands) <= MOST_BANDS:
             raise OptionError(f"sh_bands is {sh_bands}; expected 0 to {MOST_BANDS}")
-        fields, present, bands = list(self.fields), self.present, int(sh_bands)
-        if bands and not self.info.sh_bands:
-            present |= {"shN"}
-            if "sh0" in fields:
-                fields.insert(fields.index("sh0") + 1, "shN")
+        bands, schema = int(sh_bands), self.schema
+        # Harmonics that a store left out cannot be had back as zeros.
+        if "shN" in schema.held or not bands:
+            schema = schema.with_bands(bands)
         return replace(
             self,
             pieces=tuple(piece._replace(bands=min(piece.bands, bands)) for piece in self.pieces),
             info=replace(self.info, sh_bands=bands),
-            fields=tuple(fields),
-            present=present,
+            schema=schema,
         )
 
     # Rows
@@ -175,8 +157,7 @@ class View:
 
     def boxes(self) -> Array:
         """For each piece, a box that holds its centres: (pieces, 2, 3), NaN where none is known."""
-        unknown = np.full((2, 3), np.nan)
-        boxes = [unknown if "means" in one.overlays else one.part.bounds for one in self.pieces]
+        boxes = [piece.part.bounds for piece in self.pieces]
         return np.reshape(np.array(boxes, np.float64), (-1, 2, 3))
 
     @property
@@ -230,9 +211,5 @@ class View:
         return self.runs(stops)
 
 
-def _decoder(field: Field, piece: Piece, use: Use) -> Decoder:
-    return piece.decoder(field, use)
-
-
-def _numbers(piece: Piece, use: Use) -> Decoder:
+def _numbers(piece: Piece) -> Decoder:
     return piece.numbers

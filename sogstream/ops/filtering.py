@@ -18,13 +18,16 @@ from sogstream.engine.blocks import Block
 from sogstream.errors import FieldError, OptionError
 from sogstream.model.arrays import STEP, Array, narrowed
 from sogstream.model.boxes import as_box, reaches
+from sogstream.model.fields import own_field
 from sogstream.model.rows import Selection, packed
-from sogstream.model.selecting import _kept, by_piece, narrowed_to
+from sogstream.model.selecting import by_piece, kept_by_mask, narrowed_to
 from sogstream.model.view import View
 from sogstream.text import brief
 
 if TYPE_CHECKING:
     import dask.array as da
+
+_MASK = own_field("a mask", "bool")  # no field of a scene has a space in its name
 
 
 def masked(view: View, mask: Array | da.Array) -> View:
@@ -34,22 +37,22 @@ def masked(view: View, mask: Array | da.Array) -> View:
             f"expected bool of shape ({len(view)},)"
         )
     if not isinstance(mask, np.ndarray):
-        from sogstream.model.assigning import with_mask
+        from sogstream.model.assigning import with_array
 
-        marked, name = with_mask(view, mask)
-        return narrowed_to(view, passing(marked, [name], partial(Block.values, name=name)).items())
+        marked, test = with_array(view, _MASK, mask), partial(Block.values, name=_MASK.name)
+        return narrowed_to(view, passing(marked, [_MASK.name], test).items())
     return view.with_pieces(
-        piece._replace(rows=_kept(piece.rows, mask[start : start + len(piece.rows)]))
+        piece._replace(rows=kept_by_mask(piece.rows, mask[start : start + len(piece.rows)]))
         for piece, start in zip(view.pieces, view.starts, strict=False)
     )
 
 
 def passing(view: View, names: list[str], test: Callable[[Block], Array]) -> dict[int, Selection]:
     """For each piece, by index, the rows for which `test` of their block is true."""
+    from sogstream.engine.cache import keep_remote_chunks
     from sogstream.engine.job import Job
-    from sogstream.engine.reading import is_remote_chunk
 
-    job, decoders = Job(view, keep=is_remote_chunk, hold=True), view.decoders(names)
+    job, decoders = Job(view, keep=keep_remote_chunks, hold=True), view.decoders(names)
     runs = job.runs()
     keys = [job.over("select", partial(_passing, test), run, decoders) for run in runs]
     return by_piece(view, (found for result in job.run(keys) for found in result))
@@ -74,8 +77,8 @@ def cropped(view: View, lo: Sequence[float], hi: Sequence[float]) -> View:
     is_cut = ~((low <= boxes[:, 0]) & (boxes[:, 1] <= high))  # on each axis
     rows = {index: view.pieces[index].rows for index in touched}
     for index in touched:
-        if is_cut[index].any() and "means" not in (piece := view.pieces[index]).overlays:
-            rows[index] = piece.part.near(piece.rows, low, high)
+        if is_cut[index].any():
+            rows[index] = view.pieces[index].part.near(rows[index], low, high)
     cut = [index for index in touched if is_cut[index].any() and len(rows[index])]
     if cut:
         tested = narrowed_to(view, [(index, rows[index]) for index in cut])
@@ -133,7 +136,7 @@ def filtered(view: View, comparisons: Iterable[Comparison]) -> View:
     """The rows where all hold. Columns compare as they do in NumPy, in their own type."""
     places = {
         column: (name, index)
-        for name in view.offered
+        for name in view.schema.offered
         for index, column in enumerate(view.field(name).columns)
     }
     tests = []

@@ -13,10 +13,10 @@ from sogstream.engine.blocks import Block
 from sogstream.engine.job import Job
 from sogstream.engine.progress import Progress
 from sogstream.model.arrays import Array
-from sogstream.model.buffers import Key, Use
+from sogstream.model.buffers import Key
 from sogstream.model.decoders import Decoder, Tally
 from sogstream.model.fields import Field
-from sogstream.model.pieces import Piece
+from sogstream.model.parts import Piece
 from sogstream.model.view import View
 
 BINS = 16
@@ -157,7 +157,7 @@ def stats(view: View, progress: Progress) -> dict[str, Any]:
     fields = {name: view.field(name) for name in view.fields}
     job, decoders = Job(view), view.decoders(view.fields)
     if "shN" in fields:
-        decoders["shN"] = partial(_counted, fields["shN"].shape[0])
+        decoders["shN"] = partial(_counted, fields["shN"])
     groups: dict[tuple[str, ...], list[Key]] = {}
     for run in view.runs_of_about(_TASK_ROWS):
         for names, key in job.by_buffer("count", partial(_count, fields), run, decoders).items():
@@ -168,8 +168,8 @@ def stats(view: View, progress: Progress) -> dict[str, Any]:
     return {"count": len(view), "columns": {name: one.result() for name, one in columns.items()}}
 
 
-def _counted(coefficients: int, piece: Piece, use: Use) -> Decoder:
-    return piece.harmonics(coefficients, "counts", use)
+def _counted(field: Field, piece: Piece) -> Decoder:
+    return piece.decoder(field).for_tally()
 
 
 def _count(fields: dict[str, Field], blocks: Iterator[Block]) -> Columns:

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from sogstream.engine.blocks import Block, split
+from sogstream.engine.cache import keep_remote_chunks
 from sogstream.engine.job import Job
-from sogstream.engine.reading import is_remote_chunk
 from sogstream.errors import OptionError
 from sogstream.model.arrays import Array, narrowed
 from sogstream.model.boxes import as_box, union
@@ -37,7 +37,7 @@ class _Fragment(NamedTuple):
 
 def tiles(view: View, size: float | Sequence[float]) -> dict[Cell, View]:
     cut = partial(_fragments, _sides(size))
-    job, decoders = Job(view, keep=is_remote_chunk), view.decoders(view.names("means"))
+    job, decoders = Job(view, keep=keep_remote_chunks), view.decoders(view.names("means"))
     keys = [job.over("tiles", cut, run, decoders) for run in job.runs()]
     by_cell: dict[Cell, list[_Fragment]] = {}
     for fragment in chain.from_iterable(job.run(keys)):

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import zarr
+from dask.callbacks import Callback
 from plyfile import PlyData
 
 import sogstream
@@ -217,3 +218,12 @@ def test_other_values_under_one_name_are_another_scene(scene):
 def test_refusals(scene, name, values, message):
     with pytest.raises(sogstream.OptionError, match=message):
         scene.assign(**{name: values})
+
+
+def test_a_read_of_one_part_takes_only_its_tasks_of_an_assigned_array(scene):
+    sizes = []
+    labelled = scene.assign(height=-scene.means[:, 1])
+    with Callback(start=lambda graph: sizes.append(len(graph))):
+        labelled.read("height")
+        labelled[:100].read("height")
+    assert sizes[1] < sizes[0] / 3

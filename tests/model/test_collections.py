@@ -7,6 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import sogstream
+from tests.support.assets import ASSETS
 from tests.support.server import Server
 from tests.support.synthetic import make_scene
 
@@ -83,3 +84,13 @@ def test_the_parts_of_one_level_or_a_list_of_any_are_meant(root):
     city = root / "acme/city"
     assert counts(sogstream.open_many(city / "0_*/meta.json")) == [12, 14]
     assert counts(sogstream.open_many([city / "0_0", city / "1_0"])) == [12, 5]
+
+
+def test_scenes_can_be_joined_one_at_a_time():
+    one = sogstream.open(ASSETS / "fixtures/v2-sh0.sog")[:2]
+    first_to_last = last_to_first = one
+    for _ in range(400):
+        first_to_last = sogstream.open_many([first_to_last, one])
+        last_to_first = sogstream.open_many([one, last_to_first])
+    for joined in first_to_last, pickle.loads(pickle.dumps(last_to_first)):
+        assert joined.read("scene_id")["scene_id"].tolist() == [n // 2 for n in range(802)]

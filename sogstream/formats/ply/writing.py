@@ -18,14 +18,14 @@ from sogstream.engine.progress import Progress
 from sogstream.engine.streaming import stream
 from sogstream.errors import OptionError, SogError
 from sogstream.formats.records import CUT_SHORT, BatchRecord, record_in
+from sogstream.formats.sog.codes import codes_of
 from sogstream.io.location import Location
 from sogstream.io.publishing import write_file
 from sogstream.io.writing import is_streamed
 from sogstream.model.arrays import STEP, Array, scratch
-from sogstream.model.buffers import Use
 from sogstream.model.decoders import Decoder
-from sogstream.model.fields import COEFFICIENTS, Field, known_field
-from sogstream.model.pieces import MakeDecoder, Piece
+from sogstream.model.fields import Field, known_field
+from sogstream.model.parts import MakeDecoder, Piece
 from sogstream.model.view import CHUNKS, View
 from sogstream.text import printable
 
@@ -110,7 +110,7 @@ def _other(view: View, field: Field) -> Properties:
             "header for that word; select it away, assign it under another name, or write Zarr "
             "or Parquet"
         )
-    if field.shape and field.name in view.own:
+    if field.shape and field.name in view.schema.custom:
         raise OptionError(
             f"{field.name} has {field.shape[0]} values for each splat, and a PLY property has one; "
             "assign its columns one by one, select it away, or write Zarr or Parquet"
@@ -165,12 +165,16 @@ def _fill(
     names = [one.field for one in layout if one.field] + ["opacities"] * watch
     decoders: dict[str, MakeDecoder] = view.decoders(names)
     if "shN" in decoders:
-        decoders["shN"] = partial(_planar, COEFFICIENTS[view.info.sh_bands])
+        decoders["shN"] = partial(_planar, view.field("shN"))
     size, slabs = max(1, min(STEP, _BLOCK_BYTES // width)), partial(_slabs, layout, width, watch)
     file.write(header)
-    if not may_seek or (view.streams_from_cluster and scheduler_for(view)):
+    on_cluster = view.has_graphs or record is not None  # a batch's client decodes nothing
+    if not may_seek or (on_cluster and scheduler_for(view)):
         done = 0
-        for data in stream(view, decoders, partial(_joined, slabs), rows=size, row_bytes=width):
+        joined = partial(_joined, slabs)
+        for data in stream(
+            view, decoders, joined, rows=size, row_bytes=width, on_cluster=on_cluster
+        ):
             file.write(data)
             progress((done := done + len(data)) / (width * len(view)))
         return
@@ -190,11 +194,12 @@ def _fill(
 
 
 def _may_exceed_one(view: View) -> bool:
-    return view.info.version >= 3 or not all(piece.has_codes("opacities") for piece in view.pieces)
+    codes = (codes_of(piece, "opacities") for piece in view.pieces)
+    return any(one is None or one.tables.version >= 3 for one in codes)
 
 
-def _planar(coefficients: int, piece: Piece, use: Use) -> Decoder:
-    return piece.harmonics(coefficients, "planar", use)
+def _planar(field: Field, piece: Piece) -> Decoder:
+    return piece.decoder(field).transposed()
 
 
 def _joined(slabs: partial[Iterator[tuple[int, Array]]], block: Block) -> bytes:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Hashable
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,8 +9,9 @@ from msgspec import Struct
 
 from sogstream.errors import FormatError
 from sogstream.model.arrays import Array, Rows, pick
+from sogstream.model.buffers import Buffer
 from sogstream.model.decoders import Buffers, Decoder
-from sogstream.model.fields import LONGEST_NAME, is_plain, is_reserved
+from sogstream.model.fields import safe_names
 from sogstream.text import brief
 
 SIZES = {"u8": 1, "u16": 2, "u24": 3, "u32": 4, "f16": 2, "f32": 4, "unorm8": 1, "unorm16": 2}
@@ -75,29 +74,13 @@ def lay_out(images: list[list[Declared]], name: str) -> dict[str, BlindField]:
             offset += SIZES[field.type]
             if offset > 4:
                 raise FormatError(f"{subject} ends at byte {offset}; an image holds four (4) bytes")
-    return dict(zip(_safe_names(list(fields)), fields.values(), strict=True))
-
-
-def _safe_names(names: list[str]) -> list[str]:
-    # Compared without case, because they become folders and SQL columns.
-    owners: dict[str, str] = {}
-    for name in names:
-        if is_plain(name) and not is_reserved(name):
-            owners.setdefault(name.lower(), name)
-    safe = []
-    for name in names:
-        stem = "blind_" + re.sub(r"\W", "_", name, flags=re.ASCII)[: LONGEST_NAME - 16]
-        candidate, number = name if owners.get(name.lower()) == name else stem, 1
-        while owners.setdefault(candidate.lower(), name) != name:
-            number += 1
-            candidate = f"{stem}_{number}"
-        safe.append(candidate)
-    return safe
+    return dict(zip(safe_names(list(fields)), fields.values(), strict=True))
 
 
 class Blind(Decoder):
-    def __init__(self, image: Hashable, field: BlindField) -> None:
-        self._image, self._field, self.dtype = image, field, field.dtype
+    def __init__(self, image: Buffer, field: BlindField) -> None:
+        self.needs = (image,)
+        self._image, self._field, self.dtype = image.key, field, field.dtype
 
     def _fill(self, out: Array, buffers: Buffers, rows: Rows) -> None:
         out[...] = self._field.decode(pick(buffers[self._image], rows).view("<u4")[:, 0])

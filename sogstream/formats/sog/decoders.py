@@ -7,7 +7,7 @@ square roots and sines are looked up too.
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from functools import cache, lru_cache
 from itertools import cycle
 
@@ -23,6 +23,7 @@ from sogstream.formats.sog.tables import (
     positions,
 )
 from sogstream.model.arrays import STEP, Array, Rows, as_indices, copy_channels, pick, scratch, take
+from sogstream.model.buffers import Buffer
 from sogstream.model.decoders import Buffers, Decoder, Tally
 
 FIRST_TAG = 252  # alpha names the component left out: 252 for w to 255 for z
@@ -138,8 +139,9 @@ class Lookup(Decoder):
 class Bytes(Lookup):
     """Channels of one image, from `first` on, each through its row of a table."""
 
-    def __init__(self, image: Hashable, table: Array, first: int = 0) -> None:
-        self._image, self._table, self._first = image, table, first
+    def __init__(self, image: Buffer, table: Array, first: int = 0) -> None:
+        self.needs = (image,)
+        self._image, self._table, self._first = image.key, table, first
         self._distinct = table[:1] if table.tobytes() == table[0].tobytes() * len(table) else table
         self.shape = (len(table),) if len(table) > 1 else ()
 
@@ -147,10 +149,10 @@ class Bytes(Lookup):
         channels = slice(self._first, self._first + len(self._table))
         return pick(buffers[self._image], rows)[:, channels], self._distinct
 
-    def mapped(self, function: Callable[[Array], Array]) -> Bytes:
+    def elementwise(self, function: Callable[[Array], Array]) -> Bytes:
         """A function of these values is the same codes with another table."""
         with np.errstate(over="ignore"):
-            return Bytes(self._image, function(self._table).astype(np.float32), self._first)
+            return Bytes(self.needs[0], function(self._table).astype(np.float32), self._first)
 
 
 @lru_cache(maxsize=8)
@@ -161,8 +163,9 @@ def _positions(position_range: bytes) -> Array:
 class Means(Lookup):
     shape = (3,)
 
-    def __init__(self, low: Hashable, high: Hashable, position_range: Array) -> None:
-        self._low, self._high, self._range = low, high, position_range.tobytes()
+    def __init__(self, low: Buffer, high: Buffer, position_range: Array) -> None:
+        self.needs = (low, high)
+        self._low, self._high, self._range = low.key, high.key, position_range.tobytes()
 
     def coded(self, buffers: Buffers, rows: Rows) -> tuple[Array, Array]:
         codes = scratch("codes", (len(rows), 3), np.uint16)
@@ -175,8 +178,8 @@ class Means(Lookup):
 class SmallestThree(Lookup):
     shape = (4,)
 
-    def __init__(self, image: Hashable) -> None:
-        self._image = image
+    def __init__(self, image: Buffer) -> None:
+        self.needs, self._image = (image,), image.key
 
     def coded(self, buffers: Buffers, rows: Rows) -> tuple[Array, Array]:
         codes = smallest_three_codes(pick(buffers[self._image], rows))
@@ -186,8 +189,8 @@ class SmallestThree(Lookup):
 class ExponentialMap(Decoder):
     shape = (4,)
 
-    def __init__(self, image: Hashable) -> None:
-        self._image = image
+    def __init__(self, image: Buffer) -> None:
+        self.needs, self._image = (image,), image.key
 
     def _fill(self, out: Array, buffers: Buffers, rows: Rows) -> None:
         exponential_map(pick(buffers[self._image], rows), out)
@@ -198,8 +201,8 @@ class Channels(Decoder):
 
     dtype = "uint8"
 
-    def __init__(self, image: Hashable, width: int) -> None:
-        self._image, self.shape = image, (width,)
+    def __init__(self, image: Buffer, width: int) -> None:
+        self.needs, self._image, self.shape = (image,), image.key, (width,)
 
     def _fill(self, out: Array, buffers: Buffers, rows: Rows) -> None:
         texels = pick(buffers[self._image], rows)

@@ -24,7 +24,8 @@ class ImageInfo:
 
 
 def images(view: View, most_parts: int | None) -> list[ImageInfo]:
-    parts = [piece.part for piece in view.pieces if isinstance(piece.part, SogPart)][:most_parts]
+    originals = (piece.part.original for piece in view.pieces)
+    parts = [part for part in originals if isinstance(part, SogPart)][:most_parts]
 
     def describe(listed: tuple[SogPart, str]) -> ImageInfo:
         part, role = listed
@@ -35,4 +36,4 @@ def images(view: View, most_parts: int | None) -> list[ImageInfo]:
         )
 
     listed = [(part, role) for part in parts for role in part.files]
-    return gather(describe, listed, at=parts)
+    return gather(describe, listed, at=view.locations)

@@ -18,7 +18,8 @@ from sogstream.limits import Limits
 from sogstream.model.fields import STORED, own_field
 from sogstream.model.info import Info
 from sogstream.model.joining import concatenate
-from sogstream.model.pieces import Piece
+from sogstream.model.parts import Piece
+from sogstream.model.schema import Schema
 from sogstream.model.view import View
 
 
@@ -100,7 +101,7 @@ def _files_of_all_levels(index: Index, opened: Mapping[str, SogPart]) -> Iterato
 def part_view(part: SogPart, index: Index | None = None) -> View:
     """One part as a scene. The index's model, if there is one, wins over the part's."""
     remarks = part.meta.remarks
-    present = [name for name in STORED if name != "shN" or part.sh_bands]
+    blind = [own_field(name, field.dtype) for name, field in part.meta.blind.items()]
     info = Info(
         count=part.count,
         version=part.tables.version,
@@ -108,7 +109,7 @@ def part_view(part: SogPart, index: Index | None = None) -> View:
         sh_bands=part.sh_bands,
         bounds=part.bounds,
         generator=remarks.generator,
-        lod_counts=None,
+        format="sog",
         extras=remarks.extras,
         comments=remarks.comments or (),
     )
@@ -116,9 +117,7 @@ def part_view(part: SogPart, index: Index | None = None) -> View:
         name=part.name,
         pieces=(Piece.of(part, range(part.count)),),
         info=info,
-        fields=(*present, *part.meta.blind),
-        present=frozenset(present),
-        own={name: own_field(name, field.dtype) for name, field in part.meta.blind.items()},
+        schema=Schema.of(STORED, part.sh_bands, blind),
         sources=(part.name,),
         opacity_above_one=part.meta.opacity_above_one,
     )

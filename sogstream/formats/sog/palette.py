@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
 from sogstream.formats.sog.tables import HARMONICS, Tables
 from sogstream.model.arrays import STEP, Array, Rows, copy_channels, pick, take
-from sogstream.model.buffers import Buffer
+from sogstream.model.buffers import Buffer, DerivedBuffer
 from sogstream.model.decoders import Buffers, Decoder, Tally
 from sogstream.model.fields import COEFFICIENTS
 
@@ -52,29 +53,44 @@ def palette_rows(texels: Array, tables: Tables, entries: int) -> Array:
     return np.where(rows < tables.palette_count, np.minimum(rows, entries), entries + 1)
 
 
-class Palette(Buffer):
-    """The palette's values, from its codes."""
-
-    def __init__(self, centroids: Buffer, tables: Tables, *, planar: bool) -> None:
-        self.key = ("planar-palette" if planar else "palette", *centroids.key[1:])
-        self.source, self.nbytes = centroids, 4 * centroids.nbytes
-        self._tables, self._planar = tables, planar
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "source": None}  # a worker gets the codes, not their address
-
-    def decode(self, data: Array) -> Array:
-        return palette_values(data.swapaxes(1, 2) if self._planar else data, self._tables)
+# A function of a palette's entries, and the token that names it.
+Step: TypeAlias = tuple[Callable[[Array], Array], str]
 
 
 class Harmonics(Decoder):
-    """Whole palette entries, by label. `planar` ones are (3, K), as PLY has them."""
+    """Whole palette entries, by label. A function of the harmonics is applied to the entries."""
 
     def __init__(
-        self, labels: Hashable, entries: Hashable, tables: Tables, *, planar: bool = False
+        self,
+        labels: Buffer,
+        centroids: Buffer,
+        tables: Tables,
+        steps: tuple[Step, ...] = (),
+        *,
+        planar: bool = False,
     ) -> None:
-        self._labels, self._entries, self._tables = labels, entries, tables
+        """`planar` entries are (3, K), as PLY has them."""
+        label = "-".join(["planar-palette" if planar else "palette", *(name for _, name in steps)])
+        make = partial(_entries, tables, steps, planar)
+        entries = DerivedBuffer((label, *centroids.key[1:]), 4 * centroids.nbytes, centroids, make)
+        self.needs = (entries, labels)
+        self._labels, self._entries = labels.key, entries.key
+        self._tables, self._steps = tables, steps
         self.shape = (COEFFICIENTS[tables.sh_bands], 3)[:: -1 if planar else 1]
+
+    def mapped(self, function: Callable[[Array], Array], token: str) -> Decoder:
+        return Harmonics(*self._images(), self._tables, (*self._steps, (function, token)))
+
+    def transposed(self) -> Decoder:
+        return Harmonics(*self._images(), self._tables, self._steps, planar=True)
+
+    def for_tally(self) -> Decoder:
+        return self if self._steps else _HarmonicCounts(*self._images(), self._tables)
+
+    def _images(self) -> tuple[Buffer, Buffer]:
+        entries, labels = self.needs
+        assert isinstance(entries, DerivedBuffer)
+        return labels, entries.source
 
     def _fill(self, out: Array, buffers: Buffers, rows: Rows) -> None:
         values = buffers[self._entries]
@@ -84,8 +100,21 @@ class Harmonics(Decoder):
             take(values, entries[start : start + step], out[start : start + step])
 
 
-class HarmonicCounts(Harmonics):
-    """Only tallies. Its entries are the centroids' codes, which it counts, and not floats."""
+def _entries(tables: Tables, steps: tuple[Step, ...], planar: bool, codes: Array) -> Array:
+    if planar and not steps:  # bytes are quicker to transpose than floats
+        return palette_values(codes.swapaxes(1, 2), tables)
+    values = palette_values(codes, tables)
+    for function, _ in steps:
+        values = function(values)
+    return np.ascontiguousarray(values.swapaxes(1, 2) if planar else values, np.float32)
+
+
+class _HarmonicCounts(Harmonics):
+    """Only tallies. It counts the centroids' codes, and never makes the palette's floats."""
+
+    def __init__(self, labels: Buffer, centroids: Buffer, tables: Tables) -> None:
+        super().__init__(labels, centroids, tables)
+        self.needs, self._entries = (centroids, labels), centroids.key
 
     def tally(self, buffers: Buffers, rows: Rows) -> Iterator[Tally]:
         codes = buffers[self._entries]

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from sogstream.fingerprints import fingerprint
 from sogstream.formats.sog import images, palette
 from sogstream.formats.sog.blind import Blind
-from sogstream.formats.sog.codes import CodedPart
+from sogstream.formats.sog.codes import SogCodes
 from sogstream.formats.sog.meta import Meta
 from sogstream.formats.sog.tables import Tables
 from sogstream.io.changes import Snapshot, read_unchanged
@@ -19,7 +19,7 @@ from sogstream.io.location import Location
 from sogstream.limits import Limits
 from sogstream.model.arrays import Array
 from sogstream.model.boxes import Box
-from sogstream.model.buffers import Buffer, Use
+from sogstream.model.buffers import FileBuffer
 from sogstream.model.decoders import Decoder
 from sogstream.model.fields import COEFFICIENTS
 from sogstream.model.rows import Selection
@@ -59,11 +59,14 @@ class ImageFile:
         return read_unchanged(self.location, limit, self.stamp)
 
 
-class SogImage(Buffer, ABC):
-    def __init__(self, role: str, token: str, file: ImageFile, most_texels: int) -> None:
-        self.key, self.batch = (f"decode-{role}", token), token
+class SogImage(FileBuffer, ABC):
+    is_costly = True
+
+    def __init__(
+        self, role: str, token: str, file: ImageFile, most_texels: int, nbytes: int
+    ) -> None:
+        super().__init__((f"decode-{role}", token), nbytes, file.location, token, file.document)
         self.role, self.file, self.name = role, file, file.location.name
-        self.remote, self.document = file.location.remote, file.document
         self._most_bytes = images.most_bytes(most_texels)
 
     def fetch(self) -> Data:
@@ -81,9 +84,9 @@ class Texels(SogImage):
     """An image with a texel for each splat."""
 
     def __init__(self, role: str, token: str, file: ImageFile, count: int, limits: Limits) -> None:
-        super().__init__(role, token, file, images.most_texels(count))
-        self._limits = limits
-        self._count, self.nbytes = count, images.channels_of(role) * count
+        nbytes = images.channels_of(role) * count
+        super().__init__(role, token, file, images.most_texels(count), nbytes)
+        self._count, self._limits = count, limits
 
     def check(self, header: images.Header) -> None:
         images.check_splat_image(header, self.name, self.role, self._count, self._limits)
@@ -97,9 +100,9 @@ class Centroids(SogImage):
 
     def __init__(self, token: str, file: ImageFile, tables: Tables, limits: Limits) -> None:
         coefficients = COEFFICIENTS[tables.sh_bands]
-        super().__init__("centroids", token, file, limits.palette * coefficients)
+        nbytes = 3 * coefficients * min(tables.palette_count, limits.palette)
+        super().__init__("centroids", token, file, limits.palette * coefficients, nbytes)
         self._tables, self._limits = tables, limits
-        self.nbytes = 3 * coefficients * min(tables.palette_count, limits.palette)
 
     def check(self, header: images.Header) -> None:
         images.check_centroid_image(header, self.name, self._tables, self._limits)
@@ -108,7 +111,7 @@ class Centroids(SogImage):
         return palette.centroid_codes(super().decode(data), self._tables)
 
 
-class SogPart(CodedPart):
+class SogPart(SogCodes):
     """One `meta.json` and its images."""
 
     def __init__(
@@ -117,10 +120,10 @@ class SogPart(CodedPart):
         location = document.location
         self.name, self.meta, self.files, self._limits = location.name, meta, files, limits
         self.count, self.tables, self.sh_bands = meta.count, meta.tables, meta.tables.sh_bands
-        self.remote, self.in_process = location.remote, location.in_process
+        self.location: Location = location
         stamps = [file.stamp for file in files.values()]
         if None in stamps:  # nothing tells whether an image was replaced since another `open`
-            self.fingerprint = fingerprint(self.name, document.fingerprint, document.stamp)
+            self.fingerprint = fingerprint(self.name, document.fingerprint, document.version)
             self.token = os.urandom(16).hex()
         else:
             self.fingerprint = fingerprint(document.fingerprint, stamps)
@@ -135,7 +138,7 @@ class SogPart(CodedPart):
             return Centroids(self.token, self.files[role], self.tables, self._limits)
         return Texels(role, self.token, self.files[role], self.count, self._limits)
 
-    def decoder(self, name: str, rows: Selection, use: Use) -> Decoder | None:
+    def decoder(self, name: str, rows: Selection) -> Decoder | None:
         if field := self.meta.blind.get(name):
-            return Blind(use(self.image(field.role)), field)
-        return super().decoder(name, rows, use)
+            return Blind(self.image(field.role), field)
+        return super().decoder(name, rows)

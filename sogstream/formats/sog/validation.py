@@ -59,11 +59,11 @@ def _check_images(parts: Sequence[SogPart], findings: Findings, *, deep: bool) -
         from sogstream.engine.running import run_calls
 
         try:
-            found = run_calls("validate", checks, here=parts[0].in_process)
+            found = run_calls("validate", checks, here=parts[0].location.in_process)
         except ClusterError as error:
             raise ClusterError(f"{parts[0].name}: {error}") from None
     else:
-        found = gather(lambda check: check(), checks, at=parts[0])
+        found = gather(lambda check: check(), checks, at=parts[0].location)
     findings.found += [finding for own in found for finding in own]
 
 

@@ -1,4 +1,4 @@
-"""A store's file as an image: a whole chunk, or those chunks of a shard that hold some rows."""
+"""A store's file as a buffer: a whole chunk, or those chunks of a shard that hold some rows."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from sogstream.engine import cache
+from sogstream.engine.cache import SelfCaching
 from sogstream.errors import FormatError, LimitError, NotFoundError
 from sogstream.fingerprints import fingerprint
 from sogstream.formats.sog.tables import Tables
@@ -20,39 +21,36 @@ from sogstream.io.changes import Snapshot
 from sogstream.io.filesystem import Data
 from sogstream.io.location import Location
 from sogstream.model.arrays import Array
-from sogstream.model.buffers import Buffer
+from sogstream.model.buffers import FileBuffer
 from sogstream.model.fields import COEFFICIENTS
 
 
-class Chunk(Buffer):
-    is_chunk = True
-
+class Chunk(FileBuffer):
     def __init__(
         self,
         file: Location,
         array: ArraySpec,
         root: Snapshot,
         checksums: Sequence[int] | None,
-        batch: str,
+        part: str,
     ) -> None:
         """`checksums` are those that the root lists for this file's chunks. Format 1 has none."""
-        self._file, self._array, self._root, self._checksums = file, array, root, checksums
-        self.key, self.batch = (f"load-{array.path}", f"{batch}-{array.path}"), batch
-        self.nbytes, self.remote = array.chunk_bytes, file.remote
-        self.document = root if checksums is None else None
+        self._array, self._root, self._checksums = array, root, checksums
+        key, document = (f"load-{array.path}", f"{part}-{array.path}"), None if checksums else root
+        super().__init__(key, array.chunk_bytes, file, part, document)
 
     def fetch(self) -> Any:
         with self._explaining():
-            return self._file.read(self._array.most_bytes()).data
+            return self.location.read(self._array.most_bytes()).data
 
     def decode(self, data: Any) -> Array:
         return self._decode_chunk(0, data)
 
     def _decode_chunk(self, number: int, data: Data) -> Array:
         with self._explaining():
-            values = self._array.decode(data, self._file.name)
+            values = self._array.decode(data, self.location.name)
             if self._checksums is not None and checksum_of(data) != self._checksums[number]:
-                raise changed_by_others(self._file.name, "the store's root lists another chunk")
+                raise changed_by_others(self.location.name, "the store's root lists another chunk")
             return values
 
     @contextmanager
@@ -69,10 +67,8 @@ class Chunk(Buffer):
             ) from None
 
 
-class Shard(Chunk):
+class Shard(Chunk, SelfCaching):
     """Its rows outside the wanted chunks are never filled, and so take no memory."""
-
-    cached_whole = False
 
     def only(self, wanted: list[int], *, is_all: bool) -> Shard:
         self._wanted, self._is_all, self._name = wanted, is_all, self.key[1]
@@ -82,21 +78,22 @@ class Shard(Chunk):
 
     def fetch(self) -> dict[int, Array]:
         """The values of each wanted chunk."""
-        if not (self.keep and self.remote):
-            return self._chunks(self._wanted)
+        return self._chunks(self._wanted, keep=False)
+
+    def fetch_and_keep(self) -> dict[int, Array]:
         # Two parts of a packed store may share a chunk, and so may two threads' queries.
-        turns = {number: cache.decode_lock((self._name, number)) for number in self._wanted}
-        mine = [number for number, turn in turns.items() if turn.acquire(blocking=False)]
+        locks = {number: cache.decode_lock((self._name, number)) for number in self._wanted}
+        mine = [number for number, lock in locks.items() if lock.acquire(blocking=False)]
         try:
-            found = self._chunks(mine)
+            found = self._chunks(mine, keep=True)
         finally:
             for number in mine:
-                turns[number].release()
+                locks[number].release()
         theirs = [number for number in self._wanted if number not in found]
         for number in theirs:
-            with turns[number]:  # by then it is in the cache
+            with locks[number]:  # by then it is in the cache
                 pass
-        return found | self._chunks(theirs)
+        return found | self._chunks(theirs, keep=True)
 
     def decode(self, data: dict[int, Array]) -> Array:
         array, rows = self._array, self._array.chunk_rows
@@ -105,51 +102,55 @@ class Shard(Chunk):
             values[number * rows : (number + 1) * rows] = chunk
         return values
 
-    def _chunks(self, numbers: list[int]) -> dict[int, Array]:
-        found = {number: one for number in numbers if (one := self._cached(number)) is not None}
+    def _chunks(self, numbers: list[int], *, keep: bool) -> dict[int, Array]:
+        found = {
+            number: one for number in numbers if (one := self._cached(number, keep)) is not None
+        }
         if missing := [number for number in numbers if number not in found]:
             with self._explaining():
                 is_all = self._is_all and missing == self._wanted
-                fetched = self._read_all() if is_all else self._read_ranges(missing)
+                fetched = self._read_all() if is_all else self._read_ranges(missing, keep)
             for number in missing:
                 found[number] = self._decode_chunk(number, fetched[number])
-                if self.keep:
+                if keep:
                     cache.put((self._name, number), found[number].copy())
         return found
 
     def _read_all(self) -> dict[int, Data]:
         """One request, with the index in it."""
-        whole = memoryview(self._file.read(self._array.most_bytes()).data)
-        spans = self._array.spans(whole[: self._array.index_bytes], self._file.name)
+        whole = memoryview(self.location.read(self._array.most_bytes()).data)
+        spans = self._array.spans(whole[: self._array.index_bytes], self.location.name)
         return {number: whole[span.start : span.stop] for number, span in enumerate(spans)}
 
-    def _read_ranges(self, numbers: list[int]) -> dict[int, Data]:
+    def _read_ranges(self, numbers: list[int], keep: bool) -> dict[int, Data]:
         """One request for each run of neighbouring chunks, side by side."""
-        spans, found = self._spans(), dict[int, Data]()
+        spans, found = self._spans(keep), dict[int, Data]()
 
         def read(run: list[int]) -> None:
             start = spans[run[0]].start
-            data = memoryview(self._file.read_range(start, spans[run[-1]].stop))
+            data = memoryview(self.location.read_range(start, spans[run[-1]].stop))
             for number in run:
                 found[number] = data[spans[number].start - start : spans[number].stop - start]
 
         neighbours = groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])
-        gather(read, [[number for _, number in run] for _, run in neighbours], at=self._file)
+        gather(read, [[number for _, number in run] for _, run in neighbours], at=self.location)
         return found
 
-    def _spans(self) -> list[range]:
+    def _spans(self, keep: bool) -> list[range]:
         if not self._array.compress:
-            return self._array.spans(None, self._file.name)
+            return self._array.spans(None, self.location.name)
         with cache.decode_lock((self._name, "index")):
-            if (index := self._cached("index")) is None:
-                index = np.frombuffer(self._file.read_range(0, self._array.index_bytes), np.uint8)
-            spans = self._array.spans(index.data, self._file.name)
-            if self.keep:
+            if (index := self._cached("index", keep)) is None:
+                index = np.frombuffer(
+                    self.location.read_range(0, self._array.index_bytes), np.uint8
+                )
+            spans = self._array.spans(index.data, self.location.name)
+            if keep:
                 cache.put((self._name, "index"), index)
         return spans
 
-    def _cached(self, what: int | str) -> Array | None:
-        return cache.get((self._name, what)) if self.keep or self.remote else None
+    def _cached(self, what: int | str, keep: bool) -> Array | None:
+        return cache.get((self._name, what)) if keep or self.location.remote else None
 
 
 class Centroids(Chunk):

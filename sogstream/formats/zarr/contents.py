@@ -83,7 +83,7 @@ class Contents:
     def _check_info(self) -> None:
         info = self.info
         self._expect(0 <= info.sh_bands <= MOST_BANDS, "its number of bands is out of range")
-        self._expect(info.version in VERSIONS, "its SOG version is out of range")
+        self._expect(info.version in (None, *VERSIONS), "its SOG version is out of range")
         in_order = all(low <= high for low, high in zip(*info.bounds, strict=True))
         self._expect(in_order, "its bounds are no box")
 

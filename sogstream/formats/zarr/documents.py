@@ -26,6 +26,7 @@ def nodes_of(arrays: Sequence[ArraySpec]) -> dict[str, dict[str, Any]]:
 
 def root_of(info: Info, attributes: Attributes, arrays: Sequence[ArraySpec]) -> bytes:
     about = as_json(info)
+    del about["format"]  # of the source; the result is a store
     if json.dumps(about["extras"]) != (exact := json.dumps(info.extras)):
         attributes = msgspec.structs.replace(attributes, extras=exact)
     # Consolidated, so that a reader needs one request and no listing.

@@ -37,15 +37,22 @@ from sogstream.io.location import Location
 from sogstream.io.publishing import SCRATCH, Claim, is_scratch, text_of
 from sogstream.io.writing import make_folder, remove, remove_if_empty
 from sogstream.model.arrays import Array
-from sogstream.model.boxes import as_bounds, union
+from sogstream.model.boxes import bounds_of, is_known_box
 
 
 class Filling:
     """One run's writing of a store, into the destination or into a staging folder."""
 
     def __init__(
-        self, layout: Layout, fingerprint: str, folder: Location, progress: Progress
+        self,
+        layout: Layout,
+        fingerprint: str,
+        folder: Location,
+        progress: Progress,
+        *,
+        in_batch: bool,
     ) -> None:
+        self._in_batch = in_batch
         self.layout, self.fingerprint, self._progress = layout, fingerprint, progress
         view = layout.view
         self._name, self._stays_here = folder.name, folder.in_process
@@ -182,12 +189,13 @@ class Filling:
             opacity_above_one=view.opacity_above_one,
             sources=view.sources,
             reordered=layout.spatial,
-            batch=view.in_batch,
+            unordered=view.unordered,
+            batch=self._in_batch,
             checksums=np.array(checksums, "<u4").tobytes(),
         )
         info = view.info
-        if "means" in view.assigned and layout.boxes:
-            info = replace(info, bounds=as_bounds(union(written.extents.values())))
+        if not is_known_box(info.bounds):
+            info = replace(info, bounds=bounds_of(written.extents.values()))
         return documents.root_of(info, attributes, layout.arrays)
 
 

@@ -10,16 +10,16 @@ from typing import Literal
 import numpy as np
 
 from sogstream.errors import OptionError
-from sogstream.formats.sog.codes import CodedPart
+from sogstream.formats.sog.codes import SogCodes, check_codebooks, codes_of
 from sogstream.formats.sog.decoders import Channels, Means
 from sogstream.formats.zarr.arrays import ArraySpec
 from sogstream.formats.zarr.metadata import BOXES, CENTROIDS
 from sogstream.model.arrays import Array
-from sogstream.model.buffers import Buffer, Use
+from sogstream.model.buffers import Buffer
 from sogstream.model.decoders import Constant, Decoder
 from sogstream.model.derived import operands
-from sogstream.model.fields import COEFFICIENTS, SPLAT
-from sogstream.model.pieces import MakeDecoder, Piece
+from sogstream.model.fields import COEFFICIENTS, SPLAT, is_known
+from sogstream.model.parts import MakeDecoder, Piece
 from sogstream.model.view import View
 
 SPATIAL_CHUNK_ROWS = 4096
@@ -110,12 +110,14 @@ WIDTHS = {role: (width,) for roles in IMAGES.values() for role, width in roles.i
 
 def packed_layout(view: View, *, compress: bool, spatial: bool) -> Layout:
     """Fields that were assigned have no codes, and are kept as compressed plain arrays."""
-    if all(isinstance(piece.part, CodedPart) for piece in view.pieces):
-        view.check_codebooks()
+    originals = [piece.part.original for piece in view.pieces]
+    if (
+        floats := next((part for part in originals if not isinstance(part, SogCodes)), None)
+    ) is None:
+        check_codebooks(view)
         return PackedLayout(view, compress=compress, spatial=spatial)
-    if view.present <= view.assigned:
+    if all(name in view.assigned for name in view.fields if is_known(name)):
         return Layout(view, compress=True, spatial=spatial)
-    floats = next(piece.part for piece in view.pieces if not isinstance(piece.part, CodedPart))
     raise OptionError(
         f"{floats.name} holds floats, and a packed store needs SOG's codes; "
         "pack the SOG scene itself"
@@ -137,7 +139,9 @@ class PackedLayout(Layout):
         spans = (range(max(0, a - start), min(len(rows[low]), b - start)) for a, b in self._spans)
         return np.concatenate(
             [
-                Means(low, high, part.tables.position_range).evaluate(rows, span)
+                Means(Buffer(low, 0), Buffer(high, 0), part.tables.position_range).evaluate(
+                    rows, span
+                )
                 for part, span in zip(self._parts, spans, strict=True)
                 if span
             ]
@@ -151,9 +155,9 @@ class PackedLayout(Layout):
         self._parts = parts = [_coded(run[0]) for run in runs]
         needed = dict.fromkeys(stored for name in view.fields for stored in operands(name))
         if {"sh0", "opacities"} & set(needed):  # one image has both, so neither may be stale
-            needed |= dict.fromkeys(sorted({"sh0", "opacities"} & view.present))
+            needed |= dict.fromkeys(sorted({"sh0", "opacities"} & set(view.schema.held)))
         for name in needed:
-            if name in IMAGES and all(piece.has_codes(name) for piece in view.pieces):
+            if name in IMAGES and all(codes_of(piece, name) for piece in view.pieces):
                 for role, channels in IMAGES[name].items():
                     self._add_codes(role, channels)
             else:
@@ -197,12 +201,13 @@ class PackedLayout(Layout):
         self.centroids = ArraySpec(CENTROIDS, shape, 1, "uint8", True, dimensions, "codes")
 
 
-def _codes(role: str, channels: int, piece: Piece, use: Use) -> Decoder:
+def _codes(role: str, channels: int, piece: Piece) -> Decoder:
     if role == "labels" and not piece.bands:
         return Constant(0, (channels,), "uint8")
-    return Channels(use(_coded(piece).image(role, piece.rows)), channels)
+    return Channels(_coded(piece).image(role, piece.rows), channels)
 
 
-def _coded(piece: Piece) -> CodedPart:
-    assert isinstance(piece.part, CodedPart)
-    return piece.part
+def _coded(piece: Piece) -> SogCodes:
+    part = piece.part.original
+    assert isinstance(part, SogCodes)
+    return part

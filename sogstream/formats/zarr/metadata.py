@@ -41,6 +41,7 @@ class Attributes(msgspec.Struct, rename=lambda name: f"sogstream_{name}", omit_d
     extras: str | None = None  # as text, if they hold numbers that JSON cannot
     sources: tuple[str, ...] = ()
     reordered: bool = False
+    unordered: bool = False  # the rows came from a format that has no spatial order
     batch: bool = False  # a batch wrote it
     checksums: bytes | None = None  # of every chunk, array by array; they tie it to this root
 

@@ -5,14 +5,15 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
 
-from sogstream.engine.loading import fetch
+from sogstream.engine.loading import load
 from sogstream.formats.finding import Document
-from sogstream.formats.sog.codes import CodedPart
+from sogstream.formats.sog.codes import SogCodes
 from sogstream.formats.sog.tables import Tables
 from sogstream.formats.zarr.chunks import Centroids, Chunk, Shard
 from sogstream.formats.zarr.contents import Contents
@@ -24,13 +25,13 @@ from sogstream.io.origins import origin_of
 from sogstream.limits import Limits
 from sogstream.model.arrays import Array
 from sogstream.model.boxes import Box, as_box, reaches
-from sogstream.model.buffers import Buffer, Use
+from sogstream.model.buffers import Buffer
 from sogstream.model.decoders import Copy, Decoder
 from sogstream.model.fields import SCENE_ID
 from sogstream.model.joining import sources_apply
-from sogstream.model.parts import Part
-from sogstream.model.pieces import Piece
+from sogstream.model.parts import Part, Piece
 from sogstream.model.rows import Selection, as_array, ends, packed, unpacked
+from sogstream.model.schema import Schema
 from sogstream.model.view import View
 from sogstream.text import brief, printable
 
@@ -75,8 +76,7 @@ class OpenStore:
 
     def table(self, path: str) -> Array:
         """Read an array that has only one chunk."""
-        chunk = self.file(Chunk, path, 0)
-        return chunk.decode(fetch([chunk])[0])
+        return load(self.file(Chunk, path, 0))
 
     @cached_property
     def boxes(self) -> Array | None:
@@ -100,7 +100,7 @@ class StorePart(Part):
     def __init__(self, store: OpenStore, index: int, number: int = 0) -> None:
         self.store, self.index, contents = store, index, store.contents
         self.name, self.count = contents.name, contents.rows.file_rows
-        self.remote, self.in_process = store.folder.remote, store.folder.in_process
+        self.location = store.folder
         self.sh_bands = contents.info.sh_bands
         self.fingerprint = f"{store.root.fingerprint}-{index}-{number}"
         self.token = f"{store.token}-{index}-{number}"
@@ -109,10 +109,10 @@ class StorePart(Part):
     def bounds(self) -> Box:
         return self.store.file_boxes[self.index]
 
-    def decoder(self, name: str, rows: Selection, use: Use) -> Decoder | None:
+    def decoder(self, name: str, rows: Selection) -> Decoder | None:
         if (array := self.store.contents.arrays.get(name)) is None:
             return None
-        return Copy(use(self.store.rows(name, self.index, rows)), array.shape[1:], array.dtype)
+        return Copy(self.store.rows(name, self.index, rows), array.shape[1:], array.dtype)
 
     def near(self, rows: Selection, low: Array, high: Array) -> Selection:
         array, boxes = self.store.contents.rows, self.store.boxes
@@ -123,20 +123,21 @@ class StorePart(Part):
         return packed(chosen[is_near[chosen // array.chunk_rows]]) if is_near.any() else range(0)
 
 
-class PackedPart(StorePart, CodedPart):
+class PackedPart(StorePart, SogCodes):
     """The rows of one file that came from one part of the source."""
 
     def __init__(self, store: OpenStore, index: int, number: int, tables: Tables) -> None:
         super().__init__(store, index, number)
         self.number, self.tables = number, tables
-        if self.has_codes("shN"):
+        if self.codes("shN"):
             self.sh_bands = tables.sh_bands
 
-    def has_codes(self, name: str) -> bool:
-        return name not in self.store.contents.arrays
+    def codes(self, name: str) -> SogCodes | None:
+        """A plain array wins over any codes."""
+        return None if name in self.store.contents.arrays else super().codes(name)
 
-    def decoder(self, name: str, rows: Selection, use: Use) -> Decoder | None:
-        return (CodedPart if self.has_codes(name) else StorePart).decoder(self, name, rows, use)
+    def decoder(self, name: str, rows: Selection) -> Decoder | None:
+        return (SogCodes if self.codes(name) else StorePart).decoder(self, name, rows)
 
     def image(self, role: str, rows: Selection) -> Buffer:
         if role == "centroids":
@@ -150,18 +151,17 @@ def store_view(document: Document, limits: Limits) -> View:
         added = f"another program added {brief(others)}; to have those as fields, {AS_ARRAYS}"
         warnings.warn(printable(f"{contents.name}: {added}"), stacklevel=1)
         advice = f"; {added}"
+    held = Schema.of(sorted(contents.present), contents.info.sh_bands, contents.own.values()).held
     pieces = _packed_pieces if contents.packed else _float_pieces
     return View(
         name=contents.name,
         pieces=tuple(pieces(OpenStore(document, contents))) if contents.info.count else (),
-        info=contents.info,
-        fields=contents.attributes.fields,
-        present=contents.present,
-        own=contents.own,
+        info=replace(contents.info, format="zarr"),
+        schema=Schema(held, contents.attributes.fields, advice),
         sources=_sources(contents),
         origins=(origin_of(document.location, [""]),),
         opacity_above_one=contents.attributes.opacity_above_one,
-        advice=advice,
+        unordered=contents.attributes.unordered,
     )
 
 

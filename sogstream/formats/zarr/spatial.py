@@ -1,6 +1,6 @@
 """Putting a store's rows in a spatial order. Rows move only within their span, so no job shuffles.
 
-A span is a part of a SOG scene, or a run of the files of a store.
+A span is a run of the parts of one file or store, or a SOG part by itself.
 """
 
 from __future__ import annotations
@@ -13,11 +13,11 @@ import numpy as np
 
 from sogstream.engine.blocks import Block, split
 from sogstream.engine.job import Job
-from sogstream.formats.zarr.reading import StorePart
+from sogstream.formats.sog.codes import SogCodes
 from sogstream.model.arrays import STEP, Array, narrowed
-from sogstream.model.buffers import Buffer, Key, Use
+from sogstream.model.buffers import Key
 from sogstream.model.decoders import Decoder, Joined, Segment
-from sogstream.model.pieces import MakeDecoder, Piece
+from sogstream.model.parts import MakeDecoder, Piece
 from sogstream.model.rows import Selection, ends, unpacked
 from sogstream.model.view import Run, View
 from sogstream.ops.ordering import kd_order
@@ -40,9 +40,8 @@ def spans_of(view: View) -> list[list[Piece]]:
 
 def _origin(piece: Piece) -> object:
     """Rows of one origin may change places, because they share any tables."""
-    if not isinstance(part := piece.part, StorePart):
-        return object()
-    return part.store, getattr(part, "tables", None), piece.bands
+    part = piece.part.original
+    return part.name, part.tables if isinstance(part, SogCodes) else None, piece.bands
 
 
 class Reordering:
@@ -52,8 +51,7 @@ class Reordering:
         self._job, self._chunk_rows = job, chunk_rows
         spans = spans_of(view)
         self.view = view.with_pieces(
-            span[0]._replace(rows=range(sum(len(piece.rows) for piece in span)), overlays={})
-            for span in spans
+            span[0]._replace(rows=range(sum(len(piece.rows) for piece in span))) for span in spans
         )
         self._spans = dict(zip(self.view.starts, spans, strict=False))
         self._centres = view.decoders(["means"])["means"]
@@ -64,18 +62,16 @@ class Reordering:
         """Any row of a span may land in a run, so each of these serves a whole span."""
         starts = {id(piece): _span_start(start, piece) for start, piece in run}
 
-        def whole(make: MakeDecoder, piece: Piece, use: Use) -> Decoder:
+        def whole(make: MakeDecoder, piece: Piece) -> Decoder:
             start = starts[id(piece)]
             span, order = self._spans[start], self._order(start)
-
-            def use_later(image: Buffer) -> Key:
-                self._job.postpone(image, order)
-                return use(image)
-
-            # Ordering a large part takes as much memory as its images, so they take turns.
-            # A user's graph may need those images for the centres.
+            decoder = _span_decoder(span, make)
+            # Ordering a large part takes as much memory as its buffers, so they take turns.
+            # A user's graph may need those buffers for the centres.
             is_large = span[0].part.count > _MOST_JOINED_ROWS and len(span) == 1
-            return _span_decoder(span, make, use_later if is_large and self._may_wait else use)
+            for buffer in decoder.needs if is_large and self._may_wait else ():
+                self._job.postpone(buffer, order)
+            return decoder
 
         return {name: partial(whole, make) for name, make in decoders.items()}
 
@@ -105,13 +101,13 @@ def _span_start(start: int, piece: Piece) -> int:
     return start - ends(piece.rows)[0]
 
 
-def _span_decoder(span: list[Piece], make: MakeDecoder, use: Use) -> Decoder:
+def _span_decoder(span: list[Piece], make: MakeDecoder) -> Decoder:
     if len(span) == 1:
-        return make(span[0], use)
+        return make(span[0])
     starts = accumulate((len(piece.rows) for piece in span), initial=0)
     return Joined(
         [
-            Segment(range(start, start + len(piece.rows)), make(piece, use), piece.rows)
+            Segment(range(start, start + len(piece.rows)), make(piece), piece.rows)
             for start, piece in zip(starts, span, strict=False)
         ]
     )

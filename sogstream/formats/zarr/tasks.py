@@ -21,7 +21,7 @@ from sogstream.formats.zarr.spatial import Reordering, reordered
 from sogstream.io.background import in_background
 from sogstream.io.location import Location
 from sogstream.io.writing import joined, write
-from sogstream.model.arrays import STEP, Array
+from sogstream.model.arrays import Array
 from sogstream.model.boxes import box_of, finite_box_of, union
 from sogstream.model.buffers import Key
 
@@ -79,13 +79,11 @@ class Written:
         self.extents.update(other.extents)
 
     def add_boxes(self, index: int, centres: Array, chunk_rows: int) -> None:
-        def steps(rows: Array, size: int = STEP) -> Iterator[Array]:
-            return (rows[start : start + size] for start in range(0, len(rows), size))
-
-        boxes = [union(map(box_of, steps(chunk))) for chunk in steps(centres, chunk_rows)]
+        starts = range(0, len(centres), chunk_rows)
+        boxes = [box_of(centres[start : start + chunk_rows]) for start in starts]
         self.boxes[index] = np.array(boxes)
         is_finite = np.isfinite(self.boxes[index]).all()
-        self.extents[index] = union(boxes if is_finite else map(finite_box_of, steps(centres)))
+        self.extents[index] = union(boxes) if is_finite else finite_box_of(centres)
 
 
 def write_files(

@@ -22,6 +22,7 @@ from sogstream.io.location import Location
 from sogstream.io.publishing import is_scratch, refuse_foreign, reserved, staged, tidy
 from sogstream.io.writing import remove_if_empty, write
 from sogstream.model.view import View
+from sogstream.ops.measuring import with_metadata_to_record
 from sogstream.text import brief
 
 
@@ -35,12 +36,14 @@ def write_store(
     compress: bool,
     spatial: bool,
     overwrite: bool,
+    in_batch: bool,
 ) -> None:
     """`job` is a fingerprint of the source and the options, which the store keeps."""
     if spatial:
         view.field("means")
+    view = with_metadata_to_record(view)
     layout = (packed_layout if packed else Layout)(view, compress=compress, spatial=spatial)
-    filling = Filling(layout, job, folder, progress)
+    filling = Filling(layout, job, folder, progress, in_batch=in_batch)
     with reserved(folder, view.origins) as resolved:
         found = survey(resolved, filling.paths)
         by_default, with_overwrite = _ACTIONS[_state_of(found, filling)]
@@ -74,9 +77,10 @@ def _state_of(found: Survey, filling: Filling) -> State:
 
 def _state_of_finished(found: Survey, filling: Filling) -> State:
     view = filling.layout.view
-    if found.root and (view.remote or not found.folder.is_local):
+    if found.root and (any(one.remote for one in view.locations) or not found.folder.is_local):
         # One store can have many addresses, such as a bucket's and its CDN's, but has one root.
-        sources = {piece.part.store for piece in view.pieces if isinstance(piece.part, StorePart)}
+        parts = (piece.part.original for piece in view.pieces)
+        sources = {part.store for part in parts if isinstance(part, StorePart)}
         if fingerprints.fingerprint(found.root) in {store.root.fingerprint for store in sources}:
             return State.COPY_OF_SOURCE
     if found.whole_root(filling.fingerprint):

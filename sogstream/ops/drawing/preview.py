@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 
 from PIL import Image
 
 from sogstream.engine.blocks import Block, split
-from sogstream.engine.cache import HeldBuffers
+from sogstream.engine.cache import holding
 from sogstream.engine.job import Job
 from sogstream.engine.progress import Progress
 from sogstream.errors import OptionError
@@ -28,8 +27,8 @@ def preview(view: View, direction: str, size: int, progress: Progress) -> Image.
     if size not in range(1, LARGEST_SIZE + 1):
         raise OptionError(f"the size is {size!r}; expected 1 to {LARGEST_SIZE} pixels")
     decoders = view.decoders(view.names(painting.FIELDS))
-    view = replace(view, held_buffers=view.held_buffers or HeldBuffers())  # framing needs some too
-    frame, job = frame_of(view, direction, int(size)), Job(view)
+    with holding():  # framing needs some buffers too
+        frame, job = frame_of(view, direction, int(size)), Job(view)
     if job.scheduler is None:  # all threads paint on one canvas
         painter = Painter(frame, len(view))
         # Few splats are large ones, each of many points, so their runs are shorter.

@@ -81,12 +81,12 @@ def local_scratch() -> Iterator[Location]:
 
 def carried_fields(view: View) -> list[str]:
     """The fields that cells hold: a splat's shape, and all that the scene's fields are made of."""
-    if missing := [name for name in _SHAPE if name not in view.offered]:
+    if missing := [name for name in _SHAPE if name not in view.schema.offered]:
         raise OptionError(f"{view.name}: merging splats needs their {', '.join(missing)} too")
     names: list[str] = list(_SHAPE)
     for name in view.fields:
         stored = FORMULAS[name][1] if name in FORMULAS else ()
-        names += stored if stored and view.present.issuperset(stored) else [name]
+        names += stored if stored and view.schema.held.keys() >= set(stored) else [name]
     return list(dict.fromkeys(names))
 
 

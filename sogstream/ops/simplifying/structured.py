@@ -4,20 +4,19 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import accumulate
 from typing import Any, Protocol
 
 import numpy as np
 
-from sogstream.model.arrays import STEP, Array, Rows, pick
-from sogstream.model.boxes import Box, as_bounds, as_box, box_of, union
-from sogstream.model.buffers import Buffer, Key, Use
+from sogstream.model.arrays import Array, Rows, pick
+from sogstream.model.boxes import Box, as_box, bounds_of, box_of
+from sogstream.model.buffers import Buffer, MemoryBuffer
 from sogstream.model.decoders import Buffers, Decoder
-from sogstream.model.fields import is_known
-from sogstream.model.parts import Part
-from sogstream.model.pieces import Piece
+from sogstream.model.parts import Part, Piece
 from sogstream.model.rows import Selection
+from sogstream.model.schema import Schema
 from sogstream.model.view import View
 
 
@@ -38,58 +37,36 @@ class StructuredPart(Part):
         self.name, self.count, self.sh_bands = like.name, len(splats), like.info.sh_bands
         self.fingerprint = self.token = os.urandom(16).hex()
         self._type = splats.dtype
-        self._buffer = _Whole(self.token, kept, splats.nbytes)
-        steps = range(0, len(splats), STEP)
-        self._bounds = as_box(union(box_of(splats["means"][at : at + STEP]) for at in steps))
+        self._buffer = MemoryBuffer(("splats", self.token), kept)
+        self._bounds = as_box(box_of(splats["means"]))
 
     @property
     def bounds(self) -> Box:
         return self._bounds
 
-    def decoder(self, name: str, rows: Selection, use: Use) -> Decoder | None:
+    def decoder(self, name: str, rows: Selection) -> Decoder | None:
         if name not in (self._type.names or ()):
             return None
         field = self._type[name]
-        return _Column(use(self._buffer), name, field.shape, field.base.name)
+        return _Column(self._buffer, name, field.shape, field.base.name)
 
 
 def view_of_parts(like: View, parts: Sequence[StructuredPart], names: Sequence[str]) -> View:
     """A scene with another's metadata, whose parts hold the fields of these names."""
     starts = accumulate((part.count for part in parts), initial=0)
-    bounds = as_bounds(union(np.array(part.bounds) for part in parts))
-    empty = View(
-        name=like.name,
-        pieces=(),
-        info=replace(like.info, bounds=bounds, lod_counts=None),
-        fields=like.fields,
-        present=frozenset(filter(is_known, names)),
-        own={name: like.field(name) for name in names if not is_known(name)},
-        sources=like.sources,
-        origins=like.origins,
-        chunks=like.chunks,
-        level=like.level,
-        opacity_above_one=like.opacity_above_one,
-        in_batch=like.in_batch,
-    )
+    bounds = bounds_of(np.array(part.bounds) for part in parts)
+    schema = Schema({name: like.field(name) for name in names}, like.fields)
+    schema = schema if like.info.sh_bands else schema.with_bands(0)
+    empty = replace(like, info=replace(like.info, bounds=bounds, lod_counts=None), schema=schema)
     return empty.with_pieces(
         Piece.of(part, range(part.count), start) for part, start in zip(parts, starts, strict=False)
     )
 
 
-class _Whole(Buffer):
-    def __init__(self, token: str, splats: Splats, nbytes: int) -> None:
-        self.key, self.nbytes, self._splats = ("splats", token), nbytes, splats
-
-    def fetch(self) -> Splats:
-        return self._splats
-
-
-@dataclass
 class _Column(Decoder):
-    buffer: Key
-    name: str
-    shape: tuple[int, ...]
-    dtype: str
+    def __init__(self, buffer: Buffer, name: str, shape: tuple[int, ...], dtype: str) -> None:
+        self.needs, self._key, self._name = (buffer,), buffer.key, name
+        self.shape, self.dtype = shape, dtype
 
     def _fill(self, out: Array, buffers: Buffers, rows: Rows) -> None:
-        out[...] = pick(buffers[self.buffer][self.name], rows)
+        out[...] = pick(buffers[self._key][self._name], rows)

@@ -11,6 +11,7 @@ import numpy as np
 from sogstream.engine.job import Job
 from sogstream.engine.progress import Progress, share
 from sogstream.errors import OptionError
+from sogstream.formats.sog.codes import check_codebooks, codes_of
 from sogstream.formats.sog.parts import SogPart
 from sogstream.formats.sog.writing import blind, columns, images, meta, palettes, versions
 from sogstream.formats.sog.writing.blind import BlindColumn
@@ -80,13 +81,13 @@ def check_fields(view: View, version: int | None) -> None:
             f"{view.name}: SOG needs {', '.join(missing)} too; select or assign those fields, "
             "or write Parquet"
         )
-    if _bands(view) and any(one.bands and not one.has_codes("shN") for one in view.pieces):
+    if _bands(view) and any(one.bands and not codes_of(one, "shN") for one in view.pieces):
         raise OptionError(
             f"{view.name}: the harmonics are floats with no palette, and sogstream does not "
             "cluster them; drop them with sh_bands=0, write a PLY file for splat-transform, or "
             "start from the SOG source or a packed store"
         )
-    view.check_codebooks()
+    check_codebooks(view)
     scalars = [] if version == 2 else [*map(view.field, _scalars(view))]
     if unfit := [one.name for one in scalars if one.shape or one.dtype not in blind.DTYPES]:
         raise OptionError(
@@ -107,7 +108,7 @@ def _scalars(view: View) -> list[str]:
 
 
 def _blind_columns(view: View, scalars: dict[str, Array]) -> list[BlindColumn]:
-    parts = {id(one.part): one.part for one in view.pieces}.values()
+    parts = {id(one.part.original): one.part.original for one in view.pieces}.values()
     declared = [part.meta.blind for part in parts if isinstance(part, SogPart)]
     known = {name: [fields[name] for fields in declared if name in fields] for name in scalars}
     # Viewers know a field by its name in the file, which may not be fit for a column.

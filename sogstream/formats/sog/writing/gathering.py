@@ -16,7 +16,7 @@ from sogstream.engine.cache import MOST_HELD_BYTES
 from sogstream.engine.job import Job
 from sogstream.engine.progress import Progress
 from sogstream.errors import OptionError
-from sogstream.formats.sog.codes import CodedPart
+from sogstream.formats.sog.codes import SogCodes, codes_of
 from sogstream.formats.sog.decoders import Channels
 from sogstream.formats.sog.images import channels_of
 from sogstream.formats.sog.tables import Tables
@@ -24,9 +24,9 @@ from sogstream.formats.sog.writing import columns, palettes
 from sogstream.formats.sog.writing.columns import ROLES, Column, Summary
 from sogstream.formats.sog.writing.palettes import Palette
 from sogstream.model.arrays import Array
-from sogstream.model.buffers import Key, Use
+from sogstream.model.buffers import Key
 from sogstream.model.decoders import Decoder
-from sogstream.model.pieces import Piece
+from sogstream.model.parts import Piece
 from sogstream.model.view import Run, View
 
 _RUN_ROWS = 2**17
@@ -100,8 +100,7 @@ def _by_tables(run: Run, name: str) -> Iterator[tuple[Tables | None, Run]]:
     """Consecutive pieces whose codes for this field share their tables, or that have no codes."""
 
     def tables_of(item: tuple[int, Piece]) -> Tables | None:
-        piece = item[1]
-        return _coded_part(piece).tables if piece.has_codes(name) else None
+        return codes.tables if (codes := codes_of(item[1], name)) else None
 
     return ((tables, list(group)) for tables, group in groupby(run, tables_of))
 
@@ -128,13 +127,14 @@ def _add_palette(job: Job, run: Run) -> Key:
     return job.over("palette", function, run, {"labels": partial(_texels, "labels")}, centroids)
 
 
-def _coded_part(piece: Piece) -> CodedPart:
-    assert isinstance(piece.part, CodedPart)
-    return piece.part
+def _coded_part(piece: Piece) -> SogCodes:
+    part = piece.part.original
+    assert isinstance(part, SogCodes)
+    return part
 
 
-def _texels(role: str, piece: Piece, use: Use) -> Decoder:
-    return Channels(use(_coded_part(piece).image(role, piece.rows)), channels_of(role))
+def _texels(role: str, piece: Piece) -> Decoder:
+    return Channels(_coded_part(piece).image(role, piece.rows), channels_of(role))
 
 
 def _arrays(blocks: Iterator[Block]) -> list[Array]:

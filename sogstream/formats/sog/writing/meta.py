@@ -84,7 +84,7 @@ def _extras(view: View) -> Any:
     """Joined scenes list their extras. If all are equal, they are written once, as they were."""
     extras = view.info.extras
     is_listed = isinstance(extras, list) and len(extras) == len(view.sources)
-    if SCENE_ID in view.own and is_listed:
+    if SCENE_ID in view.schema.held and is_listed:
         distinct = {json.dumps(one, sort_keys=True) for one in extras}
         extras = extras[0] if len(distinct) == 1 else extras
     return None if _is_blank(extras) else extras

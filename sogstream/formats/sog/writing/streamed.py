@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
-from sogstream.engine.cache import HeldBuffers
+from sogstream.engine.cache import HeldBuffers, holding
 from sogstream.engine.progress import Progress
 from sogstream.engine.reading import read
 from sogstream.engine.running import run_calls, thread_count
@@ -43,11 +43,14 @@ class _Part:
     sh_bands: int
 
     def write(self, keep: Filter, version: int | None, drafts: Drafts) -> _Written:
+        with holding(HeldBuffers()):
+            return self._write(keep, version, drafts)
+
+    def _write(self, keep: Filter, version: int | None, drafts: Drafts) -> _Written:
         view, runs = self.view, {}
         if self.offsets is not None:
             if not (view := keep(view)):
                 return _Written({}, [], b"")
-            view = replace(view, held_buffers=view.held_buffers or HeldBuffers())
             rows = as_array(unpacked(view.pieces[0].rows))
             values = read(view, ["means", "log_scales"], hold=True)
             runs = tree.kept_runs(self.offsets, rows, **values)
@@ -58,7 +61,7 @@ class _Part:
 
     def _as_scene(self, view: View) -> View:
         """Leave out the fields and metadata that come from other parts or from the index."""
-        part = view.pieces[0].part
+        part = view.pieces[0].part.original
         assert isinstance(part, SogPart)
         remarks = part.meta.remarks
         info = replace(
@@ -68,8 +71,16 @@ class _Part:
             extras=remarks.extras,
             comments=remarks.comments or (),
         )
-        fields = (name for name in view.fields if name not in view.own or name in part.meta.blind)
-        return replace(view, info=info, fields=tuple(fields))
+        fields = (
+            name
+            for name in view.fields
+            if name not in view.schema.custom or name in part.meta.blind
+        )
+        return replace(
+            view,
+            info=info,
+            schema=replace(view.schema, selected=tuple(fields)).with_bands(self.sh_bands),
+        )
 
 
 def write_streamed(

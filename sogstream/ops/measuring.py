@@ -1,0 +1,90 @@
+"""Metadata that only a pass over the splats can tell: unknown bounds, and assigned scene ids."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import fields, replace
+from functools import cached_property
+from typing import Any, TypeVar
+
+from sogstream.engine.blocks import Block, split
+from sogstream.limits import Limits
+from sogstream.model.arrays import STEP, Array
+from sogstream.model.boxes import Box, bounds_of, finite_box_of, is_known_box, union
+from sogstream.model.fields import SCENE_ID
+from sogstream.model.info import Info
+from sogstream.model.view import View
+
+T = TypeVar("T")
+
+
+def info_of(view: View) -> Info:
+    """Return the metadata. Bounds that are unknown are measured when they are first asked for."""
+    if is_known_box(view.info.bounds):
+        return view.info
+    info = object.__new__(_InfoWithoutBounds)
+    vars(info).update(vars(view.info), _view=view)
+    del vars(info)["bounds"]
+    return info
+
+
+def measured_bounds(view: View) -> Box:
+    if is_known_box(view.info.bounds):
+        return view.info.bounds
+    return bounds_of(_of_each_run(view, "means", _box) if "means" in view.schema.offered else [])
+
+
+def with_all_sources(view: View) -> View:
+    """Ids that were assigned may go past the scenes that have names."""
+    if SCENE_ID not in view.assigned:
+        return view
+    unnamed = max(_of_each_run(view, SCENE_ID, _greatest_id)) + 1 - len(view.sources)
+    Limits().check("parts", unnamed, view.name, "scene ids")
+    return replace(view, sources=(*view.sources, *[view.name] * unnamed))
+
+
+def with_metadata_to_record(view: View) -> View:
+    """For a writer that records `sources` and the bounds, and measures the centres it writes."""
+    if "means" not in view.fields:
+        view = replace(view, info=replace(view.info, bounds=measured_bounds(view)))
+    return with_all_sources(view) if SCENE_ID in view.fields else view
+
+
+class _InfoWithoutBounds(Info):
+    """In every other way this is the plain Info that it compares, prints and pickles as."""
+
+    _view: View
+
+    @cached_property
+    def bounds(self) -> Box:
+        return measured_bounds(self._view)
+
+    def _plain(self) -> Info:
+        return Info(**{field.name: getattr(self, field.name) for field in fields(self)})
+
+    def __eq__(self, other: object) -> bool:
+        return self._plain() == other
+
+    def __hash__(self) -> int:
+        return hash(self._plain())
+
+    def __repr__(self) -> str:
+        return repr(self._plain())
+
+    def __reduce__(self) -> Any:
+        return replace, (self._plain(),)
+
+
+def _of_each_run(view: View, name: str, function: Callable[[Iterator[Block]], T]) -> list[T]:
+    from sogstream.engine.job import Job
+
+    job, decoders = Job(view), view.decoders([name])
+    return job.run([job.over("measure", function, run, decoders) for run in job.runs()])
+
+
+def _box(blocks: Iterator[Block]) -> Array:
+    return union(finite_box_of(block.values("means")) for block in split(blocks, STEP))
+
+
+def _greatest_id(blocks: Iterator[Block]) -> int:
+    return max(int(block.values(SCENE_ID).max()) for block in blocks)
