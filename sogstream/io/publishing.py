@@ -54,7 +54,7 @@ _SYNCS = 16  # at once, so that the disk commits many files in one go
 def write_file(
     file: Location, fill: Callable[[BinaryIO], None], *, overwrite: bool, origins: Iterable[Origin]
 ) -> None:
-    """Publish what `fill` writes. It gets a file that it may seek in, unless `is_streamed`."""
+    """Publish what `fill` writes to the open file, which is seekable unless `is_streamed`."""
     check_may_write(file, overwrite=overwrite, origins=origins)
     upload = upload_in_pieces if is_streamed(file) else upload_when_finished
     try:
@@ -212,10 +212,11 @@ def staged(
 
 def tidy(folder: Location) -> None:
     """Remove all that is no part of the finished result, an abandoned overwrite included."""
-    for purpose in ("new", "old") if _has_room_beside(folder) else ():
-        shutil.rmtree((hidden := aside(folder, purpose)).path, ignore_errors=True)
-        if os.path.exists(hidden.path):
-            warnings.warn(f"{hidden.name} is left over and cannot be removed", stacklevel=1)
+    if _has_room_beside(folder):
+        _release_old(folder)
+        shutil.rmtree((area := aside(folder, "new")).path, ignore_errors=True)
+        if os.path.exists(area.path):
+            warnings.warn(f"{area.name} is left over and cannot be removed", stacklevel=1)
     if folder.is_local:
         shutil.rmtree(folder.child(SCRATCH).path, ignore_errors=True)
     elif folder.filesystem.keeps_scratch:
@@ -231,8 +232,6 @@ def _prepare_staging(staging: Location, folder: Location) -> None:
     for name in os.listdir(staging.parent.path):
         if name.startswith("new-") and name != staging.base_name:
             shutil.rmtree(staging.parent.child(name).path, ignore_errors=True)
-    if _has_room_beside(folder):
-        shutil.rmtree(aside(folder, "old").path, ignore_errors=True)
     if os.path.isdir(folder.path):
         copy_permissions(folder.path, staging.parent.path)
         copy_permissions(folder.path, staging.path)
@@ -295,6 +294,7 @@ def _swap(staging: Location, folder: Location, old: set[str]) -> bool:
             return False
     try:
         if exists:
+            _release_old(folder)
             os.rename(folder.path, aside(folder, "old").path)
         os.rename(staging.path, folder.path)
     except OSError:  # a bind mount, for example, cannot be renamed
@@ -311,10 +311,16 @@ def set_aside(folder: Location) -> Location | None:
     """Where the old result is, if a writer was killed between the two renames of a swap."""
     if not folder.is_local:
         return None
-    folder = _resolved(folder)
-    old, new = aside(folder, "old"), aside(folder, "new")
-    present = [os.path.lexists(location.path) for location in (folder, old, new)]
-    return old if present == [False, True, True] else None
+    old = aside(folder := _resolved(folder), "old")
+    return old if os.path.isdir(old.path) and not os.path.lexists(folder.path) else None
+
+
+def _release_old(folder: Location) -> None:
+    """Move a replaced result among the drafts, so that a folder named "old" is always whole."""
+    if os.path.isdir(old := aside(folder, "old").path):
+        released = aside(folder, "new").child(f"old-{os.urandom(8).hex()}")
+        make_folder(released.parent)
+        folder.writing(lambda _: os.rename(old, released.path))
 
 
 def _undo_half_a_swap(folder: Location) -> None:
