@@ -193,13 +193,13 @@ def staged(
             folder.writing(lambda _: _prepare_staging(staging, folder))
         yield staging
         old = {path for path in old_files() if not is_scratch(path)}
-        _check_arrived(staging, paths, folder)
+        check_arrived(staging, paths, folder.name)
         if folder.is_local and old:
             folder.writing(lambda _: _make_durable(staging, paths, folder, old))
     except BaseException as error:
         is_kept = isinstance(error, TakenOverError) or not isinstance(error, Exception)
         if not (resume_as and is_kept):
-            _discard(staging)
+            discard(staging)
         raise
 
     def publish() -> None:
@@ -231,27 +231,29 @@ def _prepare_staging(staging: Location, folder: Location) -> None:
     make_folder(staging)
     for name in os.listdir(staging.parent.path):
         if name.startswith("new-") and name != staging.base_name:
-            shutil.rmtree(staging.parent.child(name).path, ignore_errors=True)
+            discard(staging.parent.child(name))
     if os.path.isdir(folder.path):
         copy_permissions(folder.path, staging.parent.path)
         copy_permissions(folder.path, staging.path)
 
 
-def _discard(staging: Location) -> None:
+def discard(scratch: Location) -> None:
+    """Remove a scratch folder as far as possible, and its parent if that is then empty."""
     with suppress(SogError):
-        if staging.is_local:
-            shutil.rmtree(staging.path, ignore_errors=True)
+        if scratch.is_local:
+            shutil.rmtree(scratch.path, ignore_errors=True)
         else:
-            remove(staging, list(staging.files()))
-            remove_if_empty(staging)
-        remove_if_empty(staging.parent)
+            remove(scratch, list(scratch.files()))
+            remove_if_empty(scratch)
+        remove_if_empty(scratch.parent)
 
 
-def _check_arrived(staging: Location, paths: Collection[str], folder: Location) -> None:
-    if missing := set(paths) - set(staging.files()):
+def check_arrived(folder: Location, paths: Collection[str], name: str) -> None:
+    if missing := set(paths) - set(folder.files()):
         raise DestinationError(
-            f"{folder.name} lacks {len(missing)} files that were written, such as {min(missing)}: "
-            "it was taken over by another conversion, or a cluster's workers do not all reach it"
+            f"{name} lacks {len(missing)} files that were written, such as {min(missing)}: "
+            "it was taken over by another conversion, or a cluster wrote elsewhere; "
+            "every worker must reach the same destination"
         )
 
 
@@ -345,11 +347,11 @@ def _move_in(
         move(staging.child(root), ready := staging.child(f"{root}.ready"))
         claim.take(from_another=takes_over)
         # A rival that finished meanwhile has removed this run's files.
-        _check_arrived(staging, {*paths, ready.base_name} - {root}, folder)
+        check_arrived(staging, {*paths, ready.base_name} - {root}, folder.name)
     except DestinationError:
         with suppress(SogError):
             remove(folder, [MOVING] if not takes_over and claim.is_held else [])
-        _discard(staging)
+        discard(staging)
         raise
 
     def move_one(path: str) -> None:

@@ -17,7 +17,6 @@ from sogstream import fingerprints
 from sogstream.engine.job import Job
 from sogstream.engine.progress import Progress
 from sogstream.errors import (
-    DestinationError,
     ExistsError,
     FormatError,
     LimitError,
@@ -34,8 +33,8 @@ from sogstream.formats.zarr.tasks import Files, Written, write_files
 from sogstream.io.background import gather
 from sogstream.io.filesystem import Entry
 from sogstream.io.location import Location
-from sogstream.io.publishing import SCRATCH, Claim, is_scratch, text_of
-from sogstream.io.writing import make_folder, remove, remove_if_empty
+from sogstream.io.publishing import SCRATCH, Claim, check_arrived, discard, is_scratch, text_of
+from sogstream.io.writing import make_folder, remove
 from sogstream.model.arrays import Array
 from sogstream.model.boxes import bounds_of, is_known_box
 
@@ -101,7 +100,7 @@ class Filling:
             written = write_files(job, layout, files, kept, self._progress)
             self._check_is_claimed(folder)
             if job.scheduler is not None:
-                self._check_arrived(folder, written)
+                check_arrived(folder, self._keys_of(written), self._name)
             self._write_tables(files, written)
             if folder.filesystem.keeps_scratch:
                 self._write_nodes(files)
@@ -128,8 +127,7 @@ class Filling:
             }
             same = [index for index in range(self.layout.file_count) if index not in changed]
             kept = _whole_files(self.layout, folder, found.ours, same)
-        arrays = {array.path: array for array in self.layout.arrays}
-        keys = {arrays[path].key(index) for path, index in kept.checksums}
+        keys = self._keys_of(kept)
         stale = [key for key in found.ours if key not in keys and not is_scratch(key)]
         destination.clear(folder, stale)
         self._claim(folder, from_another=old is not None)
@@ -148,14 +146,9 @@ class Filling:
         if folder.filesystem.keeps_scratch:
             Claim(folder, MARKER, self.marker.text()).check()
 
-    def _check_arrived(self, folder: Location, written: Written) -> None:
-        arrays, there = {array.path: array for array in self.layout.arrays}, folder.files()
-        keys = (arrays[path].key(index) for path, index in written.checksums)
-        if missing := [key for key in keys if key not in there]:
-            raise DestinationError(
-                f"{folder.name} lacks {len(missing)} chunks that were written, such as "
-                f"{min(missing)}; on a cluster, every worker must reach the same destination"
-            )
+    def _keys_of(self, written: Written) -> set[str]:
+        arrays = {array.path: array for array in self.layout.arrays}
+        return {arrays[path].key(index) for path, index in written.checksums}
 
     def _write_tables(self, files: Files, written: Written) -> None:
         tables = dict(self.layout.tables)
@@ -220,8 +213,7 @@ def _close_drafts(folder: Location) -> None:
         with suppress(SogError):
             for entry in scratch.reading(lambda fs: fs.ls(scratch.path, detail=True), fresh=True):
                 if (name := entry["name"].rstrip("/").rpartition("/")[2]).startswith("drafts-"):
-                    remove(drafts := scratch.child(name), list(drafts.files()))
-                    remove_if_empty(drafts)
+                    discard(scratch.child(name))
 
 
 def _whole_files(
