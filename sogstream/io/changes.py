@@ -102,7 +102,7 @@ def for_single_file(file: Location, document: Snapshot | None = None) -> Locatio
 
 
 def stamps_in(folder: Location, names: Iterable[str]) -> dict[str, str]:
-    """The stamps of those of these files that have one, if asking is cheap."""
+    """The stamps of these files by name, as far as the filesystem tells them cheaply."""
     found: dict[str, str | None] = {}
     with suppress(SourceError):  # a bucket may allow reading but not listing
         found = folder.reading(lambda _: folder.filesystem.stamps(folder.path, names))

@@ -6,7 +6,6 @@ import errno
 import os
 import posixpath
 import shutil
-import sys
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
@@ -18,19 +17,14 @@ import numpy as np
 from sogstream.errors import AccessError, MissingExtraError, NotFoundError, SogError, SourceError
 from sogstream.extras import require
 from sogstream.io.filesystem import Data, Entry, Fetched, FileSystem, check_size
+from sogstream.private_names import reset_fsspec_loop
 from sogstream.redaction import describe, without_misplaced_secrets, without_secrets
 
 _SERVER_ATTRIBUTES = ("host", "port", "username", "account_name", "endpoint", "base_url", "base")
 
 
-def _forget_the_event_loop() -> None:
-    """The loop's thread does not survive a fork. Newer versions of fsspec see to this."""
-    if module := sys.modules.get("fsspec.asyn"):
-        module.reset_lock()
-
-
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_the_event_loop)
+    os.register_at_fork(after_in_child=reset_fsspec_loop)
 
 
 def protocols_of(filesystem: object) -> set[str]:

@@ -153,7 +153,7 @@ class HttpOptions:
                 raise OptionError(f"storage_options: {key!r} is unknown; did you mean {near[0]!r}?")
         self.given = dict(options)
         session = _mapping(options, "client_kwargs")
-        # On the session they would go to every host; per request they stay with the first.
+        # Credentials on the session would go to every host, so they are sent with each request.
         hoisted = {key: session.pop(key) for key in _CREDENTIALS if key in session}
         direct = {key: options[key] for key in _CREDENTIALS if key in options}
         headers = _mapping(hoisted, "headers") | _mapping(direct, "headers")

@@ -8,11 +8,11 @@ from typing import Any, TypeVar
 
 from zarr.abc.store import RangeByteRequest, Store
 from zarr.buffer import default_buffer_prototype
-from zarr.core.sync import sync
 from zarr.storage import MemoryStore, StorePath, WrapperStore, ZipStore
 
 from sogstream.io.connection import protocols_of
 from sogstream.io.filesystem import Adapter, Fetched, check_size
+from sogstream.private_names import run_on_zarrs_loop, wrapped_store
 
 T = TypeVar("T")
 
@@ -33,14 +33,14 @@ class ZarrFiles(Adapter):
     def __init__(self, store: Store) -> None:
         self._store, self._name = store, f"<{type(store).__name__} at {id(store):#x}>"
         while isinstance(store, WrapperStore):
-            store = store._store
+            store = wrapped_store(store)
         # Icechunk takes only Zarr's own keys, and its commit is what makes a store whole.
-        self._is_session = is_session = type(store).__module__.startswith("icechunk")
+        self._is_icechunk = is_icechunk = type(store).__module__.startswith("icechunk")
         self.deletes = store.supports_deletes
-        self.keeps_scratch = self.deletes and not is_session
+        self.keeps_scratch = self.deletes and not is_icechunk
         in_memory = isinstance(store, MemoryStore) or "memory" in protocols_of(_filesystem(store))
-        self.in_process = in_memory or is_session or isinstance(store, ZipStore)
-        self.remote = is_session or not self.in_process
+        self.in_process = in_memory or is_icechunk or isinstance(store, ZipStore)
+        self.remote = is_icechunk or not self.in_process
         self.options = getattr(getattr(store, "fs", None), "storage_options", {})
 
     def name(self, path: str) -> str:
@@ -80,13 +80,13 @@ class ZarrFiles(Adapter):
         self.pipe_file(target, self.cat_file(path))
 
     def rm_file(self, path: str) -> None:
-        with suppress(KeyError):  # Icechunk has removed it with its group
+        with suppress(KeyError):  # Icechunk has removed the key with its group
             self._run(self._store.delete(path))
 
     def _get(self, path: str, span: RangeByteRequest | None) -> bytes:
         if not path:
             raise IsADirectoryError
-        if self._is_session and not (path.endswith("zarr.json") or "/c/" in path):
+        if self._is_icechunk and not (path.endswith("zarr.json") or "/c/" in path):
             raise FileNotFoundError  # where Icechunk would raise an error of its own
         found = self._run(self._store.get(path, default_buffer_prototype(), span))
         if found is None:
@@ -98,4 +98,4 @@ class ZarrFiles(Adapter):
             await StorePath.open(self._store, "")
             return await call
 
-        return sync(opened())
+        return run_on_zarrs_loop(opened())

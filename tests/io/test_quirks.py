@@ -99,6 +99,6 @@ def test_a_url_taken_for_a_path_keeps_its_secret(name):
 def test_reading_a_folder_leaves_the_garbage_collector_nothing_to_report(server, monkeypatch):
     """Python 3.13 reports a BufferError for a BytesIO that is collected with a view of it."""
     monkeypatch.setattr(sys, "unraisablehook", (reports := []).append)
-    sogstream.open(server.url("scan/")).read()
+    sogstream.open(server.url("scan/")).means.compute()
     gc.collect()
     assert [report.exc_value for report in reports if report.exc_type is BufferError] == []
