@@ -3,12 +3,11 @@ import pytest
 
 import sogstream
 from sogstream.engine import cache
-from sogstream.ops.drawing import framing
+from sogstream.ops.drawing import preview
 from tests.support.synthetic import make_scene
 
 RED, GREEN, BLUE = (255, 0, 0), (0, 255, 0), (0, 0, 255)
 BACKGROUND = 26  # its green
-SPECKS = {"count": 40_000, "scale": 1e-4, "alpha": 130}
 
 
 def cloud(centre, colour, *, count=1500, radius=0.5, scale=0.05, alpha=255):
@@ -20,8 +19,8 @@ def cloud(centre, colour, *, count=1500, radius=0.5, scale=0.05, alpha=255):
     return synthetic.bundle_bytes()
 
 
-def draw(*clouds, view="front"):
-    return np.asarray(sogstream.open_many(clouds).preview(view, 64)).astype(int)
+def draw(*clouds, view="front", **options):
+    return np.asarray(sogstream.open_many(clouds).preview(view, 64, **options)).astype(int)
 
 
 def where(pixels, colour):
@@ -37,32 +36,45 @@ def test_every_kind_of_scene_gives_the_picture_of_its_values(case, tmp_path):
     assert sogstream.open(tmp_path / "copy.zarr", chunks=7).preview(size=48) == picture
 
 
+X, Y, Z = 2 * np.eye(3)
+
+
 @pytest.mark.parametrize(
-    ("view", "up", "right"),
+    ("view", "up", "above", "right"),
     [
-        ("front", (0, -2, 0), (-2, 0, 0)),
-        ("side", (0, -2, 0), (0, 0, -2)),
-        ("top", (0, 0, -2), (-2, 0, 0)),
+        ("front", "-y", -Y, -X),
+        ("back", "-y", -Y, X),
+        ("side", "-y", -Y, -Z),
+        ("right", "-y", -Y, -Z),
+        ("left", "-y", -Y, Z),
+        ("top", "-y", -Z, -X),
+        ("bottom", "-y", Z, -X),
+        ("front", "y", Y, X),
+        ("front", "z", Z, X),
+        ("top", "+z", Y, X),
+        ("front", "-z", -Z, X),
+        ("front", "x", X, -Y),
+        ("front", "-x", -X, Y),
     ],
 )
-@pytest.mark.parametrize("kind", [{}, SPECKS], ids=["splats", "specks"])
-def test_the_picture_is_upright_and_not_mirrored(view, up, right, kind):
-    places = ((0, 0, 0), RED), (up, GREEN), (right, BLUE)
-    pixels = draw(*(cloud(*place, **kind) for place in places), view=view)
+def test_the_picture_is_upright_not_mirrored_and_from_the_right_side(view, up, above, right):
+    behind = cloud(np.cross(above, right) / 2, BLUE, radius=0.3, count=100)
+    places = ((0, 0, 0), RED), (above, GREEN), (right, BLUE)
+    pixels = draw(*(cloud(*place, count=500) for place in places), behind, view=view, up=up)
     red, green, blue = (np.mean(where(pixels, colour), axis=1) for colour in (RED, GREEN, BLUE))
-    assert green - red == pytest.approx((-40, 0), abs=5)
-    assert blue - red == pytest.approx((0, 40), abs=5)
+    assert green - red == pytest.approx((-38, 0), abs=4)
+    assert blue - red == pytest.approx((0, 38), abs=4)
 
 
-@pytest.mark.parametrize("order", [1, -1])
-@pytest.mark.parametrize(
-    ("view", "nearer"), [("front", (0, 0, 2)), ("side", (-2, 0, 0)), ("top", (0, -2, 0))]
-)
-@pytest.mark.parametrize("kind", [{}, {**SPECKS, "count": 150_000}], ids=["splats", "specks"])
-def test_near_splats_hide_far_ones_in_any_order(view, nearer, order, kind):
-    clouds = cloud((0, 0, 0), RED, **kind), cloud(nearer, GREEN, **kind)
-    pixels = draw(*clouds[::order], view=view)
-    assert pixels[20:44, 20:44].mean(axis=(0, 1)) == pytest.approx(GREEN, abs=8)
+def test_orbit_looks_down_from_the_front_right_in_perspective():
+    far, near = cloud(X - Z, RED), cloud(Z - X, GREEN)
+    pixels = draw(far, near, cloud((0, -4, 0), BLUE), view="orbit")
+    red, green, blue = (where(pixels, colour) for colour in (RED, GREEN, BLUE))
+    assert blue[0].mean() < red[0].mean() < green[0].mean()
+    assert len(green[0]) > 1.5 * len(red[0])
+    rows, columns = np.nonzero(abs(pixels[..., 1] - BACKGROUND) > 10)
+    assert 0 < rows.min() < 6 and 57 < rows.max() < 63
+    assert columns.min() + columns.max() == pytest.approx(pixels.shape[1], abs=3)
 
 
 def test_what_lies_behind_shows_through_by_opacity():
@@ -80,24 +92,20 @@ def test_larger_splats_cover_more():
     assert 0 < 2 * covered(0.03) < covered(0.09)
 
 
-@pytest.mark.parametrize("many_splats", [0, 10**6], ids=["4 samples", "9 samples"])
-@pytest.mark.parametrize("alpha", [20, 130, 255])
-@pytest.mark.parametrize("scale", [0.0001, 0.004, 0.01])
-def test_small_splats_veil_as_alpha_blending_would(scale, alpha, many_splats, monkeypatch):
-    monkeypatch.setattr(framing, "_MANY_SPLATS", many_splats)
-    veil = cloud((0, 0, 0), GREEN, alpha=alpha, count=4000, scale=scale)
-    x, y, _ = sogstream.open(veil).read("means")["means"].T
-    zoom = 64 / 1.08 / max(np.ptp(x), np.ptp(y))  # pixels in a unit
-    density = np.sum((abs(x) < 20 / zoom) & (abs(y) < 20 / zoom)) / 40**2
-    cover = 2 * np.pi * ((scale * zoom) ** 2 + 1 / 30) * alpha / 255
-    veiled = (draw(veil)[12:52, 12:52, 1].mean() - BACKGROUND) / (255 - BACKGROUND)
-    # The densest cover a little more, so that large ones are opaque in the middle.
-    assert 0.85 < veiled / (1 - np.exp(-density * cover)) < (1.3 if alpha == 255 else 1.15)
+@pytest.mark.parametrize(("count", "scale"), [(100_000, 0.0025), (400, 0.05)])
+def test_only_specks_are_thinned_and_they_cover_what_all_would(count, scale, monkeypatch):
+    veil = cloud((0, 0, 0), GREEN, alpha=30, count=count, scale=scale)
+    whole = draw(veil)[12:52, 12:52, 1]
+    monkeypatch.setattr(preview, "_UNTHINNED", count // 2)
+    monkeypatch.setattr(preview, "_UNTHINNED_IN_A_PIXEL", 0)
+    thinned = draw(veil)[12:52, 12:52, 1]
+    assert (thinned != whole).any() == (scale < 0.01)
+    assert thinned.mean() == pytest.approx(whole.mean(), rel=0.13)
 
 
 def test_a_large_faint_splat_is_no_speck():
     ends = [cloud((x, 0, 0), RED) for x in (-4, 4)]
-    faint = cloud((0, 0, 0), GREEN, alpha=1, count=2000, radius=0.01, scale=0.25)
+    faint = cloud((0, 0, 0), GREEN, alpha=3, count=1000, radius=0.01, scale=0.4)
     _, columns = np.nonzero(draw(*ends, faint)[..., 1] > 2 * BACKGROUND)
     assert np.ptp(columns) > 4
 
@@ -124,9 +132,9 @@ def test_a_haze_of_nearly_invisible_splats_does_not_shrink_the_picture():
     assert np.ptp(rows) > 35 and np.ptp(columns) > 35
 
 
-def test_one_splat_that_fills_a_large_picture_is_as_opaque_as_it_says():
-    picture = sogstream.open(cloud((0, 0, 0), RED, count=1, scale=1)).preview(size=1024)
-    assert np.asarray(picture)[400:624, 400:624, 0].mean() > 180
+def test_one_splat_is_framed_by_its_size():
+    red = draw(cloud((0, 0, 0), RED, count=1, scale=7))[..., 0]
+    assert red[32, 32] > 250 and red[32, 16] > 100 and red[32, 0] < 50
 
 
 def test_parts_that_are_too_many_to_keep_are_decoded_twice_alike(cases, decodes, monkeypatch):
@@ -138,7 +146,7 @@ def test_parts_that_are_too_many_to_keep_are_decoded_twice_alike(cases, decodes,
 
 
 def test_only_the_images_of_small_parts_count_as_kept(decodes, monkeypatch):
-    monkeypatch.setattr(cache, "MOST_HELD_BYTES", 10 * 100 * 5)
+    monkeypatch.setattr(cache, "MOST_HELD_BYTES", 13 * 100 * 5)
     draw(*(cloud((x, 0, 0), RED, count=100) for x in range(6)))
     assert decodes.count("sh0") == 6
 
@@ -148,18 +156,22 @@ def test_a_size_may_be_any_kind_of_integer(cases):
     assert scene.preview(size=np.uint8(200)) == scene.preview(size=200)
 
 
-def test_the_coarser_grain_of_large_scenes_keeps_the_colours(monkeypatch):
-    clouds = cloud((0, 0, 0), RED), cloud((0, 0, 2), GREEN, alpha=40, count=300)
-    fine = draw(*clouds)
-    monkeypatch.setattr(framing, "_MANY_SPLATS", 0)
-    coarse = draw(*clouds)
-    assert (coarse != fine).any()
-    assert coarse.mean(axis=(0, 1)) == pytest.approx(fine.mean(axis=(0, 1)), abs=3)
+@pytest.mark.parametrize("view", ["front", "orbit"])
+def test_a_sky_neither_shrinks_nor_hides_the_subject(view):
+    sky = [cloud(20 * side, BLUE, count=40, radius=9, scale=3) for side in (X, Y, Z, -X, -Y, -Z)]
+    rows, columns = where(draw(cloud((0, 0, 0), RED), *sky, view=view), RED)
+    assert np.ptp(rows) > 45 and np.ptp(columns) > 45
 
 
+def test_a_second_site_is_no_sky():
+    pixels = draw(cloud((0, 0, 0), RED), cloud((9, 0, 0), GREEN, count=300))
+    assert len(where(pixels, RED)[0]) and len(where(pixels, GREEN)[0])
+
+
+@pytest.mark.parametrize("scale", [1e-6, 0.05])
 @pytest.mark.parametrize("count", [1, 2, 3])
-def test_a_few_splats_make_a_picture(count):
-    assert draw(cloud((0, 0, 0), RED, count=count))[..., 0].max() > 100
+def test_a_few_splats_make_a_picture(count, scale):
+    assert draw(cloud((0, 0, 0), RED, count=count, scale=scale))[..., 0].max() > 100
 
 
 def test_a_preview_fetches_its_five_images_once(site):
@@ -175,7 +187,16 @@ def test_a_preview_of_many_parts_fetches_each_image_once(site):
 
 
 @pytest.mark.parametrize(
-    "options", [{"view": "below"}, {"size": 0}, {"size": 10**6}, {"size": 1.5}]
+    "options",
+    [
+        {"view": "below"},
+        {"size": 0},
+        {"size": 10**6},
+        {"size": 1.5},
+        {"size": (8, 8)},
+        {"up": "w"},
+        {"up": (0, 0, 1)},
+    ],
 )
 def test_a_view_or_a_size_that_cannot_be_drawn_is_refused(cases, options):
     with pytest.raises(sogstream.OptionError, match="expected"):

@@ -1,7 +1,8 @@
 """Render what sogstream writes beside its source, in the PlayCanvas engine.
 
-    python -m tests.viewer NODE_MODULES [--keep FOLDER]
+    python -m tests.viewer NODE_MODULES [--keep FOLDER] [--scenes FOLDER]
 
+`Scene.render` is compared with the engine too: on the fixtures, and on any `--scenes`.
 NODE_MODULES holds `playcanvas` and `playwright-core`. Set SPLAT_TRANSFORM as for real_scenes.py.
 The exit status is 1 if any two pictures differ by more than they may.
 """
@@ -18,6 +19,7 @@ from pathlib import Path
 import sogstream
 from tests.real_scenes import DEFAULT_TOOL, run
 from tests.support.assets import DEMO, SINGLE, STREAMED
+from tests.viewer import drawing
 from tests.viewer.browser import View, render
 
 ISLAND = View("demo.sog", eye=(0, -3, -5.5), target=(0, -0.6, 0))
@@ -106,16 +108,19 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("node_modules", type=lambda text: Path(text).resolve())
     parser.add_argument("--keep", type=Path, help="a folder for the scenes and the pictures")
+    parser.add_argument("--scenes", type=Path, help="a folder of more scenes for `render`")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder = arguments.keep or Path(scratch)
         folder.mkdir(parents=True, exist_ok=True)
         checks = list(prepare(folder))
         views = [view for one in checks for view in (one.ours, one.other, one.unlike) if view]
-        pictures = render(folder, views, arguments.node_modules)
-    passed = sum(passes(check, pictures) for check in checks)
-    print(f"{passed} of {len(checks)} pictures agree")
-    return int(passed < len(checks))
+        drawn = list(drawing.prepare(folder, arguments.scenes))
+        pictures = render(folder, [*views, *drawn], arguments.node_modules)
+        passed = [passes(check, pictures) for check in checks]
+        passed += [drawing.passes(folder, view, pictures[view]) for view in drawn]
+    print(f"{sum(passed)} of {len(passed)} pictures agree")
+    return int(not all(passed))
 
 
 if __name__ == "__main__":

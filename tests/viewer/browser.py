@@ -24,6 +24,10 @@ class View:
     eye: tuple
     target: tuple
     level: int = 0
+    size: tuple = (320, 240)
+    fov: float = 50
+    height: float | None = None  # of an orthographic picture, in the scene's units
+    frames: int = 4  # drawn after all is loaded and sorted
 
 
 class QuietHandler(SimpleHTTPRequestHandler):
@@ -38,7 +42,10 @@ def render(folder, views, node_modules):
         sys.exit("No Chromium is on PATH. Install it, or name it in the variable CHROMIUM.")
     shutil.copy(HERE / "page.html", folder)
     shutil.copy(node_modules / "playcanvas/build/playcanvas.mjs", folder)
-    pictures = {view: folder / f"{view.path.replace('/', '-')}-{view.level}.png" for view in views}
+    pictures = {
+        view: folder / f"{number}-{view.path.replace('/', '-')}.png"
+        for number, view in enumerate(dict.fromkeys(views))
+    }
     jobs = [
         vars(view) | {"url": view.path, "picture": str(picture)}
         for view, picture in pictures.items()

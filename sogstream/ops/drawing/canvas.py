@@ -1,120 +1,237 @@
-"""A depth buffer onto which splats scatter opaque points. Each sub-pixel keeps its nearest."""
+"""Blending footprints, front to back, into some rows of a picture.
+
+The rows are cut into square tiles, and each tile lists the footprints that touch it. A round takes
+the next few footprints of every tile at once, so that NumPy works on large dense arrays. A tile
+drops out when its list ends or nothing shows through it any more.
+"""
 
 from __future__ import annotations
 
-import threading
-from functools import cache
-from typing import NamedTuple
+import math
+from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
-from PIL import Image
 
-from sogstream.model.arrays import Array, as_indices, scratch
+from sogstream.model.arrays import Array
+from sogstream.ops.drawing.footprints import FAINTEST, Footprints
 
-COARSEST = 8  # a point of a huge splat covers up to 2**8 sub-pixels a side
-OFFSETS = 2**15
-
-_EMPTY = 0xFFFFFFFF << 32 | 0x1E1A18  # far away, and blue, green, red
-_POINTS_AT_ONCE = 2**16
-
-
-class Footprints(NamedTuple):
-    """Splats on screen, in sub-pixels of their level."""
-
-    shapes: Array  # (5, n): x and y, and the covariance's Cholesky factor, xx, yx and yy
-    levels: Array  # each is half as fine as the last
-    counts: Array  # of points
-    seeds: Array  # where each starts among the offsets
-    values: Array  # of their points
-
-
-@cache
-def _normal_offsets() -> Array:
-    """Standard normal points, (2, n), of which any run is spread evenly."""
-    steps = np.arange(OFFSETS)
-    radii = np.sqrt(-2 * np.log(1 - 0.995 * ((0.5 + steps * 0.7548776662466927) % 1)))
-    angles = 2 * np.pi * ((0.5 + steps * 0.5698402909980532) % 1)
-    return np.array([radii * np.cos(angles), radii * np.sin(angles)], np.float32)
-
-
-def point_values(colors: Array, depths: Array) -> Array:
-    """A depth above a colour in one word, so the least is the nearest. `colors` is (3, n)."""
-    red, green, blue = (np.nan_to_num(colors, nan=0.5) * 255 + 0.5).astype(np.uint32)
-    values = np.empty((len(depths), 2), "<u4")
-    values[:, 0] = red | green << 8 | blue << 16
-    values.view("<f4")[:, 1] = abs(depths)
-    return values.view("<u8")[:, 0]
-
-
-def _batches(chosen: Array, counts: Array) -> list[Array]:
-    """These splats, in runs of about `_POINTS_AT_ONCE` points. None has as many as a run."""
-    if not len(chosen):
-        return []
-    ends = counts.take(chosen).cumsum()
-    cuts = np.arange(_POINTS_AT_ONCE, ends[-1], _POINTS_AT_ONCE)
-    return np.split(chosen, ends.searchsorted(cuts, "right"))
+_SIDES = (4, 8, 16)  # of tiles, in pixels; each divides the last
+_PAIR_COST = 32  # listing a footprint in a tile takes as long as blending this many pixels
+_PAIRS = 2**18  # of a footprint and a tile, listed at a time
+_FRAGMENTS = 2**18  # blended at a time
+_OPAQUE = 1 / 512  # a transmittance below this hides all that is behind
+_RIM = math.exp(-4)  # the Gaussian's value at the end of a footprint, which is subtracted
+_SQUARINGS = 7
 
 
 class Canvas:
-    def __init__(self, width: int, height: int) -> None:
-        self._width, self._height = width, height
-        self._lock = threading.Lock()
-        # With a border that catches what misses.
-        self._levels = [
-            np.full(((height >> level) + 3, (width >> level) + 3), _EMPTY, np.uint64)
-            for level in range(COARSEST + 1)
-        ]
+    """Each pixel has a transmittance, a colour and a ceiling for that colour.
 
-    def __getstate__(self) -> dict[str, object]:
-        return {**self.__dict__, "_lock": None}  # a finished one travels
+    Harmonics make colours brighter than white. A viewer blends back to front, and clips at white
+    after each splat. From the front, that equals capping the result at the lowest value that the
+    pixel would ever have had over a white background. That value is the ceiling.
+    """
 
-    def merged(self, *others: Canvas) -> Canvas:
-        whole = Canvas(self._width, self._height)
-        for canvas in (self, *others):
-            for level, points in zip(whole._levels, canvas._levels, strict=True):
-                np.minimum(level, points, out=level)
-        return whole
+    def __init__(self, width: int, rows: range) -> None:
+        self.width, self.rows = width, rows
+        padded = [size + -size % _SIDES[-1] for size in (len(rows), width)]
+        self._planes = np.zeros((7, *padded), np.float32)
+        self._planes[0, : len(rows), :width] = self._planes[4:] = 1
 
-    def draw(self, splats: Footprints) -> None:
-        for level in range(int(splats.levels.max(initial=0)) + 1):
-            chosen = np.flatnonzero((splats.levels == level) & (splats.counts > 0))
-            for batch in _batches(chosen, splats.counts):
-                self._scatter(splats, batch, level)
+    def unhidden(self, footprints: Footprints) -> Footprints:
+        """Without the footprints whose whole box is behind opaque pixels."""
+        side, (_, height, width) = _SIDES[0], self._planes.shape
+        is_open = (self._planes[0] >= _OPAQUE).reshape(height // side, side, -1).any(axis=1)
+        is_open = is_open.reshape(height // side, -1, side).any(axis=2)
+        # Each entry counts the open tiles above and to the left of a tile's corner.
+        counts = np.pad(is_open.cumsum(0, np.int32).cumsum(1, np.int32), (1, 0))
+        x, y = footprints.centres.T
+        half_width, slant, half_height = footprints.looks[:, :3].T.astype(np.float32, order="C")
+        across, y = half_width + abs(slant) * half_height, y - self.rows.start
 
-    def _scatter(self, splats: Footprints, chosen: Array, level: int) -> None:
-        counts = splats.counts.take(chosen)
-        owners = np.arange(len(chosen)).repeat(counts)
-        steps = self._take("steps", splats.seeds.take(chosen) + counts - counts.cumsum(), owners)
-        steps += np.arange(len(owners))
-        steps &= OFFSETS - 1
-        u, v = self._take("offsets", _normal_offsets(), steps)
-        x, y, xx, yx, yy = self._take("shapes", splats.shapes.take(chosen, axis=1), owners)
-        x += xx * u
-        y += yx * u
-        y += yy * v
-        self.plot(x, y, self._take("points", splats.values.take(chosen), owners), level)
+        def corners(centres: Array, radii: Array, pixels: int) -> Array:
+            ends = np.array([centres - radii + 0.5, centres + radii + (side - 0.5)]) / side
+            return np.asarray(ends.clip(0, pixels // side), np.intp)
 
-    def _take(self, purpose: str, columns: Array, indices: Array) -> Array:
-        """Into scratch memory, or page faults would take longer than the drawing."""
-        out = scratch(purpose, (*columns.shape[:-1], len(indices)), columns.dtype)
-        return columns.take(indices, axis=-1, out=out, mode="wrap")  # the quickest mode
+        left, right = corners(x, across, width)
+        top, bottom = corners(y, half_height, height) * counts.shape[1]
+        above, below = (counts.take(row + right) - counts.take(row + left) for row in (top, bottom))
+        return footprints.take(np.flatnonzero(below > above))
 
-    def plot(self, x: Array, y: Array, values: Array, level: int = 0) -> None:
-        """Add points. Their coordinates are used up."""
-        height, width = self._levels[level].shape
-        for coordinates, length in (x, width), (y, height):
-            coordinates += 1
-            coordinates.clip(0, length - 1, out=coordinates)
-        places = y.astype(np.int32) * width + x.astype(np.int32)
-        with self._lock:
-            np.minimum.at(self._levels[level].reshape(-1), as_indices(places), values)
+    def draw(self, footprints: Footprints) -> None:
+        """Behind all that is drawn already. The nearest footprint comes first."""
+        table = np.empty((9, len(footprints.depths)), np.float32)
+        table[:2], table[2:] = footprints.centres.T, footprints.looks.T
+        table[1] -= self.rows.start
+        half_width, slant, half_height = table[2:5]
+        widths = np.minimum(2 * half_width + abs(slant) * half_height, self.width)
+        heights = np.minimum(2 * half_height, len(self.rows))
 
-    def image(self) -> Image.Image:
-        """A pixel for each sub-pixel."""
-        merged, *finer = (level[1:, 1:] for level in reversed(self._levels))
-        for fine in finer:
-            for quarter in fine[::2, ::2], fine[::2, 1::2], fine[1::2, ::2], fine[1::2, 1::2]:
-                np.minimum(quarter, merged[: len(quarter), : quarter.shape[1]], out=quarter)
-            merged = fine
-        colours = merged[: self._height, : self._width].astype("<u4")
-        return Image.frombuffer("RGBX", (self._width, self._height), colours, "raw", "RGBX", 0, 1)
+        def pairs(side: int) -> Array:
+            return np.asarray((widths / side + 1) * (heights / side + 1))
+
+        side = min(_SIDES, key=lambda side: pairs(side).sum() * (_PAIR_COST + side**2))
+        _, height, width = self._planes.shape
+        by_tile = self._planes.reshape(7, height // side, side, width // side, side)
+        by_tile = by_tile.transpose(1, 3, 0, 2, 4)
+        tiles = _Tiles(by_tile.reshape(-1, 7, side**2), side, width // side)
+        totals = pairs(side).cumsum(dtype=np.float64)
+        cuts = np.searchsorted(totals, np.arange(0, totals[-1:].sum() + _PAIRS, _PAIRS), "right")
+        for start, stop in pairwise(cuts):
+            tiles.draw(table[:, start:stop], self.width, len(self.rows))
+        by_tile[...] = tiles.pixels.reshape(by_tile.shape)
+
+    def pixels(self, background: tuple[int, ...] | None) -> Array:
+        """Bytes: RGB over a background, or else RGBA."""
+        planes = self._planes[:, : len(self.rows), : self.width]
+        clear = np.where(planes[0] < _OPAQUE, 0, planes[0])
+        colours, ceilings = planes[1:4], planes[4:]
+        if background is None:
+            alpha = 1 - clear
+            channels = [*np.minimum(colours, ceilings) / np.maximum(alpha, FAINTEST), alpha]
+        else:
+            behind = np.array(background, np.float32)[:, None, None] / 255
+            channels = list(np.minimum(colours + clear * behind, ceilings))
+        return np.asarray(np.stack(channels, axis=-1).clip(0, 1) * 255 + 0.5, np.uint8)
+
+
+class _Tiles:
+    """A canvas's pixels, as (tiles, 7, pixels of a tile)."""
+
+    def __init__(self, pixels: Array, side: int, columns: int) -> None:
+        self.pixels, self._side, self._columns = pixels, side, columns
+        self._is_open: Array = pixels[:, 0].max(axis=1) >= _OPAQUE
+        y, x = np.indices((side, side)).reshape(2, -1) - (side - 1) / 2
+        self._monomials = np.array([np.ones_like(x), x, y, x * x, x * y, y * y], np.float32)
+        rows, within = np.divmod(np.arange(len(pixels)), columns)
+        self._middles = (np.array([within, rows], np.float32) + 0.5) * side
+
+    def draw(self, table: Array, width: int, height: int) -> None:
+        x, y, half_width, slant, half_height, opacity, *colour = table
+        # An opacity above 1 is drawn as a plateau at 1, which takes this share of the radius.
+        excess = (opacity - 1).clip(0, 0.5625)
+        plateau = np.where(excess > 0, np.sqrt(0.28986718 + 0.62504992 * excess) - 0.53839315, 0)
+        peak = np.minimum(opacity, 1) / (1 - _RIM)
+        visible = np.sqrt(np.maximum(np.log(FAINTEST / peak + _RIM) / -4, 0))
+        visible += plateau * (1 - visible)
+        ellipses = x, y, half_width * visible, slant, half_height * visible
+        tiles, owners = self._touched(*ellipses, width, height)
+        if not len(tiles):
+            return
+
+        root = peak ** (0.5**_SQUARINGS)
+        shape = [x, y, 1 / half_width, -slant / half_width, 1 / half_height]
+        splats = np.zeros((len(x) + 1, 11), np.float32)  # the last one is blank, and pads lists
+        splats[:-1] = np.transpose([*shape, root, peak * _RIM, plateau, *colour])
+        order = np.argsort(tiles.astype(np.min_scalar_type(len(self.pixels))), kind="stable")
+        listed = np.append(owners[order], len(x))
+        for some, places in self._rounds(np.bincount(tiles)):
+            self._blend(some, splats.take(listed[places], axis=0))
+
+    def _touched(
+        self,
+        x: Array,
+        y: Array,
+        half_width: Array,
+        slant: Array,
+        half_height: Array,
+        width: int,
+        height: int,
+    ) -> tuple[Array, Array]:
+        """Each pair of an open tile and an ellipse that touches it, in the ellipses' order."""
+        side = self._side
+        owners, rows = _ranges(*self._span(y - half_height, y + half_height, height))
+        ratio = half_width / half_height
+        tip = slant * half_height / np.sqrt(slant * slant + ratio * ratio)  # furthest to the right
+        x, y, slant, ratio, half_height, tip = (
+            values[owners] for values in (x, y, slant, ratio, half_height, tip)
+        )
+        top = rows.astype(np.float32) * side + 0.5 - y
+
+        def edge(sign: int) -> Array:
+            down = np.minimum(np.maximum(sign * tip, top), top + (side - 1))
+            across = np.sqrt(np.maximum(half_height * half_height - down * down, 0))
+            return np.asarray(x + slant * down + sign * ratio * across)
+
+        first, counts = self._span(edge(-1), edge(1), width)
+        strips, tiles = _ranges(first + rows * self._columns, counts)
+        kept = np.flatnonzero(self._is_open[tiles])
+        return tiles[kept], owners[strips[kept]]
+
+    def _span(self, low: Array, high: Array, pixels: int) -> tuple[Array, Array]:
+        """The first of the tiles that have a pixel's centre between the bounds, and how many."""
+        first = np.floor(np.ceil(low - 0.5).clip(0, pixels) / self._side)
+        last = np.floor((high - 0.5).clip(-1, pixels - 1) / self._side)
+        return first.astype(np.intp), np.fmax(last - first + 1, 0).astype(np.intp)
+
+    def _rounds(self, counts: Array) -> Iterator[tuple[Array, Array]]:
+        """Some tiles, and the next places in their lists: (layers, tiles), -1 past a list's end."""
+        tiles = np.flatnonzero(counts)
+        stops = counts.cumsum()[tiles]
+        starts, room = stops - counts[tiles], _FRAGMENTS // self._side**2
+        while len(tiles):
+            usual = int((stops - starts).mean() * 0.7) + 1
+            layers = min(usual, max(8, min(room // len(tiles), 128)))
+            for first in range(0, len(tiles), room // layers):
+                some = slice(first, first + room // layers)
+                places = starts[some] + np.arange(layers)[:, None]
+                yield tiles[some], np.where(places < stops[some], places, -1)
+            starts = starts + layers
+            left = np.flatnonzero((starts < stops) & self._is_open[tiles])
+            tiles, starts, stops = tiles[left], starts[left], stops[left]
+
+    def _blend(self, tiles: Array, splats: Array) -> None:
+        """`splats` is (layers, tiles, values)."""
+        weights, colours = self._alphas(tiles, splats), splats[..., 8:]
+        pixels = self.pixels[tiles]
+        clear = pixels[:, 0].copy()
+        for layer in weights:
+            layer *= clear
+            clear -= layer
+        is_bright = (colours > 1).any(axis=0)
+        if is_bright.any():
+            bright, channels = np.nonzero(is_bright)
+            over_white = pixels[bright, 0] + pixels[bright, 1 + channels]
+            ceilings = np.minimum(pixels[bright, 4 + channels], over_white)
+            for step in weights[:, bright] * (colours[:, bright, channels, None] - 1):
+                over_white += step
+                np.minimum(ceilings, over_white, out=ceilings)
+            pixels[bright, 4 + channels] = ceilings
+        pixels[:, 0] = clear
+        pixels[:, 1:4] += colours.transpose(1, 2, 0) @ weights.transpose(1, 0, 2)
+        self.pixels[tiles] = pixels
+        self._is_open[tiles] = (clear >= _OPAQUE).any(axis=1)
+
+    def _alphas(self, tiles: Array, splats: Array) -> Array:
+        """(layers, tiles, pixels): `peak * exp(-4 r^2) - rim`, where r is 1 on the ellipse.
+
+        The exponential is `(1 - 4 r^2 / n) ** n`, which is within half a level, and much quicker.
+        Its base is a quadratic in a pixel's place, so one matrix product gives the base.
+        """
+        x, y, p, q, s, root, rim, plateau = splats[..., :8].transpose(2, 0, 1).copy()
+        right, down = self._middles[0, tiles] - x, self._middles[1, tiles] - y
+        u, v, fall = p * right + q * down, s * down, 4 / 2**_SQUARINGS
+        terms = np.array(
+            [u * u + v * v, 2 * u * p, 2 * (u * q + v * s), p * p, 2 * p * q, q * q + s * s]
+        )
+        terms *= -fall * root
+        terms[0] += root
+        alphas = terms.transpose(1, 2, 0) @ self._monomials
+        if plateau.any():
+            flat = np.nonzero(plateau)
+            share, top = plateau[flat][:, None], root[flat][:, None]
+            radii = np.sqrt(np.maximum(top - alphas[flat], 0) / (fall * top))
+            alphas[flat] = top - fall * top * np.square(np.maximum(radii - share, 0) / (1 - share))
+        alphas.clip(0.75, 2, out=alphas)  # far outside the ellipse, the base would be negative
+        for _ in range(_SQUARINGS):
+            alphas *= alphas
+        alphas -= rim[..., None]
+        alphas *= alphas >= FAINTEST
+        return np.asarray(alphas)
+
+
+def _ranges(firsts: Array, counts: Array) -> tuple[Array, Array]:
+    """All members of these ranges: the number of each one's range, and its value."""
+    owners = np.repeat(np.arange(len(counts)), counts)
+    return owners, np.arange(len(owners)) + (firsts + counts - counts.cumsum())[owners]

@@ -1,95 +1,112 @@
 """Where the camera of a preview stands, and how much it sees."""
 
-from collections.abc import Iterator
-from functools import partial
+from __future__ import annotations
+
 from typing import NamedTuple
 
 import numpy as np
 
-from sogstream.engine.blocks import Block
+from sogstream.errors import OptionError
 from sogstream.model.arrays import Array
-from sogstream.model.view import View
+from sogstream.ops.drawing.camera import Camera, axes_of
+from sogstream.text import brief
 
-# For right, down and away: the axis and its sign. Viewers show (-x, -y, z), so up is -y.
+# From the scene to the camera: to the right, up and to the front, as seen from the front.
 DIRECTIONS = {
-    "front": ((0, 1, 2), (-1, 1, -1)),
-    "side": ((2, 1, 0), (-1, 1, 1)),
-    "top": ((0, 2, 1), (-1, 1, 1)),
+    "front": (0, 0, 1),
+    "back": (0, 0, -1),
+    "left": (-1, 0, 0),
+    "right": (1, 0, 0),
+    "side": (1, 0, 0),
+    "top": (0, 1, 0),
+    "bottom": (0, -1, 0),
+    "orbit": (0.5, 0.45, 0.75),
 }
+# For each axis that may point up: that axis and the one to the front, in the file's frame.
+# Viewers show (-x, -y, z), so -y is usual. With z up, the top view is a map: x east, y north.
+UP_AXES = {
+    "-y": ((0, -1, 0), (0, 0, 1)),
+    "y": ((0, 1, 0), (0, 0, 1)),
+    "z": ((0, 0, 1), (0, -1, 0)),
+    "-z": ((0, 0, -1), (0, 1, 0)),
+    "x": ((1, 0, 0), (0, 0, 1)),
+    "-x": ((-1, 0, 0), (0, 0, 1)),
+}
+UP_AXES |= {f"+{axis}": UP_AXES[axis] for axis in "xyz"}
 LARGEST_SIZE = 2048
-FIELDS = ("means", "opacities")
 
-_MANY_SPLATS = 2**21  # past this, a little grain is traded for half the points
-_SAMPLE = 16_384
 _OUTLIERS = 0.01  # at each end of each axis
+_MARGIN = 0.04  # on each side, as a share of the scene's longer side
+_ORBIT_DISTANCE = 3  # in radii of the scene
 
 
-class Frame(NamedTuple):
-    axes: list[int]
-    signs: Array  # (3, 1)
-    corner: Array  # (3, 1): left, top, near
-    subpixels: int  # along each side of a pixel
-    zoom: float  # sub-pixels per unit
-    width: int
-    height: int
+class Sample(NamedTuple):
+    """Of at least one splat. All values are finite."""
 
-    def project(self, means: Array) -> Array:
-        """Centres, (3, n), as right, down and away from the corner, in sub-pixels."""
-        origin, scale = np.array([self.corner * self.signs, self.zoom * self.signs], np.float32)
-        return np.asarray((means[self.axes] - origin) * scale)
+    centres: Array
+    opacities: Array
+    radii: Array  # each splat's largest scale
 
 
-def frame_of(view: View, direction: str, size: int) -> Frame:
-    axes, signs = list(DIRECTIONS[direction][0]), np.array(DIRECTIONS[direction][1])[:, None]
-    low, high = np.zeros((2, 3))
-    count = len(view)
-    means, opacities = _sample(view, count // _SAMPLE + 1)
-    if len(means):
-        low, high = _box(means.T[axes] * signs, opacities)
-    longest = (high - low)[:2].max() or 1.0
-    extent = np.maximum(high - low, longest / 4) + 0.08 * longest
-    width, height = (
-        np.maximum(1, np.rint(size * extent[:2] / extent[:2].max())).astype(int).tolist()
-    )
-    subpixels = 3 if count <= _MANY_SPLATS else 2
-    zoom = float(subpixels * size / extent[:2].max())
-    corner = ((low + high - extent) / 2)[:, None]
-    return Frame(axes, signs, corner, subpixels, zoom, subpixels * width, subpixels * height)
+def check_options(direction: str, size: int, up: str) -> None:
+    for name, value, choices in ("the view", direction, DIRECTIONS), ("up", up, UP_AXES):
+        if not isinstance(value, str) or value not in choices:
+            raise OptionError(f"{name} is {brief(value)}; expected {', '.join(choices)}")
+    if np.iterable(size) or size not in range(1, LARGEST_SIZE + 1):
+        raise OptionError(f"the size is {brief(size)}; expected 1 to {LARGEST_SIZE} pixels")
 
 
-def _sample(view: View, step: int) -> tuple[Array, Array]:
-    """The centres and the opacities of every so many splats, as far as they are finite."""
-    from sogstream.engine.job import Job
+def frame(sample: Sample, direction: str, size: int, up: str) -> Camera:
+    """A camera whose picture the scene fills, with `size` pixels along the longer side."""
+    axes, perspective = _axes(direction, up), direction == "orbit"
+    seen = axes @ sample.centres.T
+    kept = _subject(seen, sample.opacities, sample.radii)
+    seen, reach = seen[:, kept], 2 * np.median(sample.radii[kept])
+    low, high = seen.min(axis=1), seen.max(axis=1)
+    eye = (low + high) / 2
+    # What is nearer than the subject would only hide the subject.
+    nearest = low[2] - (_MARGIN * (high - low).max() + reach or 1)
+    if perspective:
+        radius = np.linalg.norm(seen - eye[:, None], axis=0).max() + reach
+        eye[2] -= _ORBIT_DISTANCE * (radius or 1)
+        depths = seen[2] - eye[2]
+        for _ in range(3):  # each step moves the camera sideways, to centre what the camera sees
+            places = (seen[:2] - eye[:2, None]) / depths
+            low, high = places.min(axis=1), places.max(axis=1)
+            eye[:2] += (low + high) / 2 * depths.mean()
+        reach /= depths.mean()
+    else:
+        eye[2] = nearest
+    spans = (high - low)[:2] + 2 * reach
+    longest = spans.max() or 1.0
+    spans = np.maximum(spans, longest / 4) + 2 * _MARGIN * longest
+    zoom = float(size / spans.max())
+    width, height = np.maximum(1, np.rint(zoom * spans)).astype(int).tolist()
+    return Camera(eye @ axes, axes, zoom, width, height, perspective, float(nearest - eye[2]))
 
-    job, decoders = Job(view, hold=True), view.decoders(FIELDS)
-    found: dict[str, list[Array]] = {
-        "means": [np.empty((0, 3), np.float32)],
-        "opacities": [np.empty(0)],
-    }
-    runs = view.runs_of_about(2**21)
-    tasks = [job.by_buffer("sample", partial(_thinned, step), run, decoders) for run in runs]
-    for result in job.run([key for keys in tasks for key in keys.values()]):
-        for name, values in result:
-            found[name].append(values)
-    means, opacities = map(np.concatenate, found.values())
-    is_finite = np.isfinite(means).all(axis=1) & np.isfinite(opacities)
-    return means[is_finite], opacities[is_finite].clip(0)
+
+def _axes(direction: str, up: str) -> Array:
+    upward, front = np.array(UP_AXES[up], np.float64)
+    right, above, before = DIRECTIONS[direction]
+    backward = right * np.cross(upward, front) + above * upward + before * front
+    return axes_of(-backward, upward if right or before else -above * front)
 
 
-def _thinned(step: int, blocks: Iterator[Block]) -> list[tuple[str, Array]]:
-    thinned = (block._replace(rows=block.rows[-block.start % step :: step]) for block in blocks)
-    return [(name, block.values(name)) for block in thinned for name in block.decoders]
+def _subject(seen: Array, opacities: Array, radii: Array) -> Array:
+    """The indices of the centres to frame: all but a faint haze, a backdrop and far outliers."""
+    kept = np.flatnonzero(opacities >= min(0.02, opacities.max() / 10))
+    distances = np.linalg.norm(seen - np.median(seen[:, kept], axis=1, keepdims=True), axis=0)
+    # A sky and a distant street can be a good share of the splats, but are far and coarse.
+    is_far = distances > 4 * np.quantile(distances[kept], 0.7)
+    is_coarse = radii > 4 * np.median(radii[kept])
+    if is_coarse[is_far].sum() > is_far.sum() / 2:
+        kept = kept[~is_far[kept]]
 
-
-def _box(centres: Array, opacities: Array) -> Array:
-    """Around all but far outliers and faint haze."""
+    seen, weights = seen[:, kept], opacities[kept].clip(1e-6)
     ends = [_OUTLIERS, 1 - _OUTLIERS]
-    low, high = np.quantile(centres, ends, axis=1, method="inverted_cdf")
+    low, high = np.quantile(seen, ends, axis=1, method="inverted_cdf")
     # Depth stays unweighted, or the near plane would cut off what is translucent.
-    weights = opacities.astype(np.float64) + 1e-6
-    low[:2], high[:2] = np.quantile(centres[:2], ends, 1, method="inverted_cdf", weights=weights)
+    low[:2], high[:2] = np.quantile(seen[:2], ends, 1, method="inverted_cdf", weights=weights)
     # Take back what lies just outside, such as the tip of a spire.
     reach = 0.25 * (high - low)[:2].max()
-    near = ((low - reach)[:, None] <= centres) & (centres <= (high + reach)[:, None])
-    kept = centres[:, near.all(axis=0)]
-    return np.array([kept.min(axis=1), kept.max(axis=1)] if kept.size else [low, high])
+    return kept[np.flatnonzero(((low - reach <= seen.T) & (high + reach >= seen.T)).all(axis=1))]

@@ -1,57 +1,60 @@
-"""A picture of a scene, in bounded memory and in any order of the splats."""
+"""A picture for which the camera is chosen, from a sample of the splats."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
 
+import numpy as np
 from PIL import Image
 
-from sogstream.engine.blocks import Block, split
+from sogstream.engine.blocks import Block
 from sogstream.engine.cache import holding
 from sogstream.engine.job import Job
 from sogstream.engine.progress import Progress
-from sogstream.errors import OptionError
+from sogstream.model.arrays import Array
 from sogstream.model.view import View
-from sogstream.ops.drawing import painting
-from sogstream.ops.drawing.canvas import Canvas
-from sogstream.ops.drawing.framing import DIRECTIONS, LARGEST_SIZE, Frame, frame_of
-from sogstream.ops.drawing.painting import Painter
+from sogstream.ops.drawing.footprints import Style
+from sogstream.ops.drawing.framing import Sample, check_options, frame
+from sogstream.ops.drawing.render import draw, every
 
-_BLOCK_ROWS = 2**18
-
-
-def preview(view: View, direction: str, size: int, progress: Progress) -> Image.Image:
-    if direction not in DIRECTIONS:
-        raise OptionError(f"the view is {direction!r}; expected {', '.join(DIRECTIONS)}")
-    if size not in range(1, LARGEST_SIZE + 1):
-        raise OptionError(f"the size is {size!r}; expected 1 to {LARGEST_SIZE} pixels")
-    decoders = view.decoders(view.names(painting.FIELDS))
-    with holding():  # framing needs some buffers too
-        frame, job = frame_of(view, direction, int(size)), Job(view)
-    if job.scheduler is None:  # all threads paint on one canvas
-        painter = Painter(frame, len(view))
-        # Few splats are large ones, each of many points, so their runs are shorter.
-        runs = view.runs_of_about(2**12 + job.run_rows(len(view)))
-        job.run(
-            [job.over("paint", partial(_paint, painter), run, decoders) for run in runs], progress
-        )
-        canvas = painter.canvas
-    else:
-        paint = partial(_paint_alone, frame, len(view))
-        runs = view.runs_of_about(max(2**20, len(view) // (2 * job.threads)))
-        keys = job.merge(
-            "merge", Canvas.merged, [job.over("paint", paint, run, decoders) for run in runs]
-        )
-        canvas = Canvas(frame.width, frame.height).merged(*job.run(keys, progress))
-    return canvas.image().reduce(frame.subpixels).convert("RGB")
+_BACKGROUND = (24, 26, 30)
+_SAMPLE = 16_384
+_UNTHINNED, _UNTHINNED_IN_A_PIXEL = 2**20, 16  # so many splats are drawn as they are
 
 
-def _paint(painter: Painter, blocks: Iterator[Block]) -> None:
-    for block in split(blocks, _BLOCK_ROWS):
-        painter.paint(block)
+def preview(
+    view: View, direction: str, size: int, progress: Progress, up: str = "-y"
+) -> Image.Image:
+    check_options(direction, size, up)
+    view.names(["quats", "colors"])  # what is missing is refused before anything is fetched
+    with holding():  # drawing needs the buffers of the sample too
+        camera = frame(_sample(view), direction, int(size), up)
+        style = _style(len(view), camera.width * camera.height)
+        return draw(view, ["colors"], camera, style, _BACKGROUND, progress)
 
 
-def _paint_alone(frame: Frame, count: int, blocks: Iterator[Block]) -> Canvas:
-    _paint(painter := Painter(frame, count), blocks)
-    return painter.canvas
+def _style(count: int, pixels: int) -> Style:
+    """A whole scene is seen from afar, where a viewer's blur would turn each speck into a blot.
+
+    So specks grow only where there are too few to be seen, and are thinned in a crowd.
+    """
+    growth = min(max(0.002 * pixels / (count + 1), 0.04), 2)
+    return Style(
+        growth, spread=0.12, thinning=count / max(_UNTHINNED, _UNTHINNED_IN_A_PIXEL * pixels)
+    )
+
+
+def _sample(view: View) -> Sample:
+    job, decoders = Job(view, hold=True), view.decoders(["means", "opacities", "scales"])
+    task = partial(_values, len(view) // _SAMPLE + 1)
+    keys = [job.over("sample", task, run, decoders) for run in view.runs_of_about(2**19)]
+    rows = np.concatenate([np.empty((0, 7)), *job.run(keys)])
+    rows = rows[np.isfinite(rows).all(axis=1)]
+    rows = rows if len(rows) else np.zeros((1, 7))
+    return Sample(rows[:, :3], rows[:, 3].clip(0), abs(rows[:, 4:]).max(axis=1))
+
+
+def _values(step: int, blocks: Iterator[Block]) -> Array:
+    columns = ([*map(block.values, block.decoders)] for block in every(step, blocks))
+    return np.vstack([*map(np.column_stack, columns)])

@@ -1,0 +1,101 @@
+"""Where a picture is taken from, and how points map to its pixels."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from numbers import Integral, Real
+from typing import NamedTuple
+
+import numpy as np
+
+from sogstream.errors import OptionError
+from sogstream.model.arrays import Array
+from sogstream.text import brief
+
+LARGEST_SIDE = 8192
+
+
+class Camera(NamedTuple):
+    eye: Array
+    axes: Array  # unit rows: right, down and forward
+    zoom: float  # pixels in a unit of the scene; in perspective, at a depth of 1
+    width: int
+    height: int
+    perspective: bool
+    near: float = 0  # centres up to this depth are not drawn
+
+    @property
+    def largest_radius(self) -> int:
+        """In pixels. Viewers shrink larger splats, which would otherwise veil the picture."""
+        return min(1024, self.width, self.height)
+
+    def sees(self, offsets: Array) -> Array:
+        """Offsets from the eye, (3, n), as right, down and depth."""
+        # Written out, because the rounding of a matrix product can depend on the size of a block.
+        x, y, z = offsets
+        return np.array([a * x + b * y + c * z for a, b, c in self.axes.tolist()])
+
+
+def axes_of(forward: Array, up: Array) -> Array:
+    """A camera's right, down and forward. `up` need not be at right angles to `forward`."""
+    forward = forward / math.hypot(*forward)
+    right = np.cross(forward, up / math.hypot(*up))
+    if math.hypot(*right) < 1e-9:
+        raise OptionError(
+            "the camera looks along `up`; pass as `up` the direction of the picture's top edge"
+        )
+    right /= math.hypot(*right)
+    return np.array([right, np.cross(forward, right), forward])
+
+
+def look_at(
+    eye: Sequence[float],
+    target: Sequence[float],
+    up: Sequence[float],
+    fov: float,
+    height: float | None,
+    size: Sequence[int],
+) -> Camera:
+    """The camera for a caller's arguments, which are checked."""
+    position, upward = _vector("eye", eye), _vector("up", up)
+    forward = _vector("target", target) - position
+    if not forward.any():
+        raise OptionError("the eye and the target are the same point; expected two points")
+    if not upward.any():
+        raise OptionError(f"up is {brief(up)}; expected a direction")
+    columns, rows = _sides(size)
+    if height is None:
+        if not _is_between(0, fov, 180):
+            raise OptionError(f"the fov is {brief(fov)}; expected degrees between 0 and 180")
+        span = 2 * math.tan(math.radians(fov) / 2)
+    elif _is_between(0, height, math.inf):
+        span = float(height)
+    else:
+        raise OptionError(f"the height is {brief(height)}; expected a number of units above 0")
+    return Camera(position, axes_of(forward, upward), rows / span, columns, rows, height is None)
+
+
+def _vector(name: str, value: Sequence[float]) -> Array:
+    try:
+        vector = np.array(value, np.float64)
+    except (TypeError, ValueError, OverflowError):
+        vector = np.full(3, np.nan)
+    if vector.shape != (3,) or not np.isfinite(vector).all():
+        raise OptionError(f"{name} is {brief(value)}; expected three finite numbers, x y z")
+    return vector
+
+
+def _sides(size: Sequence[int]) -> list[int]:
+    sides = list(size) if np.iterable(size) else []
+    if len(sides) != 2 or not all(
+        isinstance(side, Integral) and _is_between(0, side, LARGEST_SIDE + 1) for side in sides
+    ):
+        raise OptionError(
+            f"the size is {brief(size)}; expected a width and a height, 1 to {LARGEST_SIDE} pixels"
+        )
+    return [int(side) for side in sides]
+
+
+def _is_between(low: float, value: object, high: float) -> bool:
+    return isinstance(value, Real) and low < float(value) < high

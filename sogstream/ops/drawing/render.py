@@ -1,0 +1,209 @@
+"""A picture as a dask job: tasks project runs of splats, and then each band of rows is drawn.
+
+The footprints are held until they are sorted. A scene with too many is drawn in several passes,
+each for the next slab of depths.
+"""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import pairwise
+from typing import Any, TypeAlias
+
+import numpy as np
+from PIL import Image, ImageColor
+
+from sogstream.engine.blas import one_blas_thread
+from sogstream.engine.blocks import Block, split
+from sogstream.engine.job import Job
+from sogstream.engine.progress import Progress, share
+from sogstream.errors import OptionError
+from sogstream.model.arrays import Array
+from sogstream.model.parts import MakeDecoder
+from sogstream.model.view import View
+from sogstream.ops.drawing.camera import Camera, look_at
+from sogstream.ops.drawing.canvas import Canvas
+from sogstream.ops.drawing.culling import in_sight, within_depths
+from sogstream.ops.drawing.footprints import (
+    ANTIALIASED,
+    PLAIN,
+    Footprints,
+    Style,
+    joined,
+    project,
+    sort_keys,
+)
+from sogstream.text import brief
+
+Colour: TypeAlias = tuple[int, ...]
+Slab: TypeAlias = tuple[int, int]  # a range of sort keys
+
+_PASS_SPLATS = 2**24  # whose footprints take 436 MB
+_SORTED_SPLATS = 2**17  # at a time, in a band
+_BLOCK_ROWS = 2**15
+_BAND_PIXELS = 2**16
+_SAMPLE = 256  # keys for each slab, to find where slabs end
+_EVERYTHING: Slab = (0, 0x7F800000 << 32)  # up to an infinite depth
+
+
+def render(
+    view: View,
+    eye: Sequence[float],
+    target: Sequence[float],
+    *,
+    up: Sequence[float],
+    fov: float,
+    height: float | None,
+    size: Sequence[int],
+    background: str | Sequence[int] | None,
+    progress: Progress,
+) -> Image.Image:
+    camera = look_at(eye, target, up, fov, height, size)
+    colour = None if background is None else _colour(background)
+    style = ANTIALIASED if view.info.model == "antialiased" else PLAIN
+    offered = view.schema.offered
+    base = "colors" if "colors" in offered and "sh0" not in offered else "sh0"  # colors are clipped
+    harmonics = ["shN"] if view.info.sh_bands and "shN" in offered else []
+    return draw(view, [*harmonics, base], camera, style, colour, progress)
+
+
+def draw(
+    view: View,
+    colour_fields: Sequence[str],
+    camera: Camera,
+    style: Style,
+    background: Colour | None,
+    progress: Progress,
+) -> Image.Image:
+    decoders = view.decoders(view.names(["quats", "scales", "opacities", *colour_fields, "means"]))
+    view = in_sight(view, camera, style)
+    slabs, bands = _slabs(view, decoders, camera, style), _bands(camera)
+    drawn: list[Any] = [None] * len(bands)  # canvases between passes, and pixels after the last
+    for number, slab in enumerate(slabs):
+        some = view if slab == _EVERYTHING else within_depths(view, camera, *_depths(slab))
+        job, task = Job(some), partial(_project, camera, style, slab)
+        projected = [job.over("project", task, run, decoders) for run in job.runs()]
+        # Drawing takes about twice as long as decoding and projecting.
+        weight = 2 * (len(some) + 1) * len(decoders) / len(bands)
+        keys = [
+            job.add("draw", partial(_draw, camera.width, rows, canvas), *projected, weight=weight)
+            for rows, canvas in zip(bands, drawn, strict=True)
+        ]
+        if number == len(slabs) - 1:
+            keys = [
+                job.add("pixels", partial(Canvas.pixels, background=background), key)
+                for key in keys
+            ]
+        drawn = job.run(keys, share(progress, number / len(slabs), (number + 1) / len(slabs)))
+    return Image.fromarray(np.concatenate(drawn))
+
+
+def _bands(camera: Camera) -> list[range]:
+    """They depend on the picture alone, so that every scheduler rounds alike."""
+    step = 32 * math.ceil(_BAND_PIXELS / camera.width / 32)
+    rows = range(camera.height)
+    return [rows[top : top + step] for top in rows[::step]]
+
+
+def _slabs(
+    view: View, decoders: dict[str, MakeDecoder], camera: Camera, style: Style
+) -> list[Slab]:
+    """One for each pass. A sample tells how many splats show, and at which depths."""
+    if len(view) <= _PASS_SPLATS:
+        return [_EVERYTHING]
+    job, task = Job(view), partial(_project_sample, camera, style, _PASS_SPLATS // _SAMPLE)
+    decoders = {name: decoder for name, decoder in decoders.items() if name != "shN"}
+    sample = joined(job.run([job.over("sample", task, run, decoders) for run in job.runs()]))
+    return list(pairwise([_EVERYTHING[0], *_cuts(_slab_keys(sample)).tolist(), _EVERYTHING[1]]))
+
+
+def _cuts(sample: Array) -> Array:
+    return np.sort(sample)[_SAMPLE::_SAMPLE]
+
+
+def _slab_keys(footprints: Footprints) -> Array:
+    """A floor that faces the camera has one depth, so the place in the picture breaks ties."""
+    return sort_keys(footprints.depths, footprints.centres[:, 0].view(np.uint32))
+
+
+def _depths(slab: Slab) -> list[float]:
+    return list((np.array(slab) >> 32).astype(np.int32).view(np.float32).tolist())
+
+
+def _project_sample(camera: Camera, style: Style, step: int, blocks: Iterator[Block]) -> Footprints:
+    return _project(camera, style, _EVERYTHING, every(step, blocks))
+
+
+def every(step: int, blocks: Iterator[Block]) -> Iterator[Block]:
+    """The rows whose number in the scene is a multiple of `step`."""
+    return (block._replace(rows=block.rows[-block.start % step :: step]) for block in blocks)
+
+
+def _project(camera: Camera, style: Style, slab: Slab, blocks: Iterator[Block]) -> Footprints:
+    def of(block: Block) -> Footprints:
+        found = project(camera, style, block, *_depths(slab))
+        if slab == _EVERYTHING:
+            return found
+        keys = _slab_keys(found)
+        return found.take(np.flatnonzero((slab[0] <= keys) & (keys < slab[1])))
+
+    with np.errstate(all="ignore"):
+        return joined(map(of, split(blocks, _BLOCK_ROWS)))
+
+
+def _draw(width: int, rows: range, earlier: Canvas | None, *projected: Footprints) -> Canvas:
+    canvas = copy.deepcopy(earlier) or Canvas(width, rows)  # a cluster may run a task twice
+    with np.errstate(all="ignore"), one_blas_thread():
+        for number, slab in enumerate(_front_to_back(rows, projected)):
+            shown = canvas.unhidden(slab) if number or earlier else slab
+            keys = np.sort(sort_keys(shown.depths, np.arange(len(shown.depths))))
+            canvas.draw(shown.take(keys & 0xFFFFFFFF))
+    return canvas
+
+
+def _front_to_back(rows: range, projected: Sequence[Footprints]) -> Iterator[Footprints]:
+    """The footprints that reach these rows, in slabs. Within a slab, they keep the scene's order.
+
+    Only a slab at a time is copied, and what earlier slabs hide never needs to be sorted.
+    """
+    middle, half = (rows.start + rows.stop) / 2, len(rows) / 2
+    step, count = _SORTED_SPLATS // _SAMPLE, 0
+    chosen, sample = [], [np.empty(0, np.int64)]
+    for run in projected:
+        some = np.flatnonzero(abs(run.centres[:, 1] - middle) - half < run.looks[:, 2])
+        chosen.append(some.astype(np.int32))
+        sample.append(_slab_keys(run.take(some[-count % step :: step])))
+        count += len(some)
+    cuts = _cuts(np.concatenate(sample))
+
+    def by_slab(run: Footprints, some: Array) -> list[Array]:
+        if not len(cuts):
+            return [some]
+        slabs = np.searchsorted(cuts, _slab_keys(run)[some]).astype(np.uint16)
+        ends = np.bincount(slabs, minlength=len(cuts)).cumsum()[: len(cuts)]
+        return np.split(some[np.argsort(slabs, kind="stable")], ends)
+
+    for slab in zip(*map(by_slab, projected, chosen), strict=True):
+        yield joined(map(Footprints.take, projected, slab))
+
+
+def _colour(background: str | Sequence[int]) -> Colour:
+    try:
+        channels = np.array(
+            ImageColor.getrgb(background) if isinstance(background, str) else background
+        )
+    except ValueError:
+        channels = np.empty(0)
+    if (
+        channels.shape != (3,)
+        or channels.dtype.kind not in "iu"
+        or (channels != channels.clip(0, 255)).any()
+    ):
+        raise OptionError(
+            f"the background is {brief(background)}; "
+            "expected a colour's name, '#rrggbb', or three integers from 0 to 255"
+        )
+    return tuple(channels.tolist())
