@@ -18,7 +18,7 @@ from sogstream.ops.drawing.footprints import Style
 from sogstream.ops.drawing.framing import Sample, check_options, frame
 from sogstream.ops.drawing.render import draw, every
 
-_BACKGROUND = (24, 26, 30)
+BACKGROUND = (24, 26, 30)
 _SAMPLE = 16_384
 _UNTHINNED, _UNTHINNED_IN_A_PIXEL = 2**20, 16  # so many splats are drawn as they are
 
@@ -31,7 +31,7 @@ def preview(
     with holding():  # drawing needs the buffers of the sample too
         camera = frame(_sample(view), direction, int(size), up)
         style = _style(len(view), camera.width * camera.height)
-        return draw(view, ["colors"], camera, style, _BACKGROUND, progress)
+        return draw(view, ["colors"], camera, style, BACKGROUND, progress)
 
 
 def _style(count: int, pixels: int) -> Style:
