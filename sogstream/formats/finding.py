@@ -170,8 +170,8 @@ def _among_files(folder: Location, limits: Limits) -> Document | None:
     found = [*scenes] or bundles or ([*dict(documents)] if len(candidates) == 1 else [])
     if not found:
         return None
-    # A meta.json at the top is either among those found, or another program's.
-    others = [path for path in _scene_files(folder.files()) if path != "meta.json"]
+    # A scene's JSON wins over the bundles beside it, as a meta.json does, but not over subfolders.
+    others = [path for path in _scene_files(folder.files()) if "/" in path]
     if len(everything := sorted({*found, *others})) > 1:
         raise NotFoundError(f"{folder.name} holds several scenes, {brief(everything)}; {_FOR_MANY}")
     return dict(documents).get(found[0]) or find_document(folder.child(found[0]), limits)

@@ -172,9 +172,6 @@ SECOND_SCENES = {
     "a scene folder": lambda folder: make_scene(6).write_folder(folder / "b"),
     "a nested bundle": lambda folder: make_scene(6).write_bundle(folder / "x/y/b.sog"),
     "a streamed scene": lambda folder: write_streamed(folder / "b", [[make_scene(6)]]),
-    "a renamed JSON": lambda folder: (make_scene(6).write_folder(folder) / "meta.json").rename(
-        folder / "b.json"
-    ),
 }
 
 
