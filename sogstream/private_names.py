@@ -5,7 +5,8 @@ that importing this module costs nothing.
 
 Two modules subclass private classes, which cannot be moved here. `interop/dataframe.py` defines a
 dask expression, because no public builder both drops unused columns and shares a buffer.
-`interop/dataset.py` uses `xarray.core.indexing`, as xarray's guide to backends prescribes.
+`interop/dataset.py` uses `xarray.core.indexing`, as xarray's guide to backends prescribes, and
+reads `Variable._data`, because `data` would load the values.
 """
 
 import sys
@@ -37,6 +38,18 @@ def active_callbacks() -> list[Any]:
     from dask.callbacks import Callback
 
     return list(Callback.active)
+
+
+def is_row_by_row(column: Any) -> bool:
+    """Whether each step of a dask column reads a source, maps its partitions or makes a scalar.
+
+    dask has no public way to tell that a table without divisions keeps its rows in order.
+    """
+    from dask.dataframe.dask_expr._expr import Elemwise, MapPartitions
+    from dask.dataframe.dask_expr.io.io import BlockwiseIO
+
+    steps = Elemwise | MapPartitions | BlockwiseIO
+    return all(isinstance(step, steps) or step.ndim == 0 for step in column.expr.walk())
 
 
 def run_on_zarrs_loop(call: Coroutine[Any, Any, T]) -> T:

@@ -18,6 +18,7 @@ from sogstream.errors import OptionError
 from sogstream.model.arrays import Array
 from sogstream.model.fields import SPLAT, is_known, known_field
 from sogstream.model.view import CHUNKS
+from sogstream.private_names import is_row_by_row
 from sogstream.text import brief
 
 
@@ -102,7 +103,7 @@ def _from_dask_table(name: str, column: Any) -> da.Array:
     A merge numbers the rows anew, so the index alone cannot tell. But dask forgets a table's
     divisions whenever it may move rows. A file never has divisions, so there the steps must tell.
     """
-    is_as_read = not column.known_divisions and _is_row_by_row(column)
+    is_as_read = not column.known_divisions and is_row_by_row(column)
     if not (column.known_divisions or is_as_read):
         raise _not_in_row_order(name)
     column = column.optimize()  # this may join partitions, so it comes before they are measured
@@ -113,15 +114,6 @@ def _from_dask_table(name: str, column: Any) -> da.Array:
         raise _not_in_row_order(name)
     array: da.Array = column.to_dask_array(lengths=indexes["length"].tolist())
     return array
-
-
-def _is_row_by_row(column: Any) -> bool:
-    """Whether each step of a dask column reads a source, maps its partitions or makes a scalar."""
-    from dask.dataframe.dask_expr._expr import Elemwise, MapPartitions
-    from dask.dataframe.dask_expr.io.io import BlockwiseIO
-
-    steps = Elemwise | MapPartitions | BlockwiseIO
-    return all(isinstance(step, steps) or step.ndim == 0 for step in column.expr.walk())
 
 
 _INDEX_FACTS = {"length": int, "first": int, "last": int, "ascends": bool, "counts": bool}
