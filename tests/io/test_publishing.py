@@ -6,6 +6,7 @@ import re
 import shutil
 import signal
 import sys
+import threading
 from contextlib import contextmanager, suppress
 
 import dask
@@ -25,6 +26,16 @@ FOLDERS = ["a/meta.json", "a/lod-meta.json", "a.zarr"]
 def on_the_main_thread():
     with dask.config.set(scheduler="sync"):
         yield
+
+
+@pytest.fixture
+def signals():
+    """Both raise KeyboardInterrupt, as in the command. A background job starts with one ignored."""
+    numbers = signal.SIGINT, signal.SIGTERM
+    before = [signal.signal(number, signal.default_int_handler) for number in numbers]
+    yield numbers
+    for number, handler in zip(numbers, before, strict=True):
+        assert signal.signal(number, handler) is signal.default_int_handler
 
 
 @pytest.fixture
@@ -59,28 +70,26 @@ def before_each(owner, names, action):
         yield
 
 
-def is_either(target):
-    scene = sogstream.open(target)
+def is_either(target, **options):
+    scene = sogstream.open(target, **options)
     return holds(scene, FIRST) or holds(scene, SECOND)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
 @pytest.mark.parametrize("name", FOLDERS)
 @pytest.mark.parametrize("place", ["disk", "bucket"])
-def test_one_signal_at_any_moment_leaves_a_scene(place, name, write, tmp_path):
+def test_one_signal_at_any_moment_leaves_a_scene(place, name, write, signals, tmp_path):
     target, calls = tmp_path / "out" / name, (os, ["rename", "replace", "rmdir"])
     if place == "bucket":
         target = f"memory://{tmp_path.name}/{name}"
         calls = MemoryFileSystem, ["cp_file", "rm_file"]
-    numbers = signal.SIGINT, signal.SIGTERM
-    before = [signal.signal(number, signal.default_int_handler) for number in numbers]
 
     def is_interrupted(moment):
         count = itertools.count()
 
         def interrupt(*_):
             if next(count) == moment:
-                signal.raise_signal(numbers[moment % 2])
+                signal.raise_signal(signals[moment % 2])
 
         with before_each(*calls, interrupt), suppress(KeyboardInterrupt):
             write(SECOND, target)
@@ -88,17 +97,12 @@ def test_one_signal_at_any_moment_leaves_a_scene(place, name, write, tmp_path):
             return False
         return True
 
-    try:
-        write(FIRST, target)
-        moment = 0
-        while is_interrupted(moment):
-            assert is_either(target)
-            moment += 1
-        assert moment > 4
-        assert {signal.getsignal(number) for number in numbers} == {signal.default_int_handler}
-    finally:
-        for number, handler in zip(numbers, before, strict=True):
-            signal.signal(number, handler)
+    write(FIRST, target)
+    moment = 0
+    while is_interrupted(moment):
+        assert is_either(target)
+        moment += 1
+    assert moment > 4
 
 
 @pytest.mark.parametrize("name", FOLDERS)
@@ -189,3 +193,25 @@ def test_a_bucket_that_fails_half_way_is_finished_by_an_overwrite(name, write, t
         write(SECOND, target, overwrite=False)
     write(SECOND, target)
     assert holds(sogstream.open(target), SECOND)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
+def test_an_interrupted_batch_finishes_moving_its_stores_in(s3, signals, tmp_path, monkeypatch):
+    """A batch writes on other threads, which hear of Ctrl-C as a cancellation."""
+    folder, sent = s3.url(tmp_path.name), []
+
+    def convert(scene):
+        sources = [scene.write_bundle(tmp_path / name) for name in ("a.sog", "b.sog")]
+        options = {"fields": "opacities", "dest_storage_options": s3.storage_options}
+        sogstream.convert_many(sources, folder, overwrite=True, **options)
+
+    def interrupt(request):
+        if request.method == "DELETE" and request.path.endswith(".zarr/zarr.json") and not sent:
+            sent.append(signal.pthread_kill(threading.main_thread().ident, signal.SIGINT))
+
+    convert(FIRST)
+    monkeypatch.setattr(s3, "before", interrupt)
+    with dask.config.set(scheduler=None), pytest.raises(KeyboardInterrupt):
+        convert(SECOND)
+    for name in "a.zarr", "b.zarr":
+        assert is_either(f"{folder}/{name}", storage_options=s3.storage_options)
