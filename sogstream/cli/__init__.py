@@ -26,12 +26,12 @@ def run() -> None:
         received.append(signal.Signals(number))
         raise KeyboardInterrupt
 
-    signal.signal(signal.SIGTERM, interrupt)  # so that it cleans up as Ctrl-C does
+    signal.signal(signal.SIGTERM, interrupt)  # so that SIGTERM cleans up as Ctrl-C does
     _wake_main_thread_after_signals()
     try:
         status = main(prog_name="sogstream", standalone_mode=False)
     except click.ClickException as error:
-        click.echo(_without_arguments_secrets(error), err=True, nl=False)
+        click.echo(_usage_error_without_secrets(error), err=True, nl=False)
         status = error.exit_code
     except SogError as error:
         click.echo(f"Error: {error}", err=True)
@@ -69,8 +69,8 @@ def _wake_main_thread_after_signals() -> None:
     threading.Thread(target=wake, name="sogstream-signals", daemon=True).start()
 
 
-def _without_arguments_secrets(error: click.ClickException) -> str:
-    """click repeats the arguments that it has no use for, which may be URLs or credentials."""
+def _usage_error_without_secrets(error: click.ClickException) -> str:
+    """click's message repeats unexpected arguments, which may be URLs or credentials."""
     error.show(shown := io.StringIO())
     text = shown.getvalue()
     for argument in sorted(sys.argv[1:], key=len, reverse=True):

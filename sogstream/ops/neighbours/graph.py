@@ -22,7 +22,7 @@ from sogstream.private_names import graph_nodes
 
 CELL_ROWS = 400_000
 SAMPLES_PER_CELL = 1024
-# Each run of blocks gives a piece to each cell, so these two bound the tasks of a group.
+# Each run of blocks gives a piece to each cell, so these two limits bound a group's tasks.
 MOST_CELLS = 256
 MOST_RUNS = 24
 NO_BOXES = np.empty((0, 2, 3))
@@ -112,7 +112,7 @@ class _Graph:
         """Each group's distances, once its unsettled centres have asked the other groups."""
         unsettled = [cell for search in searches for cell in search.unsettled]
         asked = self.ask(unsettled)
-        # Waiting for the distances too lets dask free all else of a group before the next.
+        # Waiting for the distances too lets dask free a group's other results before the next.
         ready = self.add("ready", _last, *(search.distances for search in searches), asked, None)
         load = _Reloader(self.centres, self.tasks, ready, self.token)
         replies: list[TaskRef] = []
@@ -184,7 +184,7 @@ class _Graph:
 class _Reloader:
     """Copies of an array's tasks that wait for `ready`, so that no block is held until then.
 
-    Dask's own `bind` does this only for tasks in the older form of tuples.
+    dask's own `bind` copies only tasks that are in the older form of tuples.
     """
 
     def __init__(self, array: da.Array, tasks: dict[Any, Any], ready: TaskRef, token: str) -> None:
