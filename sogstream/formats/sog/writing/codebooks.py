@@ -12,7 +12,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from sogstream.model.arrays import Array
+from sogstream.model.arrays import STEP, Array
 
 _MOST_BINS = 16_384
 
@@ -54,7 +54,7 @@ def _binned(values: Array, weights: Array) -> tuple[Array, Array]:
         return values, weights
     keys = sort_keys(values).view(np.uint32)
     changed_bits = keys[1:] ^ keys[:-1]
-    shift = next(n for n in range(32) if np.count_nonzero(changed_bits >> n) < _MOST_BINS)
+    shift = int(np.partition(changed_bits, -_MOST_BINS)[-_MOST_BINS]).bit_length()
     starts = np.append(0, np.flatnonzero(changed_bits >> shift) + 1)
     totals = np.add.reduceat(weights, starts)
     return (np.add.reduceat(values * weights, starts) / totals).astype(np.float32), totals
@@ -63,6 +63,8 @@ def _binned(values: Array, weights: Array) -> tuple[Array, Array]:
 CODES = 256
 _CANDIDATES = 1536  # runs of bins whose edges the search may use
 _REACH = 24  # how many of those it may move an edge by
+_LARGE_SPLAT_BIAS = 0.4  # gains up to a decibel in pictures
+_GRID_STEPS = 2**14
 _EVEN_SHARE = 0.015  # a third of the worst error, for a twentieth more of the usual one
 
 
@@ -78,8 +80,48 @@ def fit_codebook(histogram: Histogram, *, with_zero: bool = False) -> Array:
     return np.pad(values, (0, CODES - len(values)), "edge").astype(np.float32)
 
 
+def fit_scale_codebook(histogram: Histogram) -> Array:
+    """Finer for large splats, whose errors show most, unless that is worse than even steps."""
+    values, weights = histogram.values.astype(np.float64), histogram.weights
+    ends = values[np.searchsorted(weights.cumsum(), np.array([0.01, 0.99]) * weights.sum())]
+    factors = np.exp(_LARGE_SPLAT_BIAS * (values - ends[1]).clip(max(ends[0] - ends[1], -10), 0))
+    codebook = fit_codebook(Histogram(histogram.values, weights * factors))
+    errors = values - codebook.take(nearest_codes(codebook, histogram.values))
+    even_step = np.ptp(values) / (CODES - 1)
+    is_close = np.average(errors**2, weights=weights) <= 0.9 * even_step**2 / 12
+    return codebook if is_close else fit_codebook(histogram)
+
+
 def nearest_codes(table: Array, values: Array) -> Array:
-    """For each value, the byte whose entry in an ascending table is nearest."""
+    """For each value, the byte whose entry in an ascending table is nearest.
+
+    Many values, which must be finite, are looked up on a grid. Only those in a step of the grid
+    where the code changes need a search.
+    """
+    if values.size < 4 * _GRID_STEPS:
+        return _search(table, values)
+    low, high = table[[1, -1]].astype(np.float64)  # the first entry may be a flat splat's, far off
+    scale = np.float32(min(_GRID_STEPS / max(high - low, 1e-30), 1e30))
+
+    def step_of(some: Array) -> Array:
+        with np.errstate(over="ignore"):
+            return np.asarray(((some - table[1]) * scale).clip(0, _GRID_STEPS), np.intp)
+
+    middles = table[:-1] / 2 + table[1:] / 2
+    by_step = np.searchsorted(step_of(middles), np.arange(_GRID_STEPS + 1)).astype(np.int16)
+    for side in -np.inf, 0, np.inf:
+        by_step[step_of(np.nextafter(middles, np.float32(side)) if side else middles)] = -1
+    flat, codes = values.reshape(-1), np.empty(values.size, np.uint8)
+    for start in range(0, len(flat), STEP):
+        some = flat[start : start + STEP]
+        found = by_step.take(step_of(some))
+        unsure = np.flatnonzero(found < 0)
+        found[unsure] = _search(table, some.take(unsure))
+        codes[start : start + STEP] = found
+    return codes.reshape(values.shape)
+
+
+def _search(table: Array, values: Array) -> Array:
     keys = sort_keys(table)
     above = np.searchsorted(keys[:-1], sort_keys(values))
     below = np.maximum(above, 1) - 1

@@ -21,8 +21,14 @@ from sogstream.formats.sog.decoders import (
     smallest_three_table,
 )
 from sogstream.formats.sog.tables import Tables
-from sogstream.formats.sog.writing.codebooks import Histogram, fit_codebook, nearest_codes
+from sogstream.formats.sog.writing.codebooks import (
+    Histogram,
+    fit_codebook,
+    fit_scale_codebook,
+    nearest_codes,
+)
 from sogstream.model.arrays import Array
+from sogstream.ops.invalid import are_zero
 
 # The images that hold each field's codes. The harmonics are a palette instead.
 ROLES = {
@@ -32,6 +38,10 @@ ROLES = {
     "opacities": ("sh0",),
     "sh0": ("sh0",),
 }
+
+
+class InvalidSplatsError(OptionError):
+    """From a task that sees only some rows. The writer then counts the whole scene's."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,13 +68,15 @@ def of_texels(field: str, part: Tables, *texels: Array) -> ByteCodes | CentreCod
     return ByteCodes(field, texels[0][:, :3], part.by_byte[rows])
 
 
-def of_floats(field: str, values: Array) -> ByteFloats | CentreFloats | RotationFloats:
+def of_floats(field: str, values: Array, version: int) -> ByteFloats | CentreFloats | RotationCodes:
     require_finite(values, field)
     match field:
         case "means":
             return CentreFloats(values)
         case "quats":
-            return RotationFloats(values)
+            if are_zero(values).any():
+                raise InvalidSplatsError("quats has rows of four zeros, which are no rotation")
+            return RotationCodes(rotations(values, version), version)
         case "opacities":
             return OpacityFloats(values[:, None])
     return ByteFloats(values)
@@ -72,10 +84,7 @@ def of_floats(field: str, values: Array) -> ByteFloats | CentreFloats | Rotation
 
 def require_finite(values: Array, field: str) -> Array:
     if not np.isfinite(values).all():
-        raise OptionError(
-            f"{field} has values that are not finite, which SOG cannot hold; "
-            "filter those splats out, or write a PLY file"
-        )
+        raise InvalidSplatsError(f"{field} has values that are not finite")
     return values
 
 
@@ -94,8 +103,17 @@ def choose_codebook(summaries: Sequence[Summary], *, with_zero: bool = False) ->
     shared = shared_table(summaries)
     if shared is not None and (not with_zero or (shared.view(np.uint32) == 0).any()):
         return shared
-    merged = Histogram.merged([part for one in summaries for part in one.histograms])
-    return fit_codebook(merged, with_zero=with_zero)
+    return fit_codebook(_merged(summaries), with_zero=with_zero)
+
+
+def choose_scale_codebook(summaries: Sequence[Summary]) -> Array:
+    """Where codebooks are joined, their values stay as close as they can."""
+    has_codebooks = any(one.table is not None for one in summaries)
+    return choose_codebook(summaries) if has_codebooks else fit_scale_codebook(_merged(summaries))
+
+
+def _merged(summaries: Sequence[Summary]) -> Histogram:
+    return Histogram.merged([part for one in summaries for part in one.histograms])
 
 
 @dataclass(frozen=True, eq=False)
@@ -198,31 +216,6 @@ class RotationCodes:
         else:
             smallest_three_table().take(smallest_three_codes(self.texels), out=quats)
         return rotations(quats, version)
-
-
-@dataclass(frozen=True, eq=False)
-class RotationFloats:
-    values: Array
-
-    def summary(self) -> Summary:
-        if not self.values.any(axis=1).all():
-            raise OptionError(
-                "quats has rows of four zeros, which are no rotation; filter those splats out"
-            )
-        return Summary([], None)
-
-    def encode(self, version: int) -> Array:
-        return rotations(self.values, version)
-
-
-@dataclass(frozen=True, eq=False)
-class Finished:
-    """Codes that were made for the output's table."""
-
-    codes: Array
-
-    def encode(self, _: object) -> Array:
-        return self.codes
 
 
 _LAST_POSITION = 65535

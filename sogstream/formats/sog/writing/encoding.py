@@ -2,68 +2,91 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 
+from sogstream.engine.cache import holding
 from sogstream.engine.job import Job
 from sogstream.engine.progress import Progress, share
 from sogstream.errors import OptionError
-from sogstream.formats.sog.codes import check_codebooks, codes_of
+from sogstream.formats.sog.codes import check_codebooks
 from sogstream.formats.sog.parts import SogPart
 from sogstream.formats.sog.writing import blind, columns, images, meta, palettes, versions
 from sogstream.formats.sog.writing.blind import BlindColumn
-from sogstream.formats.sog.writing.gathering import Gathered, Stretch, gather, quantize_floats
-from sogstream.formats.sog.writing.palettes import Palette
+from sogstream.formats.sog.writing.columns import InvalidSplatsError, Summary
+from sogstream.formats.sog.writing.gathering import Gathered, gather
+from sogstream.formats.sog.writing.palettes import MOST_ENTRIES, Palette
 from sogstream.model.arrays import Array
 from sogstream.model.buffers import Key
 from sogstream.model.fields import STORED
 from sogstream.model.view import View
+from sogstream.ops.clustering.harmonics import cluster_harmonics
+from sogstream.ops.invalid import check_valid
+from sogstream.ops.ordering import ascending, morton_codes
 from sogstream.text import brief
 
 _TEXELS_AT_ONCE = 2**23  # libwebp takes about 35 bytes for each
+_TABLE_CHOOSERS: dict[str, Callable[[list[Summary]], Array]] = {
+    "means": columns.choose_position_range,
+    "log_scales": columns.choose_scale_codebook,
+    "sh0": columns.choose_codebook,
+}
 
 
+@holding()  # clustering reads the scene again
 def encode(
-    view: View, version: int | None, progress: Progress = lambda _: None, note: str | None = None
+    view: View,
+    version: int | None,
+    progress: Progress = lambda _: None,
+    note: str | None = None,
+    *,
+    palette: int | None = None,
+    reorder: bool | None = None,
 ) -> dict[str, bytes]:
     """The files by name, with `meta.json` last.
 
     `version` is the caller's wish, and `versions.version_to_write` tells which is written.
+    `palette` is the most entries. `reorder` is by default for rows that came in no spatial order.
     """
-    check_writable(view, version)
+    check_writable(view, version, palette)
     asked, version = version, versions.version_to_write(view, version)
     view = versions.fit_to_version(view, asked)
-    bands, scalars = _bands(view), _scalars(view)
-    gathered = gather(view, bands, scalars, share(progress, 0, 0.4))
-    summaries = {name: [one.summary for one in of] for name, of in gathered.stretches.items()}
-
-    opacities = np.concatenate([one.histograms[0].values for one in summaries["opacities"]])
+    most = int(palette or MOST_ENTRIES[version])
+    try:
+        gathered = gather(view, version, _scalars(view), most, share(progress, 0, 0.15))
+        kept = _kept_palette(view, gathered, most, palette)
+    except InvalidSplatsError:
+        check_valid(view)
+        raise
+    opacities = np.concatenate(
+        [one.histograms[0].values for one in gathered.summaries["opacities"]]
+    )
     versions.check_opacities(view, asked, opacities.min(), opacities.max())
-    palette = palettes.join(gathered.palettes, bands) if bands else None
-    gathered.palettes.clear()
-    if palette:  # a label past the last entry needs room too
-        entries = max(len(palette.entries), int(palette.labels.max()) + 1)
-        versions.check_palette(view, version, entries)
 
-    targets: dict[str, Any] = {
-        "means": columns.choose_position_range(summaries["means"]),
-        "quats": version,
-        "log_scales": columns.choose_codebook(summaries["log_scales"]),
-        "opacities": versions.opacity_table(version),
-        "sh0": columns.choose_codebook(summaries["sh0"]),
-    }
-    quantize_floats(view, gathered, targets, share(progress, 0.4, 0.5))
+    reorder = view.unordered if reorder is None else reorder
+    tables, codes, order = _quantized(view, gathered, version, reorder=reorder)
+    harmonics, done = kept, 0.2
+    if _bands(view) and not kept:
+        entries, done = int(palette or _default_entries(view)), 0.9
+        harmonics = palettes.of_clusters(
+            cluster_harmonics(view, entries, share(progress, 0.2, done))
+        )
+    if harmonics and order is not None:
+        harmonics = harmonics.reordered(order)
+
     blind_images = blind.share_images(_blind_columns(view, gathered.scalars))
-    files = _images(view, gathered, targets, palette, blind_images, share(progress, 0.5, 1))
-    document = meta.document(view, version, targets, opacities.max(), palette, blind_images)
+    tasks = _image_tasks(codes, harmonics, blind_images, order)
+    files = _compressed(view, tasks, share(progress, done, 1))
+    document = meta.document(view, version, tables, opacities.max(), harmonics, blind_images)
     document["asset"] = meta.asset(files.values(), note)
     return {**files, meta.NAME: meta.as_bytes(document)}
 
 
-def check_writable(view: View, version: int | None) -> None:
+def check_writable(view: View, version: int | None, palette: int | None = None) -> None:
     """Refuse a scene whose size or fields rule it out, without decoding anything."""
     if not len(view):
         raise OptionError(f"{view.name}: no splats are left, and a SOG scene needs at least one")
@@ -72,20 +95,21 @@ def check_writable(view: View, version: int | None) -> None:
             f"{view.name}: {len(view):,} splats are more than the {images.MOST_SPLATS:,} that a "
             "WebP image holds; crop it, or write it streamed (to lod-meta.json)"
         )
-    check_fields(view, version)
+    check_fields(view, version, palette)
 
 
-def check_fields(view: View, version: int | None) -> None:
+def check_fields(view: View, version: int | None, palette: int | None = None) -> None:
+    written = versions.version_to_write(view, version)
+    is_count = isinstance(palette, Integral) and not isinstance(palette, bool)
+    if palette is not None and not (is_count and 1 <= palette <= MOST_ENTRIES[written]):
+        raise OptionError(
+            f"palette is {brief(palette)}; expected 1 to {MOST_ENTRIES[written]:,} entries in SOG "
+            f"version {written}" + f", or up to {MOST_ENTRIES[3]:,} in version 3" * (written == 2)
+        )
     if missing := [name for name in columns.ROLES if name not in view.fields]:
         raise OptionError(
             f"{view.name}: SOG needs {', '.join(missing)} too; select or assign those fields, "
             "or write Parquet"
-        )
-    if _bands(view) and any(one.bands and not codes_of(one, "shN") for one in view.pieces):
-        raise OptionError(
-            f"{view.name}: the harmonics are floats with no palette, and sogstream does not "
-            "cluster them; drop them with sh_bands=0, write a PLY file for splat-transform, or "
-            "start from the SOG source or a packed store"
         )
     check_codebooks(view)
     scalars = [] if version == 2 else [*map(view.field, _scalars(view))]
@@ -107,6 +131,49 @@ def _scalars(view: View) -> list[str]:
     return [name for name in view.fields if name not in STORED]
 
 
+def _default_entries(view: View) -> int:
+    return min(max(1, len(view) // 2), MOST_ENTRIES[2])
+
+
+def _kept_palette(view: View, gathered: Gathered, most: int, asked: int | None) -> Palette | None:
+    """The harmonics as they are, if they fit a palette. What was gathered of them is let go."""
+    own, repeats = gathered.palettes, gathered.repeats
+    gathered.palettes, gathered.repeats = [], None
+    if own:
+        joined = palettes.join(own, _bands(view))
+        return joined if joined.size <= most else None
+    if not repeats:
+        return None
+    # A small scene from a trainer has few distinct rows too, but is half as large when clustered.
+    was_palette = view.info.version is not None and "shN" not in view.assigned
+    is_compact = was_palette or len(repeats.entries) <= (asked or _default_entries(view))
+    return palettes.of_repeats(repeats, exactly=not is_compact)
+
+
+def _quantized(
+    view: View, gathered: Gathered, version: int, *, reorder: bool
+) -> tuple[dict[str, Any], dict[str, list[Array]], Array | None]:
+    """Each field's table and its runs of codes, and the order of the rows if that changes."""
+    tables: dict[str, Any] = {"quats": version, "opacities": versions.opacity_table(version)}
+
+    def quantize(name: str) -> list[Array]:
+        if name not in tables:
+            tables[name] = _TABLE_CHOOSERS[name](gathered.summaries[name])
+        runs = gathered.columns[name]  # emptied on the way, so that floats and old codes are freed
+        return [runs.pop().encode(tables[name]) for _ in range(len(runs))][::-1]
+
+    job = Job(view, here=True)
+    keys = {name: job.add("quantize", partial(quantize, name)) for name in gathered.columns}
+    sort = job.add("order", _morton_order if reorder else lambda _: None, keys["means"])
+    order, *codes = job.run([sort, *keys.values()])
+    return tables, dict(zip(keys, codes, strict=True)), order
+
+
+def _morton_order(centres: list[Array]) -> Array:
+    """By the centres' codes, so that the images' high bytes change as seldom as they can."""
+    return ascending(np.concatenate([morton_codes(run.T) for run in centres])).astype(np.uint32)
+
+
 def _blind_columns(view: View, scalars: dict[str, Array]) -> list[BlindColumn]:
     parts = {id(one.part.original): one.part.original for one in view.pieces}.values()
     declared = [part.meta.blind for part in parts if isinstance(part, SogPart)]
@@ -120,54 +187,43 @@ def _blind_columns(view: View, scalars: dict[str, Array]) -> list[BlindColumn]:
     ]
 
 
-def _images(
-    view: View,
-    gathered: Gathered,
-    targets: dict[str, Any],
+def _image_tasks(
+    codes: dict[str, list[Array]],
     palette: Palette | None,
     blind_images: list[list[BlindColumn]],
-    progress: Progress,
-) -> dict[str, bytes]:
-    """Compress the images on this process's threads, because the codes are already here."""
-    job = Job(view, here=True)
-    codes = {
-        name: job.add("recode", partial(_recoded, stretches, targets[name]))
-        for name, stretches in gathered.stretches.items()
-    }
+    order: Array | None,
+) -> dict[str, Callable[[], bytes]]:
+    """By file. The palette's labels are already in their order."""
     (low, high), files = meta.FILES["means"], meta.FILES
-    tasks: dict[str, tuple[Callable[..., bytes], Iterable[str]]] = {
-        low: (partial(images.centre_image, 0), ["means"]),
-        high: (partial(images.centre_image, 1), ["means"]),
-        files["quats"][0]: (images.splat_image, ["quats"]),
-        files["scales"][0]: (images.splat_image, ["log_scales"]),
-        files["sh0"][0]: (images.splat_image, ["sh0", "opacities"]),
+    image = partial(images.splat_image, order=order)
+    tasks: dict[str, Callable[[], bytes]] = {
+        low: partial(images.centre_image, 0, codes["means"], order),
+        high: partial(images.centre_image, 1, codes["means"], order),
+        files["quats"][0]: partial(image, codes["quats"]),
+        files["scales"][0]: partial(image, codes["log_scales"]),
+        files["sh0"][0]: partial(image, codes["sh0"], codes["opacities"]),
     }
     if palette:
         centroids, labels = files["shN"]
-        tasks[centroids] = partial(images.centroid_image, palette.entries, palette.codebook), []
-        tasks[labels] = partial(images.label_image, palette.labels), []
-    for index, image in enumerate(blind_images):
-        channels = [[column.codes] for column in image]
-        tasks[meta.blind_file(index)] = partial(images.splat_image, *channels), []
+        tasks[centroids] = partial(images.centroid_image, palette.entries, palette.codebook)
+        tasks[labels] = partial(images.label_image, palette.labels)
+    for index, channels in enumerate(blind_images):
+        tasks[meta.blind_file(index)] = partial(image, *([column.codes] for column in channels))
+    return tasks
+
+
+def _compressed(
+    view: View, tasks: dict[str, Callable[[], bytes]], progress: Progress
+) -> dict[str, bytes]:
+    """Compress the images on this process's threads, because the codes are already here."""
+    job, at_once = Job(view, here=True), max(1, _TEXELS_AT_ONCE // len(view))
     keys: list[Key] = []
-    at_once = max(1, _TEXELS_AT_ONCE // len(view))
-    for function, fields in tasks.values():
+    for task in tasks.values():
         earlier = [keys[-at_once]] if len(keys) >= at_once else []
-        call = partial(_after, len(earlier), function)
-        keys.append(job.add("encode", call, *earlier, *map(codes.get, fields), weight=1))
+        keys.append(job.add("encode", partial(_after, task), *earlier, weight=1))
     return dict(zip(tasks, job.run(keys, progress), strict=True))
 
 
-def _after(waits_for: int, function: Callable[..., bytes], *results: object) -> bytes:
-    """Call `function` without the first results, which only delay the task to bound memory."""
-    return function(*results[waits_for:])
-
-
-def _recoded(stretches: list[Stretch], target: Any) -> list[Array]:
-    """Recode the stretches, and empty their list on the way so that the old codes are freed."""
-    recoded = []
-    while stretches:
-        column = stretches.pop().column
-        assert not isinstance(column, int)
-        recoded.append(column.encode(target))
-    return recoded[::-1]
+def _after(task: Callable[[], bytes], *_: object) -> bytes:
+    """The results of earlier tasks only delay this task, to bound memory."""
+    return task()

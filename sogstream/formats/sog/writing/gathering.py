@@ -1,21 +1,21 @@
-"""Collecting a scene's codes. Many floats are only summed up, and read again to be quantized."""
+"""One pass over a scene, which collects all that is written of it but for clusters.
+
+Centres, scales and colours that are floats stay so until their tables are known. They take less
+memory than the WebP encoder does later. Harmonics that are floats are held only while they repeat.
+"""
 
 from __future__ import annotations
 
-import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
-from typing import Any
 
 import numpy as np
 
 from sogstream.engine.blocks import Block
-from sogstream.engine.cache import MOST_HELD_BYTES
 from sogstream.engine.job import Job
 from sogstream.engine.progress import Progress
-from sogstream.errors import OptionError
 from sogstream.formats.sog.codes import SogCodes, codes_of
 from sogstream.formats.sog.decoders import Channels
 from sogstream.formats.sog.images import channels_of
@@ -28,72 +28,64 @@ from sogstream.model.buffers import Key
 from sogstream.model.decoders import Decoder
 from sogstream.model.parts import Piece
 from sogstream.model.view import Run, View
-
-_RUN_ROWS = 2**17
-
-
-@dataclass
-class Stretch:
-    """One field of a run of rows."""
-
-    run: Run
-    summary: Summary
-    column: Column | int  # of floats that were let go, their checksum
+from sogstream.ops.clustering import repeats
+from sogstream.ops.clustering.harmonics import even_runs
+from sogstream.ops.clustering.repeats import Distinct
+from sogstream.ops.invalid import thickened
 
 
 @dataclass
 class Gathered:
-    stretches: dict[str, list[Stretch]]  # by stored field, in the order of the rows
-    palettes: list[Palette]
+    """Each list is in the order of the rows."""
+
+    summaries: dict[str, list[Summary]]  # by stored field
+    columns: dict[str, list[Column]]
     scalars: dict[str, Array]
+    palettes: list[Palette]  # if all harmonics are codes
+    repeats: Distinct | None  # if some are floats, and few enough are distinct
 
 
-def gather(view: View, bands: int, scalars: list[str], progress: Progress | None) -> Gathered:
-    # A user's arrays may be costly to compute, so they are held if they fit.
-    computed = view.assigned.intersection(ROLES if view.has_graphs else ())
-    held = computed if len(view) * view.row_bytes(computed) <= MOST_HELD_BYTES else ()
-    job = Job(view)
-    stored: list[tuple[str, Run, Key]] = []
-    values: dict[str, list[Key]] = {name: [] for name in scalars}
-    harmonics = [_add_palette(job, run) for run in _palette_runs(view)] if bands else []
-    for whole in view.runs_of_about(_RUN_ROWS):
+def gather(
+    view: View, version: int, scalars: list[str], most_entries: int, progress: Progress
+) -> Gathered:
+    has_harmonics = "shN" in view.fields and view.info.sh_bands > 0
+    has_floats = has_harmonics and any(
+        one.bands and not codes_of(one, "shN") for one in view.pieces
+    )
+    job = Job(view, hold=has_floats)
+    coded = _palette_runs(view) if has_harmonics and not has_floats else []
+    keys: dict[str, list[Key]] = {name: [] for name in (*ROLES, *scalars, "shN")}
+    keys["shN"] += [_add_palette(job, run) for run in coded]
+    for run in even_runs(view):
+        if has_floats:
+            find = partial(_distinct, most_entries)
+            keys["shN"].append(job.over("repeats", find, run, view.decoders(["shN"])))
         for name in ROLES:
-            for tables, run in _by_tables(whole, name):
-                roles = {role: partial(_texels, role) for role in ROLES[name]}
-                floats = partial(_summed_up, name, name in held)
-                function = partial(_coded, name, tables) if tables else floats
-                key = job.over("gather", function, run, roles if tables else view.decoders([name]))
-                stored.append((name, run, key))
+            keys[name] += _add_columns(job, view, run, name, version)
         for name in scalars:
-            values[name].append(job.over("gather", _values, whole, view.decoders([name])))
-    keys = [*harmonics, *(key for _, _, key in stored), *(k for v in values.values() for k in v)]
-    results = dict(zip(keys, job.run(keys, progress), strict=True))
-    stretches: dict[str, list[Stretch]] = {name: [] for name in ROLES}
-    for name, run, key in stored:
-        stretches[name].append(Stretch(run, *results[key]))
+            keys[name].append(job.over("gather", _values, run, view.decoders([name])))
+    if has_floats:
+        keys["shN"] = job.merge("repeats", partial(repeats.at_most, most_entries), keys["shN"])
+
+    results = iter(job.run([key for of_field in keys.values() for key in of_field], progress))
+    found = {name: [next(results) for _ in of_field] for name, of_field in keys.items()}
     return Gathered(
-        stretches,
-        [results[key] for key in harmonics],
-        {name: np.concatenate([results.pop(key) for key in of]) for name, of in values.items()},
+        summaries={name: [summary for summary, _ in found[name]] for name in ROLES},
+        columns={name: [column for _, column in found[name]] for name in ROLES},
+        scalars={name: np.concatenate(found[name]) for name in scalars},
+        palettes=[] if has_floats else found["shN"],
+        repeats=repeats.at_most(most_entries, *found["shN"]) if has_floats else None,
     )
 
 
-def quantize_floats(
-    view: View, gathered: Gathered, targets: Mapping[str, Any], progress: Progress | None
-) -> None:
-    """Give the stretches that were floats their codes. `targets` has what `Column.encode` takes."""
-    waiting = [
-        (one, partial(_quantized, name, targets[name], one.column), view.decoders([name]))
-        for name, stretches in gathered.stretches.items()
-        for one in stretches
-        if isinstance(one.column, int)
-    ]
-    # In the order of the rows, so that a block that feeds several fields is soon let go.
-    waiting.sort(key=lambda task: task[0].run[0][0])
-    job = Job(view)
-    keys = [job.over("quantize", call, one.run, decoders) for one, call, decoders in waiting]
-    for (one, _, _), codes in zip(waiting, job.run(keys, progress), strict=True):
-        one.column = columns.Finished(codes)
+def _add_columns(job: Job, view: View, whole: Run, name: str, version: int) -> Iterator[Key]:
+    for tables, run in _by_tables(whole, name):
+        if tables:
+            roles = {role: partial(_texels, role) for role in ROLES[name]}
+            yield job.over("gather", partial(_coded, name, tables), run, roles)
+        else:
+            floats = partial(_floats, name, version, view.info.model)
+            yield job.over("gather", floats, run, view.decoders([name]))
 
 
 def _by_tables(run: Run, name: str) -> Iterator[tuple[Tables | None, Run]]:
@@ -154,15 +146,14 @@ def _coded(name: str, tables: Tables, blocks: Iterator[Block]) -> tuple[Summary,
     return column.summary(), column
 
 
-def _summed_up(name: str, hold: bool, blocks: Iterator[Block]) -> tuple[Summary, Column | int]:
-    column = columns.of_floats(name, values := _values(blocks))
-    return column.summary(), column if hold else zlib.crc32(values.data)
+def _floats(name: str, version: int, model: str, blocks: Iterator[Block]) -> tuple[Summary, Column]:
+    values = thickened(_values(blocks), model) if name == "log_scales" else _values(blocks)
+    column = columns.of_floats(name, values, version)
+    return column.summary(), column
 
 
-def _quantized(name: str, target: Any, checksum: int, blocks: Iterator[Block]) -> Array:
-    if zlib.crc32((values := _values(blocks)).data) != checksum:
-        raise OptionError(f"{name} had other values when it was computed again; persist it first")
-    return columns.of_floats(name, values).encode(target)
+def _distinct(most: int, blocks: Iterator[Block]) -> Distinct | None:
+    return repeats.at_most(most, repeats.distinct(columns.require_finite(_values(blocks), "shN")))
 
 
 def _used_palette(tables: Tables, bands: int, blocks: Iterator[Block], centroids: Array) -> Palette:

@@ -18,22 +18,21 @@ _TOLERANCE = 1.04
 _SHARE_OF_LOW_BYTES = 0.06
 
 
-def splat_image(*fields: Sequence[Array], slack: float = 0) -> bytes:
+def splat_image(*fields: Sequence[Array], order: Array | None = None) -> bytes:
     """An image with a texel for each splat. Each field is runs of rows, and takes its channels."""
-    count = sum(map(len, fields[0]))
-    width = 4 * math.ceil(math.sqrt(count) / 4)
-    return _encode(_pixels(fields, width, 4 * math.ceil(count / width / 4), padding=0), slack)
+    return _encode(_splat_pixels(fields, order))
 
 
-def centre_image(byte: int, runs: Sequence[Array]) -> bytes:
+def centre_image(byte: int, runs: Sequence[Array], order: Array | None) -> bytes:
     """The low (0) or the high (1) bytes of the centres' codes."""
     pairs = [np.ascontiguousarray(codes, "<u2").view(np.uint8) for codes in runs]
+    pixels = _splat_pixels([[codes[:, byte::2] for codes in pairs]], order)
     if byte == 0:
-        return splat_image([codes[:, ::2] for codes in pairs])
+        return _encode(pixels)
     # The high bytes are the slowest to compress, and small beside the low ones, which are noise.
     low = pairs[len(pairs) // 2][:4096, ::2]
     low_bytes = min(3, len(zlib.compress(low.tobytes(), 1)) / len(low))
-    return splat_image([codes[:, 1::2] for codes in pairs], slack=_SHARE_OF_LOW_BYTES * low_bytes)
+    return _encode(pixels, slack=_SHARE_OF_LOW_BYTES * low_bytes)
 
 
 def label_image(labels: Array) -> bytes:
@@ -46,6 +45,16 @@ def centroid_image(entries: Array, codebook: Array) -> bytes:
     # Viewers read a label past the count from the padding, and such a label stands for zeros.
     padding = int(abs(codebook).argmin())
     return _encode(_pixels([[entries.reshape(-1, 3)]], width, height, padding))
+
+
+def _splat_pixels(fields: Sequence[Sequence[Array]], order: Array | None) -> Array:
+    count = sum(map(len, fields[0]))
+    width = 4 * math.ceil(math.sqrt(count) / 4)
+    pixels = _pixels(fields, width, 4 * math.ceil(count / width / 4), padding=0)
+    if order is not None:
+        words = pixels.reshape(-1).view("<u4")
+        words[:count] = words[order]
+    return pixels
 
 
 def _pixels(fields: Sequence[Sequence[Array]], width: int, height: int, padding: int) -> Array:

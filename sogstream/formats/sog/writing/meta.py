@@ -69,7 +69,7 @@ def document(
             for index, image in enumerate(blind_images)
         ]
         or None,
-        "extras": _extras(view),
+        "extras": extras_of(view),
         "comments": list(info.comments) or None,
     }
     return {
@@ -80,7 +80,7 @@ def document(
     }
 
 
-def _extras(view: View) -> Any:
+def extras_of(view: View) -> Any:
     """Joined scenes list their extras. If all are equal, they are written once, as they were."""
     extras = view.info.extras
     is_listed = isinstance(extras, list) and len(extras) == len(view.sources)

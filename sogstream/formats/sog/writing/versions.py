@@ -9,7 +9,6 @@ import numpy as np
 
 from sogstream.errors import OptionError
 from sogstream.formats.sog.tables import opacities
-from sogstream.formats.sog.writing.palettes import MOST_ENTRIES
 from sogstream.model.arrays import Array
 from sogstream.model.fields import SCENE_ID, STORED
 from sogstream.model.view import View
@@ -53,16 +52,6 @@ def check_opacities(view: View, asked: int | None, least: float, greatest: float
         )
     if greatest > 1 and not asked and version_to_write(view, asked) == 2:
         raise _needs_version_3(view, "opacities above 1", "cap them at 1")
-
-
-def check_palette(view: View, version: int, entries: int) -> None:
-    if entries > MOST_ENTRIES[version]:
-        higher = f"ask for {_ASK_FOR_3}, " if entries <= MOST_ENTRIES[3] else ""
-        raise OptionError(
-            f"{view.name}: the palettes of the harmonics have {entries:,} entries, and SOG version "
-            f"{version} holds {MOST_ENTRIES[version]:,}; {higher}write it streamed (to "
-            "lod-meta.json), or drop the harmonics with sh_bands=0 (--sh-bands 0)"
-        )
 
 
 def _needs_version_3(view: View, what: str, loss: str) -> OptionError:

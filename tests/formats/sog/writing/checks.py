@@ -72,7 +72,7 @@ def assert_near(found, wanted):
             assert not errors.any(), name
 
 
-def random_arrays(count, seed=0):
+def random_arrays(count, seed=0, bands=0):
     rng = np.random.default_rng(seed)
     arrays = {
         "means": rng.normal(0, 5, (count, 3)),
@@ -81,4 +81,6 @@ def random_arrays(count, seed=0):
         "opacities": rng.uniform(0, 1, count),
         "sh0": rng.normal(0, 1, (count, 3)),
     }
+    if bands:
+        arrays["shN"] = 0.1 * rng.standard_normal((count, bands * (bands + 2), 3), np.float32)
     return {name: values.astype(np.float32) for name, values in arrays.items()}

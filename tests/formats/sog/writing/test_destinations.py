@@ -6,7 +6,7 @@ import pytest
 from distributed import Client
 
 import sogstream
-from tests.formats.sog.writing.checks import files_of
+from tests.formats.sog.writing.checks import files_of, random_arrays
 from tests.support.assets import SINGLE, STREAMED
 from tests.support.command import run
 from tests.support.reference import assert_same
@@ -129,13 +129,14 @@ def test_a_cluster_writes_the_same_files(tmp_path):
         scene = sogstream.open(OTHER, chunks=400)
         moved = scene.assign(means=scene.means + 1, height=scene.means[:, 1])
         moved.to_sog(folder / "moved", version=3)
+        sogstream.from_arrays(random_arrays(900, bands=1)).to_sog(folder / "clustered.sog")
 
     write(tmp_path / "here")
     with Client(
         host="127.0.0.1", protocol="tcp", processes=False, dashboard_address=None
     ) as client:
         write(tmp_path / "there")
-        assert "write-part" in client.cluster.scheduler.task_prefixes
+        assert {"write-part", "fit", "assign"} <= set(client.cluster.scheduler.task_prefixes)
     assert files_of(tmp_path / "there") == files_of(tmp_path / "here")
 
 

@@ -141,13 +141,13 @@ def with_palette(entries, seed):
 
 
 def test_palettes_are_joined_up_to_each_versions_limit(tmp_path):
-    parts = [with_palette(55_000, seed) for seed in range(5)]
-    two, five = (sogstream.open_many(parts[:n]).select(parts[0].fields) for n in (2, 5))
-    with pytest.raises(sogstream.OptionError, match=r"110,000.*65,536.*version=3.*streamed"):
-        two.to_sog(tmp_path / "out.sog")
-    with pytest.raises(sogstream.OptionError, match=r"275,000.*262,144.*streamed"):
-        five.to_sog(tmp_path / "out.sog", version=3)
-    assert not list(tmp_path.iterdir())
+    parts = [with_palette(34_000, seed) for seed in range(2)]
+    two = sogstream.open_many(parts).select(parts[0].fields)
+    two.to_sog(tmp_path / "clustered.sog")
+    written = load(tmp_path / "clustered.sog").meta
+    assert written["version"] == 2 and 33_000 < written["shN"]["count"] <= 34_000
+    wanted = two.read()["shN"]
+    assert (decoded(tmp_path / "clustered.sog")["shN"] - wanted).std() < 0.3 * wanted.std()
     two.to_sog(tmp_path / "out.sog", version=3)
     again = sogstream.open(tmp_path / "out.sog")
     assert again.info.version == 3

@@ -24,15 +24,6 @@ def test_other_versions(version, refused):
     refused(sogstream.open(SINGLE["v2-sh0"]), "2 or 3", version=version)
 
 
-def test_harmonics_without_a_palette(refused, tmp_path):
-    scene = sogstream.open(SINGLE["v2-sh1"])
-    scene.to_zarr(tmp_path / "float.zarr")
-    for floats in (sogstream.open(tmp_path / "float.zarr"), scene.assign(shN=scene.shN * 2)):
-        refused(floats, "sh_bands=0.*PLY")
-        floats.select(sh_bands=0).to_sog(tmp_path / "flat.sog", overwrite=True)
-        assert sogstream.open(tmp_path / "flat.sog").info.sh_bands == 0
-
-
 @pytest.mark.parametrize("name", ["means", "quats", "log_scales", "opacities", "sh0"])
 def test_floats_that_are_not_finite(name, refused):
     arrays = random_arrays(50)

@@ -55,7 +55,7 @@ def test_version_2_of_a_version_3_file_keeps_its_extras(name, tmp_path):
 
 def test_version_2_takes_any_field_and_any_opacity(tmp_path):
     arrays = random_arrays(50)
-    arrays["opacities"][7] = 9
+    arrays["opacities"][7] = 1.9
     scene = sogstream.from_arrays(arrays | {"flag": np.ones(50, bool), "normal": arrays["means"]})
     with pytest.raises(sogstream.OptionError, match=BOTH_REMEDIES):
         scene.to_sog(tmp_path / "out.sog")
