@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import os
-import posixpath
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypedDict, Unpack
 
 from sogstream.api.opening import open_view
-from sogstream.api.outputs import FORMATS, Output
+from sogstream.api.outputs import Output
 from sogstream.api.scene import Fields
 from sogstream.engine.cache import holding
 from sogstream.engine.progress import Progress, reporting
 from sogstream.errors import OptionError, SogError
+from sogstream.formats.table import FORMATS, WRITTEN, Request, endings, format_to_write
 from sogstream.io.locating import Destination, Source, StorageOptions, locate, locate_destination
 from sogstream.io.location import Location
 from sogstream.limits import Limits
@@ -56,6 +56,8 @@ class Outcome:
     """The level that was written, if it is one level of a streamed scene."""
     seconds: float = 0.0
     error: SogError | None = None
+    version: int | None = None
+    """The SOG version that was written."""
 
 
 def convert(
@@ -73,31 +75,27 @@ def convert(
     """
     started = time.perf_counter()
     target = destination.url if isinstance(destination, Location) else os.fspath(destination)
-    suffix = format_of(target)
-    if not (to or suffix) or (to and suffix and to != suffix):
-        wanted = f".{to}" if to else ", ".join(f".{one}" for one in FORMATS)
+    named = format_to_write(without_secrets(target))
+    if not (to or named) or (to in WRITTEN and named and to != named.name):
+        wanted = endings(WRITTEN[to]) if to else endings()
         raise OptionError(f"{without_secrets(target)}: expected a name that ends in {wanted}")
-    conversion = Conversion(to or suffix or "", options)
+    conversion = Conversion(to or (named.name if named else ""), options)
     origin = locate(source, options.get("storage_options"), conversion.limits)
     location = locate_destination(destination, options.get("dest_storage_options"))
+    version: int | None
     with reporting(progress) as report:
         if location.base_name == "lod-meta.json":
             from sogstream.api.streamed import convert_streamed
 
-            count, level = convert_streamed(conversion, origin, location.parent, report), None
+            count, version = convert_streamed(conversion, origin, location.parent, report)
+            level = None
         else:
             view = conversion.open(origin)
-            count, level = conversion.write(view, location, report), view.level
+            (count, version), level = conversion.write(view, location, report), view.level
     seconds = time.perf_counter() - started
-    return Outcome(origin.name, without_secrets(target), "written", count, level, seconds)
-
-
-def format_of(destination: str) -> str | None:
-    """The format that a destination's suffix asks for."""
-    if destination.replace("\\", "/").rpartition("/")[2] in ("meta.json", "lod-meta.json"):
-        return "sog"
-    suffix = posixpath.splitext(destination.rstrip("/\\"))[1][1:].lower()
-    return suffix if suffix in FORMATS else None
+    return Outcome(
+        origin.name, without_secrets(target), "written", count, level, seconds, version=version
+    )
 
 
 class Conversion:
@@ -106,14 +104,9 @@ class Conversion:
     def __init__(self, to: str, options: Options) -> None:
         if unknown := set(options) - set(Options.__annotations__):
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-        self.output = Output(
-            to,
-            packed=options.get("packed", False),
-            compress=options.get("compress", False),
-            spatial=options.get("spatial", False),
-            overwrite=options.get("overwrite", False),
-            sog_version=options.get("sog_version"),
-        )
+        writers = {name for format in FORMATS for name in format.options}
+        self.output = Output(to, {name: options.get(name) for name in writers})
+        self.overwrite = bool(options.get("overwrite"))
         self.limits = options.get("limits") or Limits()
         self.lod, self.chunks = options.get("lod", 0), options.get("chunks")
         fields, box = options.get("fields"), options.get("crop")
@@ -126,17 +119,17 @@ class Conversion:
         view = open_view(source, self.lod, self.chunks, self.limits, name)
         return view.select(self.fields, self.sh_bands)
 
-    def job(self, view: View) -> str:
-        return self.output.job(view, self.box, self.where)
+    def fingerprint(self, view: View) -> str:
+        return self.output.fingerprint(view, self.box, self.where)
 
     def filter(self, view: View) -> View:
         return filtered(view if self.box is None else cropped(view, *self.box), self.where)
 
     def write(
         self, view: View, target: Location, progress: Progress, *, in_batch: bool = False
-    ) -> int:
-        """It gives the number of splats written."""
+    ) -> tuple[int, int | None]:
+        """Return the number of splats written, and the format's version."""
+        request = Request(self.overwrite, progress, self.fingerprint(view), in_batch)
         with holding():  # so that writing need not fetch again what filtering decodes
             kept = self.filter(view)
-            self.output.write(kept, target, progress, job=self.job(view), in_batch=in_batch)
-        return len(kept)
+            return len(kept), self.output.write(kept, target, request)

@@ -8,17 +8,14 @@ from dataclasses import replace
 from typing import Any, SupportsIndex
 
 from sogstream.api.scene import Scene
-from sogstream.errors import FormatError, NotFoundError, OptionError
+from sogstream.errors import OptionError
 from sogstream.formats import listing
-from sogstream.formats.containers import is_index
-from sogstream.formats.finding import Document, find_document
 from sogstream.formats.findings import Finding, Findings
-from sogstream.formats.sog import opening
+from sogstream.formats.opening import open_location, validate_location
 from sogstream.formats.sog.index import ENVIRONMENT
 from sogstream.io.background import gather
 from sogstream.io.locating import Source, StorageOptions, as_list, locate
 from sogstream.io.location import Location
-from sogstream.io.publishing import MOVING, has_marker, set_aside
 from sogstream.limits import Limits
 from sogstream.model.joining import collection
 from sogstream.model.view import View
@@ -114,32 +111,20 @@ def validate(
     It reads the JSON and the images' headers, or lists a store's chunks. With `deep` it also
     decodes every image, or checks every chunk and box of a store.
     """
-    from sogstream.formats.sog import validation
-
     limits, findings = limits or Limits(), Findings(go_on=True)
     with findings.check():
-        document = _find(locate(source, storage_options, limits), limits)
-        if _is_store(document):
-            from sogstream.formats.zarr.validation import check_store
-
-            check_store(_view(document, 0, limits), findings, deep=deep)
-        elif is_index(document.content):
-            validation.check_streamed(document, limits, findings, deep=deep)
-        else:
-            validation.check_single(document, limits, findings, deep=deep)
+        validate_location(locate(source, storage_options, limits), limits, findings, deep)
     return list(dict.fromkeys(findings.found))
 
 
 def open_view(
     location: Location, lod: int | str, chunks: int | None, limits: Limits, name: str | None = None
 ) -> View:
-    chunks, name = _checked(chunks), name or location.name
+    chunks = _checked(chunks)
     if isinstance(lod, str) and lod != ENVIRONMENT:
         raise OptionError(f"lod is {brief(lod)}; expected a level's number or {ENVIRONMENT!r}")
-    document = _find(location, limits)
-    view = _view(document, lod if isinstance(lod, str) else operator.index(lod), limits)
-    sources = view.sources if _is_store(document) else (name,)
-    return replace(view, name=name, chunks=chunks, sources=sources)
+    level = lod if isinstance(lod, str) else operator.index(lod)
+    return replace(open_location(location, level, limits, name), chunks=chunks)
 
 
 def _checked(chunks: int | None) -> int | None:
@@ -148,48 +133,3 @@ def _checked(chunks: int | None) -> int | None:
     if not isinstance(chunks, SupportsIndex) or operator.index(chunks) < 1:
         raise OptionError(f"chunks is {chunks!r}; expected 1 or more splats in a block")
     return operator.index(chunks)
-
-
-def _view(document: Document, lod: int | str, limits: Limits) -> View:
-    if not _is_store(document) and is_index(document.content):
-        return opening.streamed_view(document, lod, limits)
-    if lod not in (0, -1):
-        raise OptionError(
-            f"{document.location.name} has no level {lod}: it is not a streamed scene"
-        )
-    if _is_store(document):
-        from sogstream.formats.zarr.reading import store_view
-
-        return store_view(document, limits)
-    return opening.single_view(document, limits)
-
-
-def _is_store(document: Document) -> bool:
-    return "zarr_format" in document.content
-
-
-def _find(location: Location, limits: Limits) -> Document:
-    try:
-        return find_document(location, limits)
-    except NotFoundError:
-        _explain_interruption(location.parent if location.path.endswith(".json") else location)
-        raise
-
-
-def _explain_interruption(folder: Location) -> None:
-    """Raise a better error than "not found" if a writer was stopped in this folder."""
-    from sogstream.formats.zarr.destination import MARKER
-
-    if old := set_aside(folder):
-        raise NotFoundError(
-            f"{folder.name} was being overwritten when its writer was killed, and the old result "
-            f"is whole in {old.name}; rename that folder back, or run the conversion again"
-        ) from None
-    if has_marker(folder, MARKER):
-        raise FormatError(
-            f"{folder.name} is an unfinished store; run its conversion again to finish it"
-        ) from None
-    if has_marker(folder, MOVING):
-        raise FormatError(
-            f"{folder.name} is half replaced; run its conversion again with overwrite"
-        ) from None

@@ -11,6 +11,7 @@ from sogstream.api.outputs import Output
 from sogstream.engine.progress import Progress, reporting
 from sogstream.errors import FieldError
 from sogstream.extras import require
+from sogstream.formats.table import Request
 from sogstream.io.locating import Destination, StorageOptions, StoreDestination, locate_destination
 from sogstream.model import selecting
 from sogstream.model.arrays import Array
@@ -191,8 +192,8 @@ class Scene:
         the rows so that small boxes cost small reads. If a call is interrupted, the same call
         finishes the store. `progress` is told the fraction done.
         """
-        output = Output("zarr", packed, compress, spatial, overwrite)
-        self._write(output, store, storage_options, progress)
+        output = Output("zarr", {"packed": packed, "compress": compress, "spatial": spatial})
+        self._write(output, store, overwrite, storage_options, progress)
 
     def to_ply(
         self,
@@ -203,7 +204,7 @@ class Scene:
         progress: Progress | None = None,
     ) -> None:
         """Write a PLY file in the trainer's layout. It appears whole or not at all."""
-        self._write(Output("ply", overwrite=overwrite), path, storage_options, progress)
+        self._write(Output("ply", {}), path, overwrite, storage_options, progress)
 
     def to_parquet(
         self,
@@ -215,8 +216,8 @@ class Scene:
         progress: Progress | None = None,
     ) -> None:
         """Write a Parquet file with a row group for each block. It appears whole or not at all."""
-        output = Output("parquet", compress=compress, overwrite=overwrite)
-        self._write(output, path, storage_options, progress)
+        output = Output("parquet", {"compress": compress})
+        self._write(output, path, overwrite, storage_options, progress)
 
     def to_sog(
         self,
@@ -232,19 +233,21 @@ class Scene:
         Rows keep their order, and their codes wherever they can. `version` is 2 or 3: by default
         the scene's, at least 2, and 3 where only that can hold it.
         """
-        output = Output("sog", overwrite=overwrite, sog_version=version)
-        self._write(output, path, storage_options, progress)
+        output = Output("sog", {"sog_version": version})
+        self._write(output, path, overwrite, storage_options, progress)
 
     def _write(
         self,
         output: Output,
         destination: StoreDestination,
+        overwrite: bool,
         storage_options: StorageOptions,
         progress: Progress | None,
     ) -> None:
         with reporting(progress) as report:
             location = locate_destination(destination, storage_options)
-            output.write(self._view, location, report, job=output.job(self._view))
+            request = Request(overwrite, report, output.fingerprint(self._view))
+            output.write(self._view, location, request)
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         """The table's columns as an Arrow stream, so DuckDB, Polars and pyarrow take a Scene."""

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING
 from sogstream.engine.progress import Progress
 from sogstream.errors import OptionError
 from sogstream.formats.containers import is_index, is_lcc2
-from sogstream.formats.finding import find_document
+from sogstream.formats.finding import find_scene_file
 from sogstream.formats.findings import Findings
 from sogstream.formats.sog.index import parse_index
 from sogstream.formats.sog.opening import streamed_view
 from sogstream.formats.sog.writing.streamed import write_streamed
+from sogstream.formats.sog.writing.versions import version_to_write
 from sogstream.io.location import Location
 from sogstream.model.view import View
 
@@ -22,11 +23,11 @@ if TYPE_CHECKING:
 
 def convert_streamed(
     conversion: Conversion, source: Location, folder: Location, progress: Progress
-) -> int:
-    """It gives the number of splats in the finest level written."""
+) -> tuple[int, int]:
+    """Return the splats in the finest level written, and the highest SOG version."""
     if conversion.lod != 0:
         raise OptionError("a lod-meta.json gets every level; for one level, write a .sog bundle")
-    document = find_document(source, conversion.limits)
+    document = find_scene_file(source, conversion.limits)
     if is_lcc2(document.content):
         raise OptionError(
             f"{source.name}: the levels of an LCC2 scene do not share their leaves, as those of a "
@@ -46,14 +47,17 @@ def convert_streamed(
             fields = tuple(name for name in fields if name in view.schema.offered)
         return view.select(fields, conversion.sh_bands)
 
-    return write_streamed(
+    levels = {level: selected(level) for level in index.readable_levels}
+    version = conversion.output.options.get("sog_version")
+    count = write_streamed(
         document,
         index,
-        {level: selected(level) for level in index.readable_levels},
+        levels,
         conversion.filter,
         folder,
         progress,
         sh_bands=conversion.sh_bands,
-        version=conversion.output.sog_version,
-        overwrite=conversion.output.overwrite,
+        version=version,
+        overwrite=conversion.overwrite,
     )
+    return count, max(version_to_write(view, version) for view in levels.values())

@@ -75,12 +75,13 @@ class Item:
     def run(self, *, only_if_small: bool) -> Outcome | None:
         started, conversion = time.perf_counter(), self.conversion
         status: Literal["written", "skipped"] = "skipped"
+        version = None
         try:
             opening = partial(conversion.open, self.source, self.name)
             # Ctrl-C waits for writers to clean up, but not for a stalled server to answer this.
             view = result_of(in_background(opening)) if self.source.remote else opening()
-            job, only_own = conversion.job(view), self.is_in_place
-            count = conversion.output.finished_count(self.target, job, only_own=only_own)
+            fingerprint, only_own = conversion.fingerprint(view), self.is_in_place
+            count = conversion.output.finished_count(self.target, fingerprint, only_own=only_own)
             if count is not None:
                 remove_stale_lock(self.target)
             elif self.refusal:
@@ -89,7 +90,7 @@ class Item:
                 return None
             else:
                 status = "written"
-                count = conversion.write(view, self.target, lambda _: None, in_batch=True)
+                count, version = conversion.write(view, self.target, lambda _: None, in_batch=True)
         except ClusterError:
             raise  # the runner tries the scene again, alone
         except SogError as error:
@@ -97,7 +98,9 @@ class Item:
         except MemoryError:
             return self.failed(LimitError(f"{self.name}: out of memory"))
         seconds = time.perf_counter() - started
-        return Outcome(self.name, self.destination, status, count, view.level, seconds)
+        return Outcome(
+            self.name, self.destination, status, count, view.level, seconds, version=version
+        )
 
     def failed(self, error: SogError) -> Outcome:
         # Without its traceback, which would keep the scene's images alive.

@@ -10,14 +10,14 @@ from typing import Any
 import click
 
 from sogstream import public
-from sogstream.api.conversion import Conversion, format_of
-from sogstream.api.outputs import FORMATS
+from sogstream.api.conversion import Conversion
 from sogstream.batch import converting
 from sogstream.cli import options, reports
 from sogstream.formats.listing import Found, expand
+from sogstream.formats.table import WRITTEN, endings, format_to_write
 from sogstream.io.background import gather
 from sogstream.io.locating import local_path, locate_destination
-from sogstream.io.publishing import check_may_write
+from sogstream.io.publishing import write_file
 from sogstream.model import info as metadata
 from sogstream.model.fields import MOST_BANDS
 from sogstream.ops.drawing.framing import DIRECTIONS, LARGEST_SIZE
@@ -71,7 +71,7 @@ def info(
 @main.command()
 @click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
 @click.argument("destination", metavar="DEST")
-@click.option("--to", type=click.Choice(FORMATS), help="The format of a batch.  [default: zarr]")
+@click.option("--to", type=click.Choice(WRITTEN), help="The format of a batch.  [default: zarr]")
 @click.option("--fields", metavar="A,B", callback=options.names, help="Write only these fields.")
 @click.option(
     "--sh-bands", type=click.IntRange(0, MOST_BANDS), help="Cut the bands, or pad with zeros."
@@ -129,7 +129,9 @@ def convert(
     DEST/meta.json is a SOG folder, and DEST/lod-meta.json gets every level of a streamed scene.
     If it is interrupted, the same command finishes the work.
     """
-    kind = format_of(destination)
+    with options.as_usage_errors():
+        named = format_to_write(without_secrets(destination))
+    kind = named.name if named else None
     is_folder = destination.endswith(("/", "\\")) or os.path.isdir(local_path(destination) or "")
     if kind and to not in (None, kind):
         raise click.UsageError(f"--to {to} disagrees with the suffix of DEST")
@@ -139,15 +141,10 @@ def convert(
     if kind and (len(sources) > 1 or recursive):
         raise click.UsageError("several sources need a FOLDER/ as DEST")
     if not kind and not is_folder and not (to or recursive) and len(sources) == 1:
-        suffixes = ", ".join(f".{one}" for one in FORMATS)
-        raise click.UsageError(
-            f"DEST must end in {suffixes}, meta.json or lod-meta.json, or in / for a batch"
-        )
+        raise click.UsageError(f"DEST must end in {endings()}, or in / for a batch")
     to = kind or to or "zarr"
-    try:
+    with options.as_usage_errors():
         Conversion(to, how)  # type: ignore[arg-type]
-    except public.OptionError as error:
-        raise click.UsageError(str(error)) from None
     if kind:
         with options.progress_bar("converting", quiet=quiet) as progress:
             outcomes = [public.convert(sources[0], destination, progress=progress, **how)]
@@ -230,15 +227,18 @@ def preview(
     source: str, destination: str, view: Any, size: int, overwrite: bool, **opening: Any
 ) -> None:
     """Draw a scene from the front, the side or the top."""
-    from sogstream.formats.png import write_png
+    from sogstream.formats.png import save
 
     if not destination.lower().endswith(".png"):
         raise click.UsageError("OUT must end in .png")
     scene, output = public.open(source, **opening), locate_destination(destination, None)
-    check_may_write(output, overwrite=overwrite, origins=scene._view.origins)
     with options.progress_bar("drawing") as progress:
-        picture = scene.preview(view, size, progress=progress)
-    write_png(picture, output, overwrite=overwrite)
+        write_file(
+            output,
+            lambda file: save(scene.preview(view, size, progress=progress), file),
+            overwrite=overwrite,
+            origins=scene._view.origins,
+        )
 
 
 def _scenes(sources: tuple[str, ...], recursive: bool, opening: dict[str, Any]) -> list[Found]:

@@ -113,6 +113,15 @@ def _client(address: str) -> Any:
 
 
 @contextmanager
+def as_usage_errors() -> Iterator[None]:
+    """For the checks of options that need no scene."""
+    try:
+        yield
+    except OptionError as error:
+        raise click.UsageError(str(error)) from None
+
+
+@contextmanager
 def progress_bar(
     label: str, *, quiet: bool = False, scenes: int | None = None
 ) -> Iterator[Progress]:

@@ -20,7 +20,8 @@ def info(scene: Scene, *, all_images: bool) -> str:
     about = scene.info
     rows = [
         ("count", f"{about.count:,}"),
-        ("version", about.version),
+        ("format", about.format),
+        *([("version", about.version)] if about.version else []),
         ("model", about.model),
         ("sh_bands", about.sh_bands),
         ("bounds", " to ".join("({:.6g}, {:.6g}, {:.6g})".format(*end) for end in about.bounds)),
@@ -44,7 +45,7 @@ def summary(records: Sequence[dict[str, Any]]) -> str:
     rows = [("source", "splats", "version", "bands", "model", "extent")]
     for one in (record for record in records if "error" not in record):
         extent = " x ".join(f"{high - low:.3g}" for low, high in zip(*one["bounds"], strict=True))
-        version, bands = str(one["version"]), str(one["sh_bands"])
+        version, bands = str(one["version"] or one["format"]), str(one["sh_bands"])
         rows.append((one["source"], f"{one['count']:,}", version, bands, one["model"], extent))
     errors = [f"Error: {record['error']}" for record in records if "error" in record]
     return "\n".join([_table(rows, "<>>><<"), *errors])
@@ -98,8 +99,8 @@ def conversion(outcome: Outcome, *, cropped: bool) -> str:
     if outcome.destination.endswith("lod-meta.json"):
         level = ", and their coarser levels,"
     return printable(
-        f"Wrote {outcome.count:,} splats{level} to {outcome.destination} in {outcome.seconds:.2f} s"
-        + (_EMPTY_CROP if cropped and not outcome.count else "")
+        f"Wrote {outcome.count:,} splats{level} to {outcome.destination}{_versions([outcome])} "
+        f"in {outcome.seconds:.2f} s" + (_EMPTY_CROP if cropped and not outcome.count else "")
     )
 
 
@@ -110,7 +111,7 @@ def batch(outcomes: Sequence[Outcome]) -> str:
     names = [outcome.source for outcome in outcomes if outcome.error]
     failed = ", ".join(names) if len(names) <= _MOST_NAMES else ""  # each has had its own line
     return printable(
-        f"{statuses['written']:,} written ({splats:,} splats"
+        f"{statuses['written']:,} written ({splats:,} splats{_versions(outcomes)}"
         + (f"; streamed scenes at level {', '.join(levels)}" if levels else "")
         + f"), {statuses['skipped']:,} skipped as finished, {statuses['failed']:,} failed"
         + (f": {failed}" if failed else "")
@@ -121,6 +122,11 @@ def failure(outcome: Outcome) -> str:
     message = str(outcome.error)
     named = message if outcome.source in message else f"{outcome.source}: {message}"
     return printable(f"Error: {named}")
+
+
+def _versions(outcomes: Sequence[Outcome]) -> str:
+    versions = sorted({str(outcome.version) for outcome in outcomes if outcome.version})
+    return f" as SOG version {' and '.join(versions)}" if versions else ""
 
 
 def _shortened(text: str) -> str:

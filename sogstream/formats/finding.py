@@ -1,14 +1,15 @@
-"""From whatever the user named (a bundle, a folder, a JSON file) to the scene's JSON."""
+"""From whatever the user named (a file, a folder, a ZIP) to the file that opens the scene."""
 
 import posixpath
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 from sogstream.errors import AccessError, FormatError, LimitError, NotFoundError, SogError
 from sogstream.formats import containers
 from sogstream.formats.containers import BUNDLE_SUFFIXES, JSON_SUFFIXES, LCC2_SUFFIX, SOG_SUFFIXES
 from sogstream.formats.documents import PAGE_BYTES, is_json, is_web_page, look_alike, parse_json
+from sogstream.formats.table import HEAD_BYTES, SINGLE_FILE_SUFFIXES, SceneFile, format_of_file
 from sogstream.io.background import gather
 from sogstream.io.changes import Snapshot
 from sogstream.io.filesystem import Fetched, FolderError, TooLargeError
@@ -21,21 +22,16 @@ from sogstream.text import brief
 DOCUMENT_NAMES = ("lod-meta.json", "meta.json", "zarr.json")  # the first that is there wins
 UNLISTED = (".", "__MACOSX", SCRATCH)  # how the names of hidden files and folders start
 _INDEX_KEYS = (b'"lodLevels"', b'"totalLevels"', b'"zarr_format"')
+_FILE_SUFFIXES = (*JSON_SUFFIXES, *BUNDLE_SUFFIXES, *SINGLE_FILE_SUFFIXES)
 _MOST_NESTED_ZIPS = 4
 _FOR_MANY = "for a folder of many scenes, use a glob such as FOLDER/*.sog, or -r (recursive=True)"
-
-
-class Document(NamedTuple):
-    location: Location
-    snapshot: Snapshot
-    content: dict[str, Any]
 
 
 class WebPageError(FormatError):
     """Servers answer so for a folder, and some for any file that they lack."""
 
 
-def find_document(location: Location, limits: Limits, nesting: int = 0) -> Document:
+def find_scene_file(location: Location, limits: Limits, nesting: int = 0) -> SceneFile:
     name = location.base_name.lower()
     if isinstance(location.filesystem, ZipFiles) and not location.path:
         return _in_archive(location, limits, nesting)
@@ -45,9 +41,14 @@ def find_document(location: Location, limits: Limits, nesting: int = 0) -> Docum
     try:
         if name.endswith(JSON_SUFFIXES):
             return read_document(location, limits)
+        # The suffix goes first, since a format without a header may start as a ZIP or JSON does.
+        if name.endswith(SINGLE_FILE_SUFFIXES) and (
+            found := _if_recognised(location, location.head(HEAD_BYTES))
+        ):
+            return found
         return _sniff(location, limits, nesting)
     except (NotFoundError, AccessError, WebPageError) as error:
-        if not isinstance(error, FolderError) and name.endswith(JSON_SUFFIXES + BUNDLE_SUFFIXES):
+        if not isinstance(error, FolderError) and name.endswith(_FILE_SUFFIXES):
             raise
         if location.name == "<bytes>":
             raise
@@ -55,7 +56,7 @@ def find_document(location: Location, limits: Limits, nesting: int = 0) -> Docum
     return _in_folder(location, limits, failure)
 
 
-def read_document(file: Location, limits: Limits) -> Document:
+def read_document(file: Location, limits: Limits) -> SceneFile:
     limit = "meta_bytes" if file.base_name == "meta.json" else "index_bytes"
     try:
         return _parse(file, file.read(getattr(limits, limit)), limits)
@@ -65,23 +66,30 @@ def read_document(file: Location, limits: Limits) -> Document:
         raise LimitError(f"{file.name}: out of memory for the JSON") from None
 
 
-def _sniff(file: Location, limits: Limits, nesting: int) -> Document:
+def _sniff(file: Location, limits: Limits, nesting: int) -> SceneFile:
     """The tail comes first: it is all that opening most bundles takes."""
     tail = file.tail(TAIL_BYTES)
     whole = len(tail.data) == tail.size
     head = bytes(tail.data) if whole else b"PK"
     if not whole and END_RECORD not in bytes(tail.data):
-        head = bytes(file.read_range(0, 4096))
+        head = bytes(file.read_range(0, HEAD_BYTES))
     if head.startswith(b"PK"):
         return _in_archive(zip_root(file, limits, tail), limits, nesting)
     if is_json(head):
         return _parse(file, tail, limits) if whole else read_document(file, limits)
+    if found := _if_recognised(file, tail._replace(data=head[:HEAD_BYTES])):
+        return found
     if not whole and is_web_page(head):
         head = bytes(file.read_range(0, PAGE_BYTES))
     raise _wrong_kind(file, head)
 
 
-def _parse(file: Location, fetched: Fetched, limits: Limits) -> Document:
+def _if_recognised(location: Location, head: Fetched) -> SceneFile | None:
+    file = SceneFile(location, Snapshot.of(location, head), {}, head, is_document=False)
+    return file if format_of_file(file) else None
+
+
+def _parse(file: Location, fetched: Fetched, limits: Limits) -> SceneFile:
     data = bytes(fetched.data)
     if not is_json(data):
         raise _wrong_kind(file, data[:PAGE_BYTES])
@@ -90,7 +98,8 @@ def _parse(file: Location, fetched: Fetched, limits: Limits) -> Document:
     content = parse_json(data, file.name)
     if fetched.url and (redirected := getattr(file.filesystem, "redirected", None)):
         file = _where_its_files_are(file, redirected(fetched.url), content, "?" in fetched.url)
-    return Document(file, Snapshot.of(file, fetched), content)
+    head = fetched._replace(data=data[:HEAD_BYTES])
+    return SceneFile(file, Snapshot.of(file, fetched), content, head, is_document=True)
 
 
 def _where_its_files_are(
@@ -120,8 +129,8 @@ def _wrong_kind(file: Location, head: bytes) -> FormatError:
     return error(f"{file.name}: expected a SOG bundle (a ZIP) or its JSON, but it is {kind}")
 
 
-def _in_folder(folder: Location, limits: Limits, as_file: SogError) -> Document:
-    def attempt(name: str) -> Document | SogError:
+def _in_folder(folder: Location, limits: Limits, as_file: SogError) -> SceneFile:
+    def attempt(name: str) -> SceneFile | SogError:
         try:
             return read_document(folder.child(name), limits)
         except SogError as error:
@@ -131,7 +140,7 @@ def _in_folder(folder: Location, limits: Limits, as_file: SogError) -> Document:
     names = DOCUMENT_NAMES
     failures = [as_file]
     for answer in gather(attempt, names, at=folder) if folder.remote else map(attempt, names):
-        if isinstance(answer, Document):
+        if isinstance(answer, SceneFile):
             # Other programs write a meta.json too.
             is_foreign = answer.location.base_name == "meta.json" and "means" not in answer.content
             return (
@@ -152,7 +161,7 @@ def _in_folder(folder: Location, limits: Limits, as_file: SogError) -> Document:
     raise (denied or failures)[0]
 
 
-def _among_files(folder: Location, limits: Limits) -> Document | None:
+def _among_files(folder: Location, limits: Limits) -> SceneFile | None:
     """The folder's only scene: a JSON file of any name, or else a bundle."""
     names = sorted(folder.files(recursive=False))
     candidates, bundles = containers.json_files(names), containers.bundles(names)
@@ -174,7 +183,7 @@ def _among_files(folder: Location, limits: Limits) -> Document | None:
     others = [path for path in _scene_files(folder.files()) if "/" in path]
     if len(everything := sorted({*found, *others})) > 1:
         raise NotFoundError(f"{folder.name} holds several scenes, {brief(everything)}; {_FOR_MANY}")
-    return dict(documents).get(found[0]) or find_document(folder.child(found[0]), limits)
+    return dict(documents).get(found[0]) or find_scene_file(folder.child(found[0]), limits)
 
 
 def _scene_files(paths: Iterable[str]) -> list[str]:
@@ -188,7 +197,7 @@ def _scene_files(paths: Iterable[str]) -> list[str]:
     ]
 
 
-def _in_archive(root: Location, limits: Limits, nesting: int) -> Document:
+def _in_archive(root: Location, limits: Limits, nesting: int) -> SceneFile:
     name, paths = root.name, list(root.files())
     if nesting >= _MOST_NESTED_ZIPS:
         raise LimitError(f"{name}: ZIP files nested past the limit of {_MOST_NESTED_ZIPS}")
@@ -212,4 +221,4 @@ def _in_archive(root: Location, limits: Limits, nesting: int) -> Document:
             f"{name} holds {len(found)} scenes, {brief(found)}; expected one. "
             f"Choose one with zip://{found[0]}::{name}"
         )
-    return find_document(root.child(found[0]), limits, nesting + 1)
+    return find_scene_file(root.child(found[0]), limits, nesting + 1)

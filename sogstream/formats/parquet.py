@@ -9,8 +9,8 @@ from typing import Any, BinaryIO
 import numpy as np
 import pyarrow.parquet as pq
 
-from sogstream.engine.progress import Progress
-from sogstream.formats.records import BatchRecord
+from sogstream.formats.records import BatchRecord, record_of_tail
+from sogstream.formats.table import Request
 from sogstream.interop import arrow
 from sogstream.io.location import Location
 from sogstream.io.publishing import write_file
@@ -23,15 +23,8 @@ from sogstream.ops.measuring import with_metadata_to_record
 _PAGE_ROWS = 2**16
 
 
-def write_parquet(
-    view: View,
-    file: Location,
-    progress: Progress,
-    *,
-    compress: bool,
-    overwrite: bool,
-    record: BatchRecord | None = None,
-) -> None:
+def write(view: View, target: Location, request: Request, *, compress: bool = False) -> None:
+    record = request.record(view)
     view = with_metadata_to_record(view)
     measures = not is_known_box(view.info.bounds)
 
@@ -41,7 +34,7 @@ def write_parquet(
         with pq.ParquetWriter(opened, arrow.schema_of(view), **_settings(view, compress)) as writer:
             for group in arrow.batches(view, on_cluster=record is not None):
                 writer.write_batch(group, row_group_size=len(group))
-                progress((done := done + len(group)) / len(view))
+                request.progress((done := done + len(group)) / len(view))
                 if measures:
                     centres = np.column_stack([group[axis].to_numpy() for axis in "xyz"])
                     boxes.append(finite_box_of(centres))
@@ -53,7 +46,11 @@ def write_parquet(
             if record is not None:  # last, so that a group finds the record in the tail
                 writer.add_key_value_metadata({"sogstream_job": str(record)})
 
-    write_file(file, fill, overwrite=overwrite, origins=view.origins)
+    write_file(target, fill, overwrite=request.overwrite, origins=view.origins)
+
+
+def read_record(target: Location) -> BatchRecord | None:
+    return record_of_tail(target, rb"PAR1\Z")
 
 
 def _settings(view: View, compress: bool) -> dict[str, Any]:

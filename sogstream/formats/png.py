@@ -1,31 +1,31 @@
 """A preview as a PNG file."""
 
-from collections.abc import Iterable
-from functools import partial
 from typing import BinaryIO
 
 from PIL import Image, PngImagePlugin
 
-from sogstream.formats.records import BatchRecord
+from sogstream.formats.records import BatchRecord, record_of_tail
+from sogstream.formats.table import Request
 from sogstream.io.location import Location
-from sogstream.io.origins import Origin
 from sogstream.io.publishing import write_file
+from sogstream.model.view import View
+from sogstream.ops.drawing.preview import preview
 
 _RUN_LENGTHS = 3  # zlib's strategy: a grainy picture gains little from a thorough search
 
 
-def write_png(
-    picture: Image.Image,
-    file: Location,
-    *,
-    overwrite: bool,
-    record: BatchRecord | None = None,
-    origins: Iterable[Origin] = (),
-) -> None:
-    write_file(file, partial(_save, picture, record), overwrite=overwrite, origins=origins)
+def write(view: View, target: Location, request: Request) -> None:
+    def fill(file: BinaryIO) -> None:
+        save(preview(view, "front", 512, request.progress), file, request.record(view))
+
+    write_file(target, fill, overwrite=request.overwrite, origins=view.origins)
 
 
-def _save(picture: Image.Image, record: BatchRecord | None, file: BinaryIO) -> None:
+def read_record(target: Location) -> BatchRecord | None:
+    return record_of_tail(target, rb"(?s)IEND.{4}\Z")
+
+
+def save(picture: Image.Image, file: BinaryIO, record: BatchRecord | None = None) -> None:
     text = PngImagePlugin.PngInfo()
     if record is not None:
         text.add(b"soGs", str(record).encode(), after_idat=True)  # a private chunk, at the end

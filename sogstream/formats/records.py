@@ -7,19 +7,19 @@ from sogstream.io.location import Location
 
 _RECORD = re.compile(rb"sogstream job ([0-9a-f]{32})(?: of (\d{1,18}) splats)?")
 _NEAR = 2**16  # to the end of the file
-_ENDINGS = {"parquet": rb"PAR1\Z", "png": rb"(?s)IEND.{4}\Z", "sog": rb"\APK\x05\x06"}
 
 
 @dataclass(frozen=True)
 class BatchRecord:
-    job: str  # a fingerprint of the source and the options
+    fingerprint: str  # of the source and the options
     count: int
+    by_batch: bool = True  # a store has a record whoever wrote it
 
     def __str__(self) -> str:
-        return f"sogstream job {self.job} of {self.count} splats"
+        return f"sogstream job {self.fingerprint} of {self.count} splats"
 
 
-CUT_SHORT = BatchRecord("", 0)  # a batch's file, but of no job
+CUT_SHORT = BatchRecord("", 0)  # of a batch's result that is not whole
 
 
 def record_in(data: bytes) -> BatchRecord | None:
@@ -27,8 +27,11 @@ def record_in(data: bytes) -> BatchRecord | None:
     return BatchRecord(found[1].decode(), int(found[2] or 0)) if found else None
 
 
-def record_of_tail(file: Location, format: str) -> BatchRecord | None:
-    """The last one, since a scene's own text comes before it."""
+def record_of_tail(file: Location, ending: bytes) -> BatchRecord | None:
+    """Find the last record near a file's end, since a scene's own text comes before the batch's.
+
+    `ending` is a pattern that the last 22 bytes of a whole file of this format match.
+    """
     tail = bytes(file.tail(_NEAR).data)
     record = record_in(tail[tail.rfind(b"sogstream job") :])
-    return CUT_SHORT if record and not re.search(_ENDINGS[format], tail[-22:]) else record
+    return CUT_SHORT if record and not re.search(ending, tail[-22:]) else record

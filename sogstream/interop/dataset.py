@@ -19,6 +19,7 @@ from sogstream.model.arrays import Array
 from sogstream.model.boxes import is_known_box
 from sogstream.model.fields import SCENE_ID, SPLAT, Field
 from sogstream.model.info import as_json
+from sogstream.model.joining import sources_to_record
 from sogstream.model.view import View
 from sogstream.ops.filtering import masked
 from sogstream.text import printable
@@ -56,7 +57,7 @@ def _dataset(view: View, variable: Callable[[Field], Any]) -> xr.Dataset:
     if not is_known_box(view.info.bounds):  # measuring the bounds would not be lazy
         del attributes["bounds"]
     if SCENE_ID in view.fields:
-        attributes["sogstream_sources"] = list(view.sources)
+        attributes["sogstream_sources"] = list(sources_to_record(view.sources))
     labels = {name: list(labels) for field in fields for name, labels in field.labels.items()}
     return xr.Dataset(variables, coords=labels, attrs=attributes)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -76,6 +77,26 @@ def collection(views: Sequence[View]) -> View:
 def sources_apply(sources: Sequence[str], fields: Container[str]) -> bool:
     """Whether the names that a scene was saved with still hold. Without ids, it is one scene."""
     return len(sources) == 1 or (bool(sources) and SCENE_ID in fields)
+
+
+def sources_to_record(sources: Sequence[str]) -> tuple[str, ...]:
+    """Cut each local path to the end that tells it from the others, since results travel."""
+    steps = {}
+    for name in set(sources):
+        chain, link, path = name.rpartition("::")  # the last link may be an archive on the disk
+        if "://" not in path:
+            steps[name] = chain + link, path.replace("\\", "/").split("/")
+    short: dict[str, str] = {}
+    for depth in range(1, max((len(names) for _, names in steps.values()), default=0) + 1):
+        ends = {
+            # The JSON files of all scenes have the same few names, so their folders go along.
+            name: chain + "/".join(names[-depth - names[-1].endswith(".json") :])
+            for name, (chain, names) in steps.items()
+            if name not in short
+        }
+        uses = Counter([*ends.values(), *short.values()])
+        short.update({name: end for name, end in ends.items() if uses[end] == 1})
+    return tuple(short.get(name, name) for name in sources)
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from sogstream.model.arrays import STEP, Array
 from sogstream.model.boxes import Box, bounds_of, finite_box_of, is_known_box, union
 from sogstream.model.fields import SCENE_ID
 from sogstream.model.info import Info
+from sogstream.model.joining import sources_to_record
 from sogstream.model.view import View
 
 T = TypeVar("T")
@@ -47,7 +48,8 @@ def with_metadata_to_record(view: View) -> View:
     """For a writer that records `sources` and the bounds, and measures the centres it writes."""
     if "means" not in view.fields:
         view = replace(view, info=replace(view.info, bounds=measured_bounds(view)))
-    return with_all_sources(view) if SCENE_ID in view.fields else view
+    sources = with_all_sources(view).sources if SCENE_ID in view.fields else view.sources
+    return replace(view, sources=sources_to_record(sources))
 
 
 class _InfoWithoutBounds(Info):

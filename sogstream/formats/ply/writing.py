@@ -19,6 +19,7 @@ from sogstream.engine.streaming import stream
 from sogstream.errors import OptionError, SogError
 from sogstream.formats.records import CUT_SHORT, BatchRecord, record_in
 from sogstream.formats.sog.codes import codes_of
+from sogstream.formats.table import Request
 from sogstream.io.location import Location
 from sogstream.io.publishing import write_file
 from sogstream.io.writing import is_streamed
@@ -134,21 +135,14 @@ class _OpacityAboveOneError(SogError):
     """An opacity exceeds 1, though the scene's JSON gave no hint of it."""
 
 
-def write_ply(
-    view: View,
-    file: Location,
-    progress: Progress,
-    *,
-    overwrite: bool,
-    record: BatchRecord | None = None,
-) -> None:
+def write(view: View, file: Location, request: Request) -> None:
     above_one = view.opacity_above_one
     layout_of(view, opacity_above_one=above_one)  # refuses what PLY cannot hold
-    write = partial(write_file, file, overwrite=overwrite, origins=view.origins)
-    fill = partial(_fill, view, record, not is_streamed(file), progress)
+    publish = partial(write_file, file, overwrite=request.overwrite, origins=view.origins)
+    fill = partial(_fill, view, request.record(view), not is_streamed(file), request.progress)
     with suppress(_OpacityAboveOneError):
-        return write(partial(fill, above_one))
-    write(partial(fill, True))
+        return publish(partial(fill, above_one))
+    publish(partial(fill, True))
 
 
 def _fill(

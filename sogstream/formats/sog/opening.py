@@ -5,11 +5,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from sogstream.errors import FormatError
-from sogstream.formats.finding import Document, find_document
+from sogstream.formats.finding import find_scene_file
 from sogstream.formats.findings import Findings
 from sogstream.formats.sog.index import Index, parse_index
 from sogstream.formats.sog.meta import parse_meta
 from sogstream.formats.sog.parts import ImageFile, SogPart, fetch_header
+from sogstream.formats.table import SceneFile
 from sogstream.io.background import gather
 from sogstream.io.changes import for_single_file, stamps_in
 from sogstream.io.origins import origin_of
@@ -23,8 +24,8 @@ from sogstream.model.schema import Schema
 from sogstream.model.view import View
 
 
-def open_part(document: Document, limits: Limits, findings: Findings) -> SogPart:
-    location, snapshot, content = document
+def open_part(document: SceneFile, limits: Limits, findings: Findings) -> SogPart:
+    location, snapshot, content, *_ = document
     folder, in_zip = location.parent, isinstance(location.filesystem, ZipFiles)
     over_http = location.name.lower().startswith(("http:", "https:")) and not in_zip
     meta = parse_meta(
@@ -47,10 +48,10 @@ def open_part(document: Document, limits: Limits, findings: Findings) -> SogPart
 
 
 def open_listed_part(
-    index: Document, path: str, count: int | None, limits: Limits, findings: Findings
+    index: SceneFile, path: str, count: int | None, limits: Limits, findings: Findings
 ) -> SogPart:
     """A part of a streamed scene, whose tree gives it `count` splats."""
-    part = open_part(find_document(index.location.parent.child(path), limits), limits, findings)
+    part = open_part(find_scene_file(index.location.parent.child(path), limits), limits, findings)
     with findings.check():
         if part.count and count not in (None, part.count):
             raise FormatError(
@@ -60,13 +61,13 @@ def open_listed_part(
     return part
 
 
-def single_view(document: Document, limits: Limits) -> View:
+def single_view(document: SceneFile, limits: Limits) -> View:
     part = open_part(document, limits, Findings())
     origin = origin_of(document.location, part.meta.files.values())
     return replace(part_view(part), origins=(origin,))
 
 
-def streamed_view(document: Document, lod: int | str, limits: Limits) -> View:
+def streamed_view(document: SceneFile, lod: int | str, limits: Limits) -> View:
     index = parse_index(document.content, document.location.name, limits, Findings())
     level = index.level(lod)
     index.check_level(level)

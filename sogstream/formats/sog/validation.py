@@ -8,7 +8,6 @@ import numpy as np
 
 from sogstream.engine.loading import load
 from sogstream.errors import ClusterError, FormatError
-from sogstream.formats.finding import Document
 from sogstream.formats.findings import Finding, Findings
 from sogstream.formats.sog import images, palette
 from sogstream.formats.sog.decoders import FIRST_TAG
@@ -16,17 +15,18 @@ from sogstream.formats.sog.index import parse_index
 from sogstream.formats.sog.opening import open_listed_part, open_part, part_view
 from sogstream.formats.sog.parts import SogImage, SogPart, fetch_header
 from sogstream.formats.sog.tables import Tables
+from sogstream.formats.table import SceneFile
 from sogstream.io.background import gather
 from sogstream.limits import Limits
 from sogstream.model.arrays import Array
 from sogstream.model.joining import concatenate
 
 
-def check_single(document: Document, limits: Limits, findings: Findings, *, deep: bool) -> None:
+def check_single(document: SceneFile, limits: Limits, findings: Findings, *, deep: bool) -> None:
     _check_images([open_part(document, limits, findings)], findings, deep=deep)
 
 
-def check_streamed(document: Document, limits: Limits, findings: Findings, *, deep: bool) -> None:
+def check_streamed(document: SceneFile, limits: Limits, findings: Findings, *, deep: bool) -> None:
     """Every level, and the environment."""
     index = parse_index(document.content, document.location.name, limits, findings)
 

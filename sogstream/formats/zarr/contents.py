@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from sogstream.formats.finding import Document
 from sogstream.formats.sog.meta import VERSIONS
+from sogstream.formats.table import SceneFile
 from sogstream.formats.zarr.arrays import ArraySpec
 from sogstream.formats.zarr.layout import BY_BYTE, CODES, IMAGES, PARTS, RANGES, TABLES, WIDTHS
 from sogstream.formats.zarr.metadata import BOXES, CENTROIDS, changed_by_others, parse_root
@@ -33,7 +33,7 @@ _TABLES = {
 
 
 class Contents:
-    def __init__(self, document: Document, limits: Limits) -> None:
+    def __init__(self, document: SceneFile, limits: Limits) -> None:
         self.name = document.location.parent.name.rstrip("/")
         self.root = parse_root(document.content, document.location.name, limits)
         self.info, self.attributes, self.arrays, *_ = self.root

@@ -15,7 +15,6 @@ import numpy as np
 
 from sogstream import fingerprints
 from sogstream.engine.job import Job
-from sogstream.engine.progress import Progress
 from sogstream.errors import (
     ExistsError,
     FormatError,
@@ -23,6 +22,7 @@ from sogstream.errors import (
     NotFoundError,
     SogError,
 )
+from sogstream.formats.table import Request
 from sogstream.formats.zarr import destination, documents
 from sogstream.formats.zarr.arrays import CHECKSUM_BYTES, ArraySpec, checksum_of
 from sogstream.formats.zarr.destination import MARKER, Marker, Survey
@@ -42,17 +42,8 @@ from sogstream.model.boxes import bounds_of, is_known_box
 class Filling:
     """One run's writing of a store, into the destination or into a staging folder."""
 
-    def __init__(
-        self,
-        layout: Layout,
-        fingerprint: str,
-        folder: Location,
-        progress: Progress,
-        *,
-        in_batch: bool,
-    ) -> None:
-        self._in_batch = in_batch
-        self.layout, self.fingerprint, self._progress = layout, fingerprint, progress
+    def __init__(self, layout: Layout, folder: Location, request: Request) -> None:
+        self.layout, self.fingerprint, self._request = layout, request.fingerprint, request
         view = layout.view
         self._name, self._stays_here = folder.name, folder.in_process
         self.paths = tuple(array.path for array in layout.arrays)
@@ -97,7 +88,7 @@ class Filling:
         try:
             if not folder.filesystem.keeps_scratch:  # Icechunk wants an array before its chunks
                 self._write_nodes(files)
-            written = write_files(job, layout, files, kept, self._progress)
+            written = write_files(job, layout, files, kept, self._request.progress)
             self._check_is_claimed(folder)
             if job.scheduler is not None:
                 check_arrived(folder, self._keys_of(written), self._name)
@@ -183,7 +174,7 @@ class Filling:
             sources=view.sources,
             reordered=layout.spatial,
             unordered=view.unordered,
-            batch=self._in_batch,
+            batch=self._request.in_batch,
             checksums=np.array(checksums, "<u4").tobytes(),
         )
         info = view.info

@@ -11,7 +11,7 @@ from sogstream.engine.loading import load
 from sogstream.errors import AccessError
 from sogstream.formats.findings import Finding, Findings
 from sogstream.formats.zarr.metadata import CENTROIDS
-from sogstream.formats.zarr.reading import OpenStore, PackedPart, StorePart
+from sogstream.formats.zarr.parts import OpenStore, PackedPart, StorePart
 from sogstream.io.filesystem import Entry
 from sogstream.model.arrays import Array
 from sogstream.model.buffers import Buffer

@@ -6,48 +6,58 @@ import sys
 import tempfile
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from dataclasses import replace
 from enum import Enum, auto
 
 from sogstream import fingerprints
-from sogstream.engine.progress import Progress
 from sogstream.errors import ExistsError, FormatError, SogError
+from sogstream.formats.records import CUT_SHORT, BatchRecord
+from sogstream.formats.table import Request
 from sogstream.formats.zarr.destination import Survey, clear, survey
 from sogstream.formats.zarr.filling import Filling
 from sogstream.formats.zarr.layout import Layout, packed_layout
 from sogstream.formats.zarr.metadata import ROOT
-from sogstream.formats.zarr.reading import StorePart
+from sogstream.formats.zarr.parts import StorePart
 from sogstream.io.background import gather
 from sogstream.io.locating import locate_destination
 from sogstream.io.location import Location
 from sogstream.io.publishing import is_scratch, refuse_foreign, reserved, staged, tidy
-from sogstream.io.writing import remove_if_empty, write
+from sogstream.io.writing import remove_if_empty
+from sogstream.io.writing import write as write_bytes
 from sogstream.model.view import View
 from sogstream.ops.measuring import with_metadata_to_record
 from sogstream.text import brief
 
 
-def write_store(
+def write(
     view: View,
     folder: Location,
-    progress: Progress,
+    request: Request,
     *,
-    job: str,
-    packed: bool,
-    compress: bool,
-    spatial: bool,
-    overwrite: bool,
-    in_batch: bool,
+    packed: bool = False,
+    compress: bool = False,
+    spatial: bool = False,
 ) -> None:
-    """`job` is a fingerprint of the source and the options, which the store keeps."""
+    compress, spatial = bool(compress), bool(spatial)  # they go into JSON
     if spatial:
         view.field("means")
     view = with_metadata_to_record(view)
     layout = (packed_layout if packed else Layout)(view, compress=compress, spatial=spatial)
-    filling = Filling(layout, job, folder, progress, in_batch=in_batch)
+    filling = Filling(layout, folder, request)
     with reserved(folder, view.origins) as resolved:
         found = survey(resolved, filling.paths)
         by_default, with_overwrite = _ACTIONS[_state_of(found, filling)]
-        (with_overwrite if overwrite else by_default)(found, filling)
+        (with_overwrite if request.overwrite else by_default)(found, filling)
+
+
+def read_record(folder: Location) -> BatchRecord:
+    """Only a store that is whole, with nothing left to tidy, gives its fingerprint."""
+    found = survey(folder)
+    if found.finished is None:
+        return CUT_SHORT
+    count = found.finished_count(found.finished.job)
+    record = CUT_SHORT if count is None else BatchRecord(found.finished.job, count)
+    return replace(record, by_batch=not found.written_outside_batch)
 
 
 class State(Enum):
@@ -142,7 +152,7 @@ def _replace_from_this_machine(old: Survey, filling: Filling) -> None:
     """Icechunk has no room for a staging folder, and a user's arrays may still have to read it."""
 
     def copy(key: str) -> None:
-        write(old.folder.child(key), [staging.child(key).read(sys.maxsize).data])
+        write_bytes(old.folder.child(key), [staging.child(key).read(sys.maxsize).data])
 
     with tempfile.TemporaryDirectory(prefix="sogstream-") as path:
         filling.fill(survey(staging := locate_destination(path, None)))

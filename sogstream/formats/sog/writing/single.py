@@ -4,28 +4,27 @@ from __future__ import annotations
 
 import io
 import zipfile
+from functools import partial
 from typing import BinaryIO
 
-from sogstream.engine.progress import Progress
 from sogstream.errors import OptionError
-from sogstream.formats.records import BatchRecord
+from sogstream.formats.records import BatchRecord, record_of_tail
 from sogstream.formats.sog.writing import meta
 from sogstream.formats.sog.writing.encoding import check_writable, encode
 from sogstream.formats.sog.writing.folders import INDEX, replacing
+from sogstream.formats.sog.writing.versions import version_to_write
+from sogstream.formats.table import Request
 from sogstream.io.location import Location
 from sogstream.io.publishing import write_file
 from sogstream.model.view import View
 
 
-def write_sog(
-    view: View,
-    target: Location,
-    progress: Progress,
-    *,
-    version: int | None,
-    overwrite: bool,
-    record: BatchRecord | None = None,
-) -> None:
+def check_options(sog_version: int | None = None) -> None:
+    if sog_version not in (None, 2, 3):
+        raise OptionError(f"the SOG version to write is {sog_version!r}; expected 2 or 3")
+
+
+def write(view: View, target: Location, request: Request, *, sog_version: int | None = None) -> int:
     """A bundle if the name ends in `.sog`; else a folder, named by itself or by its `meta.json`."""
     name = target.base_name
     if name == INDEX:
@@ -33,17 +32,28 @@ def write_sog(
             f"{target.name}: a Scene is one level, and a streamed scene needs all of them; "
             "use sogstream.convert on the streamed source"
         )
-    check_writable(view, version)
+    check_writable(view, sog_version)
+    overwrite, record = request.overwrite, request.record(view)
+    make_files = partial(
+        encode, view, sog_version, request.progress, str(record) if record else None
+    )
     if name.lower().endswith(".sog"):
+        write_file(
+            target, lambda file: _zip(make_files(), file), overwrite=overwrite, origins=view.origins
+        )
+    else:
+        folder = target.parent if name == meta.NAME else target
+        with replacing(folder, meta.NAME, overwrite=overwrite, origins=view.origins) as (
+            drafts,
+            paths,
+        ):
+            drafts.write(files := make_files())
+            paths += files
+    return version_to_write(view, sog_version)
 
-        def fill(file: BinaryIO) -> None:
-            _zip(encode(view, version, progress, note=str(record) if record else None), file)
 
-        return write_file(target, fill, overwrite=overwrite, origins=view.origins)
-    folder = target.parent if name == meta.NAME else target
-    with replacing(folder, meta.NAME, overwrite=overwrite, origins=view.origins) as (drafts, paths):
-        drafts.write(files := encode(view, version, progress))
-        paths += files
+def read_record(target: Location) -> BatchRecord | None:
+    return record_of_tail(target, rb"\APK\x05\x06")
 
 
 def _zip(files: dict[str, bytes], file: BinaryIO) -> None:

@@ -13,13 +13,13 @@ from sogstream.engine.reading import read
 from sogstream.engine.running import run_calls, thread_count
 from sogstream.errors import OptionError
 from sogstream.formats.containers import inside
-from sogstream.formats.finding import Document
 from sogstream.formats.sog.index import ENVIRONMENT, Index
 from sogstream.formats.sog.parts import SogPart
 from sogstream.formats.sog.writing import meta, tree
 from sogstream.formats.sog.writing.encoding import check_fields, encode
 from sogstream.formats.sog.writing.folders import INDEX, SKY, Drafts, replacing
 from sogstream.formats.sog.writing.tree import Kept
+from sogstream.formats.table import SceneFile
 from sogstream.io.location import Location
 from sogstream.model.rows import as_array, unpacked
 from sogstream.model.view import View
@@ -84,7 +84,7 @@ class _Part:
 
 
 def write_streamed(
-    source: Document,
+    source: SceneFile,
     index: Index,
     levels: Mapping[int | str, View],
     keep: Filter,
