@@ -5,7 +5,7 @@ from __future__ import annotations
 import html
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, overload
+from typing import TYPE_CHECKING, Any, overload
 
 from sogstream.api.outputs import Output
 from sogstream.engine.progress import Progress, reporting
@@ -163,6 +163,13 @@ class Scene:
         blocks = [-(-len(piece.rows) // view.block_rows) for piece in view.pieces]
         return knn_distances(self["means"], view.boxes().repeat(blocks, axis=0), k)
 
+    def simplify(self, target: float, *, progress: Progress | None = None) -> Scene:
+        """Merge neighbours until about `target` splats are left, or that fraction if below 1."""
+        from sogstream.ops.simplifying import simplified
+
+        with reporting(progress) as report:
+            return Scene(simplified(self._view, target, progress=report))
+
     def read(self, fields: Fields = None) -> dict[str, Array]:
         """Decode fields (by default `self.fields`) into NumPy arrays, on all cores."""
         from sogstream.engine.reading import read
@@ -284,16 +291,45 @@ class Scene:
 
     def preview(
         self,
-        view: Literal["front", "side", "top"] = "front",
+        view: str = "front",
         size: int = 512,
+        up: str = "-y",
         *,
         progress: Progress | None = None,
     ) -> Image:
-        """An upright orthographic picture, `size` pixels along its longer side."""
+        """An upright picture of the whole scene, `size` pixels along its longer side."""
         from sogstream.ops.drawing.preview import preview
 
         with reporting(progress) as report:
-            return preview(self._view, view, size, report)
+            return preview(self._view, view, size, report, up)
+
+    def render(
+        self,
+        eye: Sequence[float],
+        target: Sequence[float],
+        *,
+        up: Sequence[float] = (0, -1, 0),
+        fov: float = 60,
+        height: float | None = None,
+        size: tuple[int, int] = (1280, 720),
+        background: str | Sequence[int] | None = None,
+        progress: Progress | None = None,
+    ) -> Image:
+        """Draw the scene as a viewer does, from a camera at `eye` that looks at `target`."""
+        from sogstream.ops.drawing.render import render
+
+        with reporting(progress) as report:
+            return render(
+                self._view,
+                eye,
+                target,
+                up=up,
+                fov=fov,
+                height=height,
+                size=size,
+                background=background,
+                progress=report,
+            )
 
     def images(self, most_parts: int | None = None) -> list[ImageInfo]:
         """The size of each SOG image, from its header, in the first `most_parts` parts or all."""
