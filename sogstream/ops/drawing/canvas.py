@@ -18,7 +18,7 @@ from sogstream.ops.drawing.footprints import FAINTEST, Footprints
 
 _SIDES = (4, 8, 16)  # of tiles, in pixels; each divides the last
 _PAIR_COST = 32  # listing a footprint in a tile takes as long as blending this many pixels
-_PAIRS = 2**18  # of a footprint and a tile, listed at a time
+_PAIRS = 2**17  # of a footprint and a tile, listed at a time
 _FRAGMENTS = 2**18  # blended at a time
 _OPAQUE = 1 / 512  # a transmittance below this hides all that is behind
 _RIM = math.exp(-4)  # the Gaussian's value at the end of a footprint, which is subtracted
@@ -122,7 +122,7 @@ class _Tiles:
 
         root = peak ** (0.5**_SQUARINGS)
         shape = [x, y, 1 / half_width, -slant / half_width, 1 / half_height]
-        splats = np.zeros((len(x) + 1, 11), np.float32)  # the last one is blank, and pads lists
+        splats = np.zeros((len(x) + 1, 11), np.float32)  # the last row is blank, and pads lists
         splats[:-1] = np.transpose([*shape, root, peak * _RIM, plateau, *colour])
         order = np.argsort(tiles.astype(np.min_scalar_type(len(self.pixels))), kind="stable")
         listed = np.append(owners[order], len(x))
@@ -171,6 +171,7 @@ class _Tiles:
         stops = counts.cumsum()[tiles]
         starts, room = stops - counts[tiles], _FRAGMENTS // self._side**2
         while len(tiles):
+            # More layers mean fewer calls, but more padding and more work behind opaque pixels.
             usual = int((stops - starts).mean() * 0.7) + 1
             layers = min(usual, max(8, min(room // len(tiles), 128)))
             for first in range(0, len(tiles), room // layers):
@@ -190,7 +191,7 @@ class _Tiles:
             layer *= clear
             clear -= layer
         is_bright = (colours > 1).any(axis=0)
-        if is_bright.any():
+        if is_bright.any():  # other colours only ever lower a pixel's value over white
             bright, channels = np.nonzero(is_bright)
             over_white = pixels[bright, 0] + pixels[bright, 1 + channels]
             ceilings = np.minimum(pixels[bright, 4 + channels], over_white)
@@ -209,6 +210,7 @@ class _Tiles:
         The exponential is `(1 - 4 r^2 / n) ** n`, which is within half a level, and much quicker.
         Its base is a quadratic in a pixel's place, so one matrix product gives the base.
         """
+        # r^2 = (p right + q down)^2 + (s down)^2, and root ** n is the peak.
         x, y, p, q, s, root, rim, plateau = splats[..., :8].transpose(2, 0, 1).copy()
         right, down = self._middles[0, tiles] - x, self._middles[1, tiles] - y
         u, v, fall = p * right + q * down, s * down, 4 / 2**_SQUARINGS

@@ -102,7 +102,7 @@ def draw(
 
 
 def _bands(camera: Camera) -> list[range]:
-    """They depend on the picture alone, so that every scheduler rounds alike."""
+    """The bands depend on the picture alone, so that every scheduler rounds alike."""
     step = 32 * math.ceil(_BAND_PIXELS / camera.width / 32)
     rows = range(camera.height)
     return [rows[top : top + step] for top in rows[::step]]
@@ -111,7 +111,7 @@ def _bands(camera: Camera) -> list[range]:
 def _slabs(
     view: View, decoders: dict[str, MakeDecoder], camera: Camera, style: Style
 ) -> list[Slab]:
-    """One for each pass. A sample tells how many splats show, and at which depths."""
+    """A slab for each pass. A sample tells how many splats show, and at which depths."""
     if len(view) <= _PASS_SPLATS:
         return [_EVERYTHING]
     job, task = Job(view), partial(_project_sample, camera, style, _PASS_SPLATS // _SAMPLE)
@@ -124,9 +124,9 @@ def _cuts(sample: Array) -> Array:
     return np.sort(sample)[_SAMPLE::_SAMPLE]
 
 
-def _slab_keys(footprints: Footprints) -> Array:
+def _slab_keys(footprints: Footprints, rows: Array | slice = slice(None)) -> Array:
     """A floor that faces the camera has one depth, so the place in the picture breaks ties."""
-    return sort_keys(footprints.depths, footprints.centres[:, 0].view(np.uint32))
+    return sort_keys(footprints.depths[rows], footprints.centres[:, 0][rows].view(np.uint32))
 
 
 def _depths(slab: Slab) -> list[float]:
@@ -165,7 +165,7 @@ def _draw(width: int, rows: range, earlier: Canvas | None, *projected: Footprint
 
 
 def _front_to_back(rows: range, projected: Sequence[Footprints]) -> Iterator[Footprints]:
-    """The footprints that reach these rows, in slabs. Within a slab, they keep the scene's order.
+    """The footprints that reach these rows, in slabs. Each slab keeps the scene's order.
 
     Only a slab at a time is copied, and what earlier slabs hide never needs to be sorted.
     """
@@ -175,14 +175,14 @@ def _front_to_back(rows: range, projected: Sequence[Footprints]) -> Iterator[Foo
     for run in projected:
         some = np.flatnonzero(abs(run.centres[:, 1] - middle) - half < run.looks[:, 2])
         chosen.append(some.astype(np.int32))
-        sample.append(_slab_keys(run.take(some[-count % step :: step])))
+        sample.append(_slab_keys(run, some[-count % step :: step]))
         count += len(some)
     cuts = _cuts(np.concatenate(sample))
 
     def by_slab(run: Footprints, some: Array) -> list[Array]:
         if not len(cuts):
             return [some]
-        slabs = np.searchsorted(cuts, _slab_keys(run)[some]).astype(np.uint16)
+        slabs = np.searchsorted(cuts, _slab_keys(run, some)).astype(np.uint16)
         ends = np.bincount(slabs, minlength=len(cuts)).cumsum()[: len(cuts)]
         return np.split(some[np.argsort(slabs, kind="stable")], ends)
 
