@@ -20,7 +20,7 @@ from sogstream.ops.drawing.render import draw, every
 
 BACKGROUND = (24, 26, 30)
 _SAMPLE = 16_384
-_UNTHINNED, _UNTHINNED_IN_A_PIXEL = 2**20, 16  # so many splats are drawn as they are
+_UNTHINNED, _UNTHINNED_IN_A_PIXEL = 2**20, 10  # so many splats are drawn as they are
 
 
 def preview(
