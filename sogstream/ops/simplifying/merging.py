@@ -20,14 +20,14 @@ from sogstream.model.arrays import Array
 from sogstream.model.derived import SH0_TO_COLOUR, axes
 from sogstream.ops.kd_trees import nearest
 
-_NEIGHBOURS = 3
+_NEIGHBOURS = 4
 _MERGES_PER_SPLAT = 0.4  # in one round; with more, costly pairs are merged too
 _MATCHING_PASSES = 4
 _HARMONIC_COMPONENTS = 3
 _COLOUR_WEIGHT = 15
 _ROUNDING = 0.02  # of a pair's size; shapes are compared as if they were at least this thick
-_BLUR = 0.02  # of the variance along a typical splat's longest axis
-_MOST_WIDENING = 1.35  # of the area of a splat whose opacity would exceed 1
+_BLUR = 0.012  # of the variance along a typical splat's longest axis
+_MOST_WIDENING = 1.3  # of the area of a splat whose opacity would exceed 1
 _LEAST_OPACITY = 1e-4
 _LEAST_LENGTH, _MOST_LENGTH = 1e-9, 1e9  # float32 holds their squares with room to spare
 _EDGES_AT_ONCE = 2**14  # their arithmetic stays in the processor's cache
@@ -178,7 +178,7 @@ def _costs(first: Array, second: Array) -> Array:
     contrast = second[_COLOUR] - first[_COLOUR]
     cost += _COLOUR_WEIGHT * balance * np.einsum("ij,ij->j", contrast, contrast)
     # Without the divisor, large splats would swallow the fine detail that lies on them.
-    return np.asarray(np.maximum(cost, 0) * mass**0.3 / (balance + 1e-6) ** 0.4)
+    return np.asarray(np.maximum(cost, 0) * mass**0.35 / (balance + 1e-6) ** 0.4)
 
 
 def _log_volume(covariance: Array) -> Array:

@@ -68,7 +68,7 @@ def simplified(view: View, target: float, progress: Progress = lambda _: None) -
         ]
         parts = job.run(keys, share(progress, 0.2, 1))
     # Each cell keeps at least one splat, which may be too many for a tiny target.
-    return simplified(view_of_parts(view, parts, names), count)
+    return simplified(view_of_parts(view, parts), count)
 
 
 class _Shelf:

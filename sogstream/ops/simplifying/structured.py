@@ -6,9 +6,10 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import accumulate
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sogstream.model.arrays import Array, Rows, pick
 from sogstream.model.boxes import Box, as_box, bounds_of, box_of
@@ -25,18 +26,12 @@ def row_type(view: View, names: Iterable[str]) -> np.dtype[Any]:
     return np.dtype([(one.name, one.dtype, one.shape) for one in fields], align=True)
 
 
-class Splats(Protocol):
-    """A structured array, in memory or not."""
-
-    def __array__(self) -> Array: ...
-
-
 class StructuredPart(Part):
-    def __init__(self, like: View, splats: Array, kept: Splats) -> None:
+    def __init__(self, like: View, splats: Array, kept: ArrayLike) -> None:
         """The part holds on to `kept` alone, which is the array or gives it again."""
         self.name, self.count, self.sh_bands = like.name, len(splats), like.info.sh_bands
         self.fingerprint = self.token = os.urandom(16).hex()
-        self._type = splats.dtype
+        self._type, self.names = splats.dtype, splats.dtype.names or ()
         self._buffer = MemoryBuffer(("splats", self.token), kept)
         self._bounds = as_box(box_of(splats["means"]))
 
@@ -45,14 +40,15 @@ class StructuredPart(Part):
         return self._bounds
 
     def decoder(self, name: str, rows: Selection) -> Decoder | None:
-        if name not in (self._type.names or ()):
+        if name not in self.names:
             return None
         field = self._type[name]
         return _Column(self._buffer, name, field.shape, field.base.name)
 
 
-def view_of_parts(like: View, parts: Sequence[StructuredPart], names: Sequence[str]) -> View:
-    """A scene with another's metadata, whose parts hold the fields of these names."""
+def view_of_parts(like: View, parts: Sequence[StructuredPart]) -> View:
+    """A scene of these parts, with another's fields and metadata."""
+    names = parts[0].names
     starts = accumulate((part.count for part in parts), initial=0)
     bounds = bounds_of(np.array(part.bounds) for part in parts)
     schema = Schema({name: like.field(name) for name in names}, like.fields)

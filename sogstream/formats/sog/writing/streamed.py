@@ -1,11 +1,11 @@
-"""Writing a streamed scene: each part of each level is filtered and written by one task."""
+"""Writing a streamed scene's parts and index, and filtering one streamed scene into another."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from sogstream.engine.cache import HeldBuffers, holding
 from sogstream.engine.progress import Progress
@@ -13,6 +13,7 @@ from sogstream.engine.reading import read
 from sogstream.engine.running import run_calls, thread_count
 from sogstream.errors import OptionError
 from sogstream.formats.containers import inside
+from sogstream.formats.records import BatchRecord
 from sogstream.formats.sog.index import ENVIRONMENT, Index
 from sogstream.formats.sog.parts import SogPart
 from sogstream.formats.sog.writing import meta, tree
@@ -24,13 +25,63 @@ from sogstream.io.location import Location
 from sogstream.model.rows import as_array, unpacked
 from sogstream.model.view import View
 
+T = TypeVar("T")
 Filter = Callable[[View], View]
 
+_SKY_JSON = f"{SKY}/{meta.NAME}"
 
-class _Written(NamedTuple):
-    runs: dict[int, Kept]  # what the filter left of each leaf's run
+
+class Written(NamedTuple):
+    """A part that is among the drafts."""
+
     paths: list[str]
-    json: bytes  # the part's meta.json
+    json: bytes  # its meta.json
+
+
+def write_part(
+    view: View, folder: str, drafts: Drafts, version: int | None, palette: int | None = None
+) -> Written:
+    """The rows keep their order, because the tree names runs of them."""
+    encoded = encode(view, version, palette=palette, reorder=False)
+    files = {f"{folder}/{name}": data for name, data in encoded.items()}
+    drafts.write(files)
+    return Written(list(files), encoded[meta.NAME])
+
+
+def write_index(
+    index: Mapping[str, Any],
+    remarks: Mapping[str, Any],
+    parts: Sequence[Written],
+    drafts: Drafts,
+    fingerprint: str | None,
+) -> list[str]:
+    """Return the paths of the whole scene. A batch's `fingerprint` is recorded at the very end."""
+    paths = [path for part in parts for path in part.paths]
+    record = str(BatchRecord(fingerprint, index["counts"][0])) if fingerprint else None
+    document = {
+        "version": 1,
+        **{key: value for key, value in remarks.items() if value is not None},
+        **({"environment": _SKY_JSON} if _SKY_JSON in paths else {}),
+        **index,
+        "asset": meta.asset((part.json for part in parts), record),
+    }
+    drafts.write({INDEX: meta.as_bytes(document)})
+    return [*paths, INDEX]
+
+
+def run_weighted(
+    label: str, calls: Sequence[tuple[Callable[[], T], int]], progress: Progress, *, here: bool
+) -> list[T]:
+    """Run calls that each come with their number of splats, and may run jobs of their own."""
+    total, done = sum(weight for _, weight in calls), 0
+
+    def advance(place: int, _: object) -> None:
+        nonlocal done
+        done += calls[place][1]
+        progress(done / total)
+
+    functions = [function for function, _ in calls]
+    return run_calls(label, functions, advance, here=here, waiting_threads=thread_count())
 
 
 @dataclass(frozen=True)
@@ -42,22 +93,19 @@ class _Part:
     offsets: Sequence[int] | None  # at which its leaves' runs start; None for the sky
     sh_bands: int
 
-    def write(self, keep: Filter, version: int | None, drafts: Drafts) -> _Written:
-        with holding(HeldBuffers()):
-            return self._write(keep, version, drafts)
-
-    def _write(self, keep: Filter, version: int | None, drafts: Drafts) -> _Written:
+    def write(
+        self, keep: Filter, version: int | None, drafts: Drafts
+    ) -> tuple[Written, dict[int, Kept]]:
+        """Also return what the filter left of each leaf's run."""
         view, runs = self.view, {}
-        if self.offsets is not None:
-            if not (view := keep(view)):
-                return _Written({}, [], b"")
-            rows = as_array(unpacked(view.pieces[0].rows))
-            values = read(view, ["means", "log_scales"], hold=True)
-            runs = tree.kept_runs(self.offsets, rows, **values)
-        encoded = encode(self._as_scene(view), version)
-        files = {f"{self.folder}/{name}": data for name, data in encoded.items()}
-        drafts.write(files)
-        return _Written(runs, list(files), encoded[meta.NAME])
+        with holding(HeldBuffers()):
+            if self.offsets is not None:
+                if not (view := keep(view)):
+                    return Written([], b""), {}
+                rows = as_array(unpacked(view.pieces[0].rows))
+                values = read(view, ["means", "log_scales"], hold=True)
+                runs = tree.kept_runs(self.offsets, rows, **values)
+            return write_part(self._as_scene(view), self.folder, drafts, version), runs
 
     def _as_scene(self, view: View) -> View:
         """Leave out the fields and metadata that come from other parts or from the index."""
@@ -94,6 +142,7 @@ def write_streamed(
     sh_bands: int | None,
     version: int | None,
     overwrite: bool,
+    fingerprint: str | None = None,
 ) -> int:
     """`keep` filters every level but the sky. Return the count of the finest level written."""
     for view in levels.values():
@@ -114,11 +163,14 @@ def write_streamed(
 
     origins = levels[0].origins
     with replacing(folder, INDEX, overwrite=overwrite, origins=origins) as (drafts, paths):
-        results = dict(
-            zip(parts, _run([*parts.values()], keep, version, drafts, progress), strict=True)
-        )
+        calls = [
+            (partial(one.write, keep, version, drafts), len(one.view)) for one in parts.values()
+        ]
+        here = drafts.folder.in_process or levels[0].in_process
+        results = run_weighted("write-part", calls, progress, here=here)
+        written, runs = zip(*results, strict=True)
         kept = {
-            key: part.runs for key, part in results.items() if isinstance(key, int) and part.runs
+            key: one for key, one in zip(parts, runs, strict=True) if isinstance(key, int) and one
         }
         if not kept:
             raise OptionError(
@@ -128,28 +180,5 @@ def write_streamed(
         names = {file: f"{parts[file].folder}/{meta.NAME}" for file in kept}
         filtered = tree.filtered_index(source.content, names, kept)
         remarks = {key: getattr(index.remarks, key) for key in ("model", "extras", "comments")}
-        document = {
-            "version": 1,
-            "asset": meta.asset(part.json for part in results.values()),
-            **{key: value for key, value in remarks.items() if value is not None},
-            **({"environment": f"{SKY}/{meta.NAME}"} if ENVIRONMENT in parts else {}),
-            **filtered,
-        }
-        drafts.write({INDEX: meta.as_bytes(document)})
-        paths += [*(path for part in results.values() for path in part.paths), INDEX]
+        paths += write_index(filtered, remarks, written, drafts, fingerprint)
     return int(filtered["counts"][0])
-
-
-def _run(
-    parts: list[_Part], keep: Filter, version: int | None, drafts: Drafts, progress: Progress
-) -> list[_Written]:
-    total, done = sum(len(part.view) for part in parts), 0
-
-    def advance(place: int, _: object) -> None:
-        nonlocal done
-        done += len(parts[place].view)
-        progress(done / total)
-
-    calls = [partial(part.write, keep, version, drafts) for part in parts]
-    here = drafts.folder.in_process or parts[0].view.in_process
-    return run_calls("write-part", calls, advance, here=here, waiting_threads=thread_count())

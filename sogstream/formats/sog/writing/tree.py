@@ -1,11 +1,11 @@
-"""A `lod-meta.json` for what a filter leaves of a streamed scene."""
+"""The tree of a `lod-meta.json`: for new levels, or for what a filter leaves of another tree."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec import Struct
@@ -13,6 +13,8 @@ from msgspec import Struct
 from sogstream.errors import FormatError
 from sogstream.formats.documents import as_record
 from sogstream.model.arrays import Array
+from sogstream.model.boxes import NO_BOX, union
+from sogstream.model.derived import axes
 
 _DEVIATIONS = 3  # how far from its centre a splat is seen
 
@@ -41,6 +43,57 @@ class Kept:
     count: int
     centres: Array  # (2, 3): their box
     reach: float  # of the largest splat
+
+
+class LeafRun(NamedTuple):
+    """A new leaf's splats at one level."""
+
+    file: int
+    offset: int
+    size: int
+    box: Array  # (2, 3)
+
+
+def reach_box(means: Array, quats: Array, log_scales: Array) -> Array:
+    """The box around all that can be seen of these splats."""
+    centres, lengths = means.T.astype(np.float64, order="C"), np.exp(log_scales.T.clip(None, 40))
+    turned = axes(np.ascontiguousarray(quats.T), np.ascontiguousarray(lengths))
+    reach = _DEVIATIONS * np.sqrt((turned * turned).sum(axis=1))
+    return np.array([(centres - reach).min(axis=1), (centres + reach).max(axis=1)])
+
+
+def new_index(paths: list[str], cells: Sequence[Sequence[Sequence[LeafRun]]]) -> dict[str, Any]:
+    """The counts, files and tree, from each cell's leaves, and each leaf's runs by level."""
+    counts = np.sum([[run.size for run in leaf] for cell in cells for leaf in cell], axis=0)
+    root = _halved([_halved([*map(_new_leaf, cell)]) for cell in cells])
+    return _index(counts.tolist(), paths, root)
+
+
+def _new_leaf(runs: Sequence[LeafRun]) -> dict[str, Any]:
+    # The corners are rounded outwards, to the few digits that a viewer's float32 keeps.
+    box = np.nextafter(union(run.box for run in runs).astype(np.float32), NO_BOX[::-1])
+    low, high = ([float(str(value)) for value in corner] for corner in box)
+    lods = {
+        str(level): {"file": run.file, "offset": run.offset, "count": run.size}
+        for level, run in enumerate(runs)
+    }
+    return {"bound": {"min": low, "max": high}, "lods": lods}
+
+
+def _halved(nodes: list[dict[str, Any]]) -> dict[str, Any]:
+    """A binary tree. Space was cut in the same way, so each node's children are neighbours."""
+    half = len(nodes) // 2
+    return _parent([_halved(nodes[:half]), _halved(nodes[half:])]) if half else nodes[0]
+
+
+def _index(counts: list[int], paths: list[str], root: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "count": sum(counts),
+        "counts": counts,
+        "lodLevels": len(counts),
+        "filenames": paths,
+        "tree": root,
+    }
 
 
 def run_offsets(document: dict[str, Any], name: str) -> dict[int, list[int]]:
@@ -108,13 +161,7 @@ def filtered_index(
             children.insert(0, {"bound": bound, "lods": lods})
         if children:
             rebuilt[id(node)] = children[0] if len(children) == 1 else _parent(children)
-    return {
-        "count": sum(counts),
-        "counts": counts,
-        "lodLevels": len(levels),
-        "filenames": [paths[file] for file in files],
-        "tree": rebuilt[id(nodes[0])],
-    }
+    return _index(counts, [paths[file] for file in files], rebuilt[id(nodes[0])])
 
 
 def _kept_of(

@@ -168,7 +168,7 @@ def test_parts_keep_their_own_bands_and_blind_fields(tmp_path):
 
 
 def test_memory_does_not_grow_with_the_scene(tmp_path):
-    source = write_streamed(tmp_path / "in", [[make_scene(20_000, seed=n) for n in range(8)]])
+    source = write_streamed(tmp_path / "in", [[make_scene(40_000, seed=n) for n in range(8)]])
     held = []
     gc.disable()  # what only a collection would free counts as held
     tracemalloc.start()
@@ -183,4 +183,4 @@ def test_memory_does_not_grow_with_the_scene(tmp_path):
     finally:
         tracemalloc.stop()
         gc.enable()
-    assert held[7] - held[1] < 20_000 * 17  # one part's codes
+    assert held[7] - held[1] < 40_000 * 17  # one part's codes

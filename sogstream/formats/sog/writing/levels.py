@@ -1,0 +1,236 @@
+"""Making a streamed scene, with its levels of detail, from any scene.
+
+One task merges all the levels of a cell, and spills them. Another joins one level of some
+neighbouring cells into a file, so that the coarse levels are not thousands of tiny files.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import pairwise
+from numbers import Integral
+from typing import NamedTuple
+
+import numpy as np
+
+from sogstream.engine.progress import Progress, share
+from sogstream.engine.reading import read
+from sogstream.engine.running import chosen_scheduler
+from sogstream.errors import OptionError
+from sogstream.formats.finding import find_scene_file
+from sogstream.formats.records import BatchRecord, record_of_tail
+from sogstream.formats.sog.opening import single_view
+from sogstream.formats.sog.writing import meta, single, tree, versions
+from sogstream.formats.sog.writing.encoding import check_fields
+from sogstream.formats.sog.writing.folders import INDEX, SKY, Drafts, replacing
+from sogstream.formats.sog.writing.streamed import (
+    Written,
+    run_weighted,
+    write_index,
+    write_part,
+)
+from sogstream.formats.table import Request
+from sogstream.io.location import Location
+from sogstream.io.writing import remove
+from sogstream.limits import Limits
+from sogstream.model.arrays import Array
+from sogstream.model.view import View
+from sogstream.ops.invalid import without_invalid
+from sogstream.ops.simplifying import cells
+from sogstream.ops.simplifying.cells import Spilled
+from sogstream.ops.simplifying.merging import merged_levels
+from sogstream.ops.simplifying.structured import StructuredPart, view_of_parts
+from sogstream.text import brief
+
+_COARSEST = 100_000  # splats, by default
+_MOST_LEVELS = 16  # by then a cell has only a few splats left
+_FILE_ROWS, _MOST_FILE_ROWS = 500_000, 600_000  # on average over a level
+# Smaller leaves are culled more exactly, but make the index longer and leave merging less choice.
+_LEAVES, _LEAF_ROWS = 64, (2**12, 2**15)
+
+
+class _Level(NamedTuple):
+    """One level of one cell."""
+
+    splats: Spilled
+    leaf_sizes: Array
+
+
+@dataclass(frozen=True)
+class _File:
+    """One level of some neighbouring cells."""
+
+    folder: str
+    cells: dict[int, _Level]
+
+    def __len__(self) -> int:
+        return sum(len(one.splats) for one in self.cells.values())
+
+    def leaves(self) -> Iterator[tuple[tuple[int, int], int, int]]:
+        """Each leaf's cell and number there, its first row in the file, and its size."""
+        offset = 0
+        for cell, level in self.cells.items():
+            for leaf, size in enumerate(level.leaf_sizes.tolist()):
+                yield (cell, leaf), offset, size
+                offset += size
+
+
+def check_options(
+    sog_version: int | None = None,
+    levels: int | None = None,
+    reorder: bool | None = None,
+    **_: object,
+) -> None:
+    single.check_options(sog_version)
+    is_whole = isinstance(levels, Integral) and not isinstance(levels, bool)
+    if levels is not None and not (is_whole and 1 <= levels <= _MOST_LEVELS):
+        raise OptionError(f"levels is {brief(levels)}; expected 1 to {_MOST_LEVELS}")
+    if reorder is not None and not reorder:
+        raise OptionError("new levels of detail put the rows in a spatial order; leave reorder out")
+
+
+def read_record(target: Location) -> BatchRecord | None:
+    return record_of_tail(index_at(target), rb"\}\Z")
+
+
+def write(
+    view: View,
+    target: Location,
+    request: Request,
+    *,
+    sog_version: int | None = None,
+    palette: int | None = None,
+    reorder: bool | None = None,
+    drop_invalid: bool = False,
+    levels: int | None = None,
+    sky: View | None = None,
+) -> int:
+    """`levels` counts the finest too. The `sky` is written whole, as the scene's environment."""
+    check_fields(view, sog_version, palette)
+    view = versions.fit_to_version(view, sog_version)
+    folder, origins = index_at(target).parent, [*view.origins, *(sky.origins if sky else ())]
+    with replacing(folder, INDEX, overwrite=request.overwrite, origins=origins) as (drafts, paths):
+        if drop_invalid:
+            view, sky = without_invalid(view), sky and without_invalid(sky)
+        count = _level_count(view, levels)
+        of_sky = [write_part(sky, SKY, drafts, sog_version, palette)] if sky else []
+        here = drafts.folder.in_process or view.in_process or not chosen_scheduler()
+        merging = 0.25 if "shN" in view.fields else 0.75  # about its share of the time
+        before, after = share(request.progress, 0, merging), share(request.progress, merging, 1)
+        with _scratch(drafts.folder, here=here) as scratch:
+            by_cell = _merge(view, count, scratch, before, here=here)
+            files = [file for level in range(count) for file in _files(level, by_cell)]
+            like = _without_rows_and_remarks(view)
+            write_file = partial(_write_file, like, drafts, sog_version, palette)
+            calls = [(partial(write_file, file), len(file)) for file in files]
+            written, boxes = zip(*run_weighted("write-part", calls, after, here=here), strict=True)
+        remarks = {
+            "model": None if view.info.model == "default" else view.info.model,
+            "extras": meta.extras_of(view),
+            "comments": view.info.comments or None,
+        }
+        index, fingerprint = _index(files, boxes), request.fingerprint if request.in_batch else None
+        paths += write_index(index, remarks, [*of_sky, *written], drafts, fingerprint)
+    return versions.version_to_write(view, sog_version)
+
+
+def index_at(target: Location) -> Location:
+    """A streamed scene is named by its index, or by its folder."""
+    return target if target.base_name == INDEX else target.child(INDEX)
+
+
+def _level_count(view: View, levels: int | None) -> int:
+    if not view:
+        raise OptionError(f"{view.name}: no splats are left, and a SOG scene needs at least one")
+    if levels is None:
+        return 1 + max(0, round(math.log2(len(view) / _COARSEST)))
+    if levels > (most := len(view).bit_length()):
+        raise OptionError(
+            f"{view.name}: each level has half the splats of the last, so {len(view):,} splats "
+            f"give at most {most} levels, not {levels}"
+        )
+    return int(levels)
+
+
+@contextmanager
+def _scratch(drafts: Location, *, here: bool) -> Iterator[Location]:
+    """A cluster's workers share only the destination. One machine need not upload its scratch."""
+    if here and not drafts.is_local:
+        with cells.local_scratch() as scratch:
+            yield scratch
+    else:
+        yield (scratch := drafts.child("scratch"))
+        remove(drafts, [f"scratch/{path}" for path in scratch.files()])
+
+
+def _merge(
+    view: View, levels: int, scratch: Location, progress: Progress, *, here: bool
+) -> list[list[_Level]]:
+    found = cells.cut_into_cells(view, scratch.child("cells"), share(progress, 0, 0.2), here=here)
+    leaf_rows = max(int(np.clip(len(view) // _LEAVES, *_LEAF_ROWS)), 2 ** (levels + 1))
+    merge = partial(_merge_cell, levels, leaf_rows, view.info.model, scratch.child("levels"))
+    calls = [(partial(merge, number, cell), len(cell)) for number, cell in enumerate(found)]
+    return run_weighted("merge-cell", calls, share(progress, 0.2, 1), here=here)
+
+
+def _merge_cell(
+    levels: int, leaf_rows: int, model: str, folder: Location, number: int, cell: Spilled
+) -> list[_Level]:
+    splats = cell.read()
+    leaves = cells.leaves_of(splats, leaf_rows)
+    splats, sizes = cells.in_morton_order(splats, leaves), np.array([*map(len, leaves)])
+    targets = [round(len(cell) / 2**level) for level in range(levels)]
+    made: list[_Level] = []
+
+    def arrays() -> Iterator[Array]:
+        for level, leaf_sizes in merged_levels(splats, sizes, targets, model):
+            ranges = np.array([[number, sum(len(one.splats) for one in made), len(level)]])
+            made.append(_Level(Spilled(folder, cell.dtype, ranges), leaf_sizes))
+            yield level
+
+    cells.spill(folder, number, arrays())
+    return made
+
+
+def _files(level: int, by_cell: Sequence[Sequence[_Level]]) -> Iterator[_File]:
+    rows = sum(len(cell[level].splats) for cell in by_cell)
+    count = min(len(by_cell), max(round(rows / _FILE_ROWS), math.ceil(rows / _MOST_FILE_ROWS)))
+    ends = [len(by_cell) * number // count for number in range(count + 1)]
+    for number, (start, stop) in enumerate(pairwise(ends)):
+        own = {cell: by_cell[cell][level] for cell in range(start, stop)}
+        yield _File(f"{level}_{number}", own)
+
+
+def _without_rows_and_remarks(view: View) -> View:
+    """What each file has of the scene. The extras and the comments go in the index alone."""
+    empty = view.with_pieces([])
+    return replace(empty, info=replace(empty.info, extras=None, comments=()))
+
+
+def _write_file(
+    like: View, drafts: Drafts, version: int | None, palette: int | None, file: _File
+) -> tuple[Written, list[Array]]:
+    """Also return each leaf's box."""
+    arrays = (level.splats.read() for level in file.cells.values())
+    parts = [StructuredPart(like, splats, splats) for splats in arrays]
+    written = write_part(view_of_parts(like, parts), file.folder, drafts, version, palette)
+    del parts
+    # Quantizing moves and turns the splats, so the boxes go around what a viewer will decode.
+    document = find_scene_file(drafts.folder.child(f"{file.folder}/{meta.NAME}"), Limits())
+    shapes = read(single_view(document, Limits()), ["means", "quats", "log_scales"]).values()
+    runs = (slice(offset, offset + size) for _, offset, size in file.leaves())
+    return written, [tree.reach_box(*(values[run] for values in shapes)) for run in runs]
+
+
+def _index(files: Sequence[_File], boxes: Sequence[Sequence[Array]]) -> dict[str, object]:
+    by_cell: dict[int, dict[int, list[tree.LeafRun]]] = {}
+    for number, file in enumerate(files):
+        for ((cell, leaf), offset, size), box in zip(file.leaves(), boxes[number], strict=True):
+            run = tree.LeafRun(number, offset, size, box)
+            by_cell.setdefault(cell, {}).setdefault(leaf, []).append(run)
+    paths = [f"{file.folder}/{meta.NAME}" for file in files]
+    return tree.new_index(paths, [list(leaves.values()) for leaves in by_cell.values()])
