@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import html
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
+from types import EllipsisType
 from typing import TYPE_CHECKING, Any, overload
 
 from sogstream.api.outputs import Output
@@ -15,7 +17,7 @@ from sogstream.formats.table import Request
 from sogstream.io.locating import Destination, StorageOptions, StoreDestination, locate_destination
 from sogstream.model import selecting
 from sogstream.model.arrays import Array
-from sogstream.model.info import Info
+from sogstream.model.info import Info, with_metadata
 from sogstream.model.view import View
 from sogstream.ops.filtering import cropped, masked
 from sogstream.ops.measuring import info_of
@@ -159,9 +161,33 @@ class Scene:
         """Each centre's mean distance to its `k` nearest others: exact, lazy and float32."""
         from sogstream.ops.neighbours.graph import knn_distances
 
-        view = self._view
-        blocks = [-(-len(piece.rows) // view.block_rows) for piece in view.pieces]
-        return knn_distances(self["means"], view.boxes().repeat(blocks, axis=0), k)
+        return knn_distances(self._view, k)
+
+    def floaters(self) -> da.Array:
+        """A boolean dask array: splats far from their neighbours, for the scene and their size."""
+        from sogstream.ops.floaters import floaters
+
+        return floaters(self._view)
+
+    def transform(
+        self, rotation: Any = None, scale: float = 1, translation: Sequence[float] = (0, 0, 0)
+    ) -> Scene:
+        """Apply `scale * rotation @ x + translation` to centres, rotations, sizes and harmonics."""
+        from sogstream.ops.transforming import Transform, transformed
+
+        return Scene(transformed(self._view, Transform.of(rotation, scale, translation)))
+
+    def with_info(
+        self,
+        *,
+        extras: Any = ...,
+        comments: str | Iterable[str] | EllipsisType | None = ...,
+        model: str | EllipsisType = ...,
+    ) -> Scene:
+        """Return a Scene with this metadata. What is not given stays."""
+        given = {"extras": extras, "comments": comments, "model": model}
+        changes = {name: value for name, value in given.items() if value is not ...}
+        return Scene(replace(self._view, info=with_metadata(self._view.info, changes)))
 
     def simplify(self, target: float, *, progress: Progress | None = None) -> Scene:
         """Merge neighbours until about `target` splats are left, or that fraction if below 1."""
@@ -170,11 +196,12 @@ class Scene:
         with reporting(progress) as report:
             return Scene(simplified(self._view, target, progress=report))
 
-    def read(self, fields: Fields = None) -> dict[str, Array]:
+    def read(self, fields: Fields = None, rows: Any = None) -> dict[str, Array]:
         """Decode fields (by default `self.fields`) into NumPy arrays, on all cores."""
-        from sogstream.engine.reading import read
+        from sogstream.engine.reading import read, read_rows
 
-        return read(self._view, self._view.names(fields))
+        view, names = self._view, self._view.names(fields)
+        return read(view, names) if rows is None else read_rows(view, names, rows)
 
     def iter_chunks(self, fields: Fields = None) -> Iterator[dict[str, Array]]:
         """What `read` gives, block by block, in order and in bounded memory."""

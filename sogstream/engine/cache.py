@@ -38,7 +38,7 @@ def keep_remote_chunks(buffer: FileBuffer) -> bool:
 
 
 def keep_everything(buffer: FileBuffer) -> bool:
-    """For dask arrays and xarray, whose users compute one thing after another."""
+    """For dask arrays, xarray and reads by row, whose users ask for one thing after another."""
     return True
 
 

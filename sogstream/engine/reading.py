@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from sogstream.engine.blocks import Block
-from sogstream.engine.cache import Keep, keep_remote_chunks
+from sogstream.engine.cache import Keep, keep_everything, keep_remote_chunks
 from sogstream.engine.job import Job, scheduler_for
 from sogstream.engine.streaming import stream
+from sogstream.errors import OptionError
 from sogstream.model.arrays import Array
+from sogstream.model.selecting import at_rows
 from sogstream.model.view import View
 
 
@@ -49,6 +52,29 @@ def read(
             groups = [job.by_buffer("read", fill, run, decoders) for run in job.runs()]
             job.run([key for group in groups for key in group.values()])
     return {name: array(name) for name in names}
+
+
+def read_rows(view: View, names: Sequence[str], rows: Any) -> dict[str, Array]:
+    """Read rows in any order, with repeats. One such read follows another, so they use the cache."""
+    wanted, order = np.unique(_row_numbers(rows, len(view)), return_inverse=True)
+    values = read(at_rows(view, wanted), names, keep=keep_everything)
+    return {name: array.take(order, axis=0) for name, array in values.items()}
+
+
+def _row_numbers(rows: Any, count: int) -> Array:
+    numbers = np.arange(*rows.indices(count)) if isinstance(rows, slice) else np.asarray(rows)
+    if numbers.ndim != 1 or (numbers.dtype.kind not in "iu" and len(numbers)):
+        raise OptionError(
+            f"rows is {numbers.dtype} of shape {numbers.shape}; expected a list of row numbers. "
+            "A mask goes in scene[mask]"
+        )
+    if len(outside := numbers[(numbers < -count) | (numbers >= count)]):
+        raise _RowError(f"there is no row {outside[0]}; the scene has {count:,} splats")
+    return numbers.astype(np.int64) % max(1, count)
+
+
+class _RowError(OptionError, IndexError):
+    pass
 
 
 def iterate(view: View, names: Sequence[str]) -> Iterator[dict[str, Array]]:

@@ -8,7 +8,7 @@ import msgspec
 
 from sogstream.errors import FormatError, LimitError
 from sogstream.limits import Limits
-from sogstream.model.info import MODELS
+from sogstream.model.info import MODELS, check_extras_depth
 from sogstream.text import brief
 
 T = TypeVar("T")
@@ -109,21 +109,8 @@ def parse_remarks(document: dict[str, Any], name: str, limits: Limits) -> Remark
             f"{name}: the model is {brief(remarks.model)}; expected {', '.join(MODELS)}"
         )
     try:
-        _check_depth(remarks.extras, name, limits)
+        check_extras_depth(remarks.extras, name, limits)
     except MemoryError:
         raise LimitError(f"{name}: out of memory for the extras") from None
     model = remarks.model or ("antialiased" if document.get("antialias") is True else None)
     return msgspec.structs.replace(remarks, model=model, asset={"generator": remarks.generator})
-
-
-def _check_depth(extras: object, name: str, limits: Limits) -> None:
-    """Deep nesting would overflow the stack of whatever pickles or prints it later."""
-    level, depth = [extras], 0
-    while level := [value for value in level if isinstance(value, dict | list)]:
-        depth += 1
-        limits.check("extras_depth", depth, name, "or more levels of nesting depth in extras")
-        level = [
-            child
-            for value in level
-            for child in (value.values() if isinstance(value, dict) else value)
-        ]

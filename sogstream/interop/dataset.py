@@ -21,7 +21,6 @@ from sogstream.model.fields import SCENE_ID, SPLAT, Field
 from sogstream.model.info import as_json
 from sogstream.model.joining import sources_to_record
 from sogstream.model.view import View
-from sogstream.ops.filtering import masked
 from sogstream.text import printable
 
 
@@ -133,9 +132,6 @@ class _Field(BackendArray):
             values = self._siblings.read(selecting.sliced(self._view, rows), self._name)
             return values[(slice(None), *others)]
         wanted, order = np.unique(rows, return_inverse=True)
-        first, last = (wanted[0], wanted[-1]) if len(wanted) else (0, -1)
-        mask = np.zeros(last + 1 - first, bool)
-        mask[wanted - first] = True
-        view = masked(selecting.sliced(self._view, slice(first, last + 1)), mask)
+        view = selecting.at_rows(self._view, wanted)
         values = self._siblings.read(view, self._name)
         return np.asarray(values[(slice(None), *others)][order.reshape(np.shape(rows))])

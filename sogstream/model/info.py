@@ -1,10 +1,14 @@
 """What is known of a scene without decoding it."""
 
 import json
-from dataclasses import dataclass, field, fields
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
+from sogstream.errors import OptionError
+from sogstream.limits import Limits
 from sogstream.model.boxes import Box
+from sogstream.text import brief
 
 MODELS = ("default", "antialiased", "2dgs")
 
@@ -39,3 +43,43 @@ def as_json(info: Info) -> dict[str, Any]:
     """Return the metadata as strict JSON: lists for tuples, and null for a NaN or an infinity."""
     values = {one.name: getattr(info, one.name) for one in fields(info)}
     return dict(json.loads(json.dumps(values), parse_constant=lambda _: None))
+
+
+def with_metadata(info: Info, changes: Mapping[str, Any]) -> Info:
+    """Set a caller's `extras`, `comments` or `model`. The extras are copied."""
+    checked = dict(changes)
+    if checked.get("model", info.model) not in MODELS:
+        raise OptionError(f"the model is {brief(checked['model'])}; expected {', '.join(MODELS)}")
+    if "comments" in checked:
+        given = checked["comments"] or ()
+        is_many = isinstance(given, Iterable) and not isinstance(given, str)
+        checked["comments"] = tuple(given) if is_many else (given,)
+        if not all(isinstance(comment, str) for comment in checked["comments"]):
+            raise OptionError(f"the comments are {brief(given)}; expected text")
+    if "extras" in checked:
+        try:
+            checked["extras"] = json.loads(json.dumps(checked["extras"], default=_as_list))
+        except (TypeError, ValueError, RecursionError) as error:
+            raise OptionError(f"the extras are not JSON: {error}") from None
+        check_extras_depth(checked["extras"], "the extras", Limits())
+    return replace(info, **checked)
+
+
+def _as_list(value: Any) -> Any:
+    """NumPy's arrays and numbers are welcome in the extras."""
+    if not hasattr(value, "tolist"):
+        raise TypeError(f"they hold a {type(value).__name__}")
+    return value.tolist()
+
+
+def check_extras_depth(extras: object, name: str, limits: Limits) -> None:
+    """Deep nesting would overflow the stack of whatever pickles or prints it later."""
+    level, depth = [extras], 0
+    while level := [value for value in level if isinstance(value, dict | list)]:
+        depth += 1
+        limits.check("extras_depth", depth, name, "or more levels of nesting depth in extras")
+        level = [
+            child
+            for value in level
+            for child in (value.values() if isinstance(value, dict) else value)
+        ]

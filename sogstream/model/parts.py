@@ -108,6 +108,14 @@ class Unedited(Edit):
         return original.largest_scale
 
 
+@dataclass(frozen=True)
+class _Stale(Edit):
+    """Hides a derived field that the original holds, once one of its operands is edited."""
+
+    def decoder(self, original: Part, rows: Selection) -> None:
+        return None
+
+
 class EditedPart(Part):
     """Editing it again makes another wrapper around the original, so wrappers never nest."""
 
@@ -138,12 +146,12 @@ class EditedPart(Part):
     def token(self) -> str:  # type: ignore[override]
         return fingerprint(self._original.token, self._edits)
 
+    def edit_of(self, name: str) -> Edit:
+        is_stale = name not in self._edits and not self._edits.keys().isdisjoint(operands(name))
+        return _Stale() if is_stale else super().edit_of(name)
+
     def decoder(self, name: str, rows: Selection) -> Decoder | None:
-        if edit := self._edits.get(name):
-            return edit.decoder(self._original, rows)
-        # A derived field that the original holds is stale once one of its operands is edited.
-        is_stale = not self._edits.keys().isdisjoint(operands(name))
-        return None if is_stale else self._original.decoder(name, rows)
+        return self.edit_of(name).decoder(self._original, rows)
 
     def codes(self, name: str) -> Codes | None:
         return None if name in self._edits else self._original.codes(name)

@@ -30,6 +30,19 @@ def sliced(view: View, rows: slice) -> View:
     return view.with_pieces(pieces if wanted.step > 0 else reversed(pieces))
 
 
+def at_rows(view: View, rows: Array) -> View:
+    """Keep these rows of the scene, which are distinct and ascending."""
+    owners = np.searchsorted(view.starts, rows, "right") - 1
+    indices, firsts = np.unique(owners, return_index=True)
+    return narrowed_to(
+        view,
+        (
+            (index, packed(narrowed(unpacked(view.pieces[index].rows), own - view.starts[index])))
+            for index, own in zip(indices.tolist(), np.split(rows, firsts[1:]), strict=False)
+        ),
+    )
+
+
 def by_piece(view: View, found: Iterable[tuple[int, Selection]]) -> dict[int, Selection]:
     """Join the rows that were found in blocks, each given in order with the block's start."""
     lists: dict[int, list[Selection]] = {}

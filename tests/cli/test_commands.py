@@ -183,7 +183,7 @@ def test_every_command_takes_storage_options(site, command):
         ("convert a.sog b.sog out.ply", "FOLDER/"),
         ("convert a.sog b.sog last.sog", "DEST is missing"),
         ("convert a.sog out.ply --to zarr", "disagrees"),
-        ("convert a.sog out.ply --packed", "for Zarr"),
+        ("convert a.sog out.ply --packed", "for zarr"),
         ("convert a.sog out.zarr --crop 1,2,3", "six numbers"),
         ("convert a.sog out.zarr --sh-bands 5", "range"),
         ("convert a.sog out.zarr --chunks 0", "range"),

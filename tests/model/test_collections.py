@@ -1,5 +1,6 @@
 """`open_many` keeps scenes apart, and an id leads back to its scene."""
 
+import os
 import pickle
 
 import numpy as np
@@ -25,10 +26,11 @@ def counts(scene):
 def test_a_stored_collection_keeps_its_scenes_apart(paths, tmp_path, packed):
     store = tmp_path / "three.zarr"
     sogstream.open_many(paths[:3]).to_zarr(store, packed=packed)
-    assert list(sogstream.open(store).sources) == paths[:3]
+    names = [os.path.basename(path) for path in paths[:3]]
+    assert list(sogstream.open(store).sources) == names
     after, before = sogstream.open_many([store, paths[3]]), sogstream.open_many([paths[3], store])
-    assert (counts(after), list(after.sources)) == ([2, 3, 4, 5], paths)
-    assert (counts(before), list(before.sources)) == ([5, 2, 3, 4], [paths[3], *paths[:3]])
+    assert (counts(after), list(after.sources)) == ([2, 3, 4, 5], [*names, paths[3]])
+    assert (counts(before), list(before.sources)) == ([5, 2, 3, 4], [paths[3], *names])
     before.to_zarr(tmp_path / "four.zarr", packed=packed)
     assert counts(sogstream.open(tmp_path / "four.zarr")) == [5, 2, 3, 4]
 

@@ -14,8 +14,10 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, List, Task, TaskRef
 from dask.tokenize import tokenize
 
+from sogstream.engine.dask_arrays import field_array
 from sogstream.errors import OptionError
 from sogstream.model.arrays import Array
+from sogstream.model.view import View
 from sogstream.ops.neighbours import cells, searching
 from sogstream.ops.neighbours.groups import group_blocks
 from sogstream.private_names import graph_nodes
@@ -28,12 +30,12 @@ MOST_RUNS = 24
 NO_BOXES = np.empty((0, 2, 3))
 
 
-def knn_distances(centres: da.Array, boxes: Array, k: int) -> da.Array:
-    """The mean distance from each of the (N, 3) centres to its `k` nearest others.
+def knn_distances(view: View, k: int) -> da.Array:
+    """Return the mean distance from each centre to its `k` nearest others.
 
-    `boxes` is (blocks, 2, 3): a box that holds each block, not finite where none is known.
     A centre that is not finite gets NaN, and is no neighbour.
     """
+    centres = field_array(view, "means")
     if isinstance(k, bool) or not isinstance(k, Integral) or k < 1:
         raise OptionError(f"k must be a whole number of at least 1, not {k!r}")
     if not len(centres):
@@ -41,7 +43,8 @@ def knn_distances(centres: da.Array, boxes: Array, k: int) -> da.Array:
         return empty
     if len(centres) <= k:
         raise OptionError(f"{k} neighbours need more than {k} splats, and there are {len(centres)}")
-    boxes, sizes = np.asarray(boxes, np.float64), np.array(centres.chunks[0])
+    blocks_of_pieces = [-(-len(piece.rows) // view.block_rows) for piece in view.pieces]
+    boxes, sizes = view.boxes().repeat(blocks_of_pieces, axis=0), np.array(centres.chunks[0])
     groups = group_blocks(sizes, boxes)
     graph = _Graph(centres.rechunk({1: -1}), int(k), tokenize(centres, boxes, k, groups, CELL_ROWS))
     searches = [graph.search(blocks, _foreign(boxes, sizes, blocks)) for blocks in groups]

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
 from typing import TypeAlias
 
 import numpy as np
 from pykdtree.kdtree import KDTree
-from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
 
 from sogstream.model.arrays import Array
+from sogstream.ops import kd_trees
 from sogstream.ops.neighbours.cells import Cell
 
 DISTANCES_AT_ONCE = 2**18
@@ -150,13 +149,7 @@ def _query(tree: KDTree | None, centres: Array, k: int) -> Iterator[tuple[int, A
     step = max(1, DISTANCES_AT_ONCE // k)
     for start in range(0, len(centres), step):
         some = centres[start : start + step].astype(np.float64)
-        with _openmp().limit(limits=1):  # dask already runs a task on each core
-            distances = tree.query(some, min(k, tree.n))[0].reshape(len(some), -1)
+        distances, _ = kd_trees.nearest(tree, some, min(k, tree.n))
         if tree.n < k:
             distances = np.pad(distances, [(0, 0), (0, k - tree.n)], constant_values=np.inf)
         yield start, distances
-
-
-@cache
-def _openmp() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="openmp")

@@ -1,0 +1,26 @@
+"""Floaters: stray splats that training leaves in the air."""
+
+import dask.array as da
+
+from sogstream.engine.dask_arrays import field_array
+from sogstream.model.view import View
+from sogstream.ops.neighbours.graph import knn_distances
+
+_NEIGHBOURS = 8
+_MEAN_GAPS = 4
+_OWN_SIZES = 5
+
+
+def floaters(view: View) -> da.Array:
+    """Mark the splats whose gap to their neighbours is large for the scene and for their size.
+
+    The first test alone would take flat walls, which are a few large splats far apart.
+    """
+    sizes = field_array(view, "scales").max(axis=1)
+    if len(view) <= _NEIGHBOURS:
+        nothing: da.Array = da.zeros_like(sizes, dtype=bool)
+        return nothing
+    gaps = knn_distances(view, _NEIGHBOURS)
+    usual = da.nanmean(gaps, dtype="float64")
+    is_floater: da.Array = (gaps > _MEAN_GAPS * usual) & (gaps > _OWN_SIZES * sizes)
+    return is_floater

@@ -1,0 +1,267 @@
+"""Turning, scaling and moving a scene: its centres, rotations, sizes and harmonics."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache, partial
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from sogstream.engine.blas import one_blas_thread
+from sogstream.errors import OptionError
+from sogstream.fingerprints import fingerprint
+from sogstream.model.arrays import Array
+from sogstream.model.boxes import Box, as_box
+from sogstream.model.decoders import Decoder
+from sogstream.model.derived import axes
+from sogstream.model.fields import COEFFICIENTS
+from sogstream.model.parts import Edit, Part, Piece
+from sogstream.model.rows import Selection
+from sogstream.model.selecting import at_rows
+from sogstream.model.view import View
+from sogstream.ops.harmonics import turning_matrix
+from sogstream.text import brief
+
+_NO_ROTATION = (1.0, 0.0, 0.0, 0.0)
+_SKEW = 2e-3  # that a rotation may have, from being written down with three decimals
+_HARMLESS_SHIFT = 1000  # in the source's units; float32 then still resolves a ten-thousandth
+_ROWS_IN_CACHE = 2048
+
+
+@dataclass(frozen=True)
+class Transform:
+    """`scale * rotation @ x + translation`."""
+
+    quaternion: tuple[float, ...] = _NO_ROTATION  # w x y z, of length 1
+    scale: float = 1.0
+    translation: tuple[float, ...] = (0.0, 0.0, 0.0)
+
+    @classmethod
+    def of(cls, rotation: Any, scale: Any, translation: Any) -> Transform:
+        """Check a caller's arguments."""
+        factor = _numbers(scale, "the scale", "one number above 0", ())
+        if factor <= 0:
+            raise OptionError(
+                f"the scale is {brief(scale)}; expected a number above 0, since a mirror or a "
+                "collapse is no scene of splats"
+            )
+        shift = _numbers(translation, "the translation", "three numbers, x y z", (3,))
+        return cls(_quaternion(rotation), float(factor), tuple(shift.tolist()))
+
+    @cached_property
+    def rotation(self) -> Array:
+        """The 3 x 3 matrix, rounded so that quarter turns move centres exactly."""
+        matrix = axes(np.array(self.quaternion)[:, None], np.ones((3, 1)))[..., 0]
+        return np.asarray(matrix.round(14))
+
+    @property
+    def changed_fields(self) -> set[str]:
+        """With the derived fields that a store may hold without their operands."""
+        changed = {"means"} if any(self.translation) else set()
+        if self.quaternion != _NO_ROTATION:
+            changed |= {"means", "quats", "shN", "covariances", "normals"}
+        if self.scale != 1:
+            changed |= {"means", "log_scales", "scales", "covariances"}
+        return changed
+
+    def after(self, first: Transform) -> Transform:
+        quaternion = _product(self.quaternion, np.array([first.quaternion]))[0]
+        shift = self.means(np.array([first.translation]))[0]
+        return Transform(tuple(quaternion.tolist()), self.scale * first.scale, (*shift.tolist(),))
+
+    def means(self, centres: Array) -> Array:
+        return _times(self.scale * self.rotation, centres) + self.translation
+
+    def box(self, box: Box) -> Box:
+        """Each step of `means` is monotonic, rounding included, so corners bound the result."""
+        with np.errstate(all="ignore"):
+            corners = self.means(np.array([*product(*zip(*box, strict=True))])).astype(np.float32)
+        return as_box([corners.min(axis=0), corners.max(axis=0)])
+
+    def decoder(self, name: str, before: Decoder) -> Decoder:
+        """Return the decoder of a changed field, from its decoder before the transform."""
+        if name == "log_scales":
+            return before.elementwise(partial(np.add, math.log(self.scale), dtype=np.float64))
+        if name == "scales":
+            return before.elementwise(partial(np.multiply, self.scale, dtype=np.float64))
+        functions: dict[str, Callable[[Array], Array]] = {
+            "means": self.means,
+            "quats": partial(_product, self.quaternion),
+            "shN": partial(_turned_harmonics, Transform(self.quaternion)),
+            "covariances": partial(_turned_covariances, self.scale * self.rotation),
+            "normals": partial(_times, self.rotation),
+        }
+        return before.mapped(functions[name], fingerprint(self))
+
+
+def quaternion_of_degrees(angles: Any) -> tuple[float, ...]:
+    """Turn about the file's x, then y, then z."""
+    result = np.array([_NO_ROTATION])
+    for axis, angle in enumerate(_numbers(angles, "rotate", "three angles in degrees", (3,))):
+        half, step = math.radians(angle) / 2, [0.0] * 4
+        step[0], step[1 + axis] = math.cos(half), math.sin(half)
+        result = _product(step, result)
+    return tuple(result[0].tolist())
+
+
+def transformed(view: View, transform: Transform) -> View:
+    if not (names := sorted(transform.changed_fields)):
+        return view
+    if (normals := view.schema.held.get("normals")) is None or normals.shape != (3,):
+        names = [name for name in names if name != "normals"]
+    _check_keeps_precision(view, transform)
+
+    def edited(piece: Piece) -> Piece:
+        edits = {}
+        for name in names:
+            before = piece.part.edit_of(name)
+            if isinstance(before, _Transformed):  # one step, so rounding does not pile up
+                edits[name] = replace(before, transform=transform.after(before.transform))
+            else:
+                edits[name] = _Transformed(name, before, transform)
+        return piece.edited(edits)
+
+    moved = view.with_pieces(map(edited, view.pieces))
+    return replace(moved, info=replace(moved.info, bounds=transform.box(view.info.bounds)))
+
+
+@dataclass(frozen=True)
+class _Transformed(Edit):
+    name: str
+    before: Edit
+    transform: Transform
+
+    @property
+    def is_assigned(self) -> bool:  # type: ignore[override]
+        return self.before.is_assigned
+
+    @property
+    def has_graph(self) -> bool:  # type: ignore[override]
+        return self.before.has_graph
+
+    def decoder(self, original: Part, rows: Selection) -> Decoder | None:
+        before = self.before.decoder(original, rows)
+        return None if before is None else self.transform.decoder(self.name, before)
+
+    def bounds(self, original: Part) -> Box:
+        return self.transform.box(self.before.bounds(original))
+
+    def largest_scale(self, original: Part) -> float:
+        return self.transform.scale * self.before.largest_scale(original)
+
+
+def _check_keeps_precision(view: View, transform: Transform) -> None:
+    """Only a far translation reads anything: a few runs of centres, to see how fine they are."""
+    is_far = max(map(abs, transform.translation)) > _HARMLESS_SHIFT * transform.scale
+    if not (is_far and len(view) and "means" in view.schema.offered):
+        return
+    from sogstream.engine.reading import read
+    from sogstream.model.user_arrays import float32_spoils
+
+    starts = np.linspace(0, len(view), 4, endpoint=False).astype(np.int64)
+    rows = np.unique(np.minimum(starts[:, None] + np.arange(1024), len(view) - 1))
+    centres = read(at_rows(view, rows), ["means"])["means"]
+    centres = centres[np.isfinite(centres).all(axis=1)]
+    moved = transform.means(centres)
+    # A scene that is far from the origin already loses nothing by coming no further.
+    if float32_spoils(moved) and abs(moved).min(axis=0).max() > 2 * transform.scale * np.median(
+        abs(centres).max(axis=1)
+    ):
+        raise OptionError(
+            f"{view.name}: the translation {brief(transform.translation)} is too far for float32, "
+            "which would round the centres together; keep the scene near the origin, and record "
+            "the offset in its extras"
+        )
+
+
+# Arithmetic, in float64
+
+
+def _times(matrix: Array, vectors: Array) -> Array:
+    """Written out, because the rounding of a matrix product can depend on the number of rows."""
+    x, y, z = vectors.T.astype(np.float64, order="C")
+    return np.array([a * x + b * y + c * z for a, b, c in matrix]).T
+
+
+def _product(left: Sequence[float], quats: Array) -> Array:
+    """Each quaternion, followed by the rotation `left`."""
+    (a, b, c, d), (w, x, y, z) = left, quats.T.astype(np.float64, order="C")
+    return np.array(
+        [
+            a * w - b * x - c * y - d * z,
+            a * x + b * w + c * z - d * y,
+            a * y - b * z + c * w + d * x,
+            a * z + b * y - c * x + d * w,
+        ]
+    ).T
+
+
+def _turned_covariances(matrix: Array, covariances: Array) -> Array:
+    return np.asarray(np.einsum("ij,njk,lk->nil", matrix, covariances, matrix))
+
+
+def _turned_harmonics(transform: Transform, harmonics: Array) -> Array:
+    count, coefficients, _ = harmonics.shape
+    flat, result = harmonics.reshape(count, -1), np.empty((count, 3 * coefficients), np.float32)
+    with one_blas_thread():
+        for start in range(0, count, _ROWS_IN_CACHE):
+            rows = slice(start, start + _ROWS_IN_CACHE)
+            for band, matrix in _band_matrices(transform, COEFFICIENTS.index(coefficients)):
+                result[rows, band] = flat[rows, band].astype(np.float64) @ matrix
+    return result.reshape(harmonics.shape)
+
+
+@lru_cache(maxsize=16)
+def _band_matrices(transform: Transform, bands: int) -> list[tuple[slice, Array]]:
+    """For each band: its columns in a flat row of harmonics, and the matrix that turns those."""
+    matrix = np.kron(turning_matrix(transform.rotation, bands), np.eye(3)).T
+    columns = (slice(3 * COEFFICIENTS[band], 3 * COEFFICIENTS[band + 1]) for band in range(bands))
+    return [(band, matrix[band, band].copy()) for band in columns]
+
+
+# A caller's arguments
+
+
+def _quaternion(rotation: Any) -> tuple[float, ...]:
+    if rotation is None:
+        return _NO_ROTATION
+    if hasattr(rotation, "as_matrix"):  # SciPy's Rotation, whose own quaternions are x y z w
+        rotation = rotation.as_matrix()
+    given = _numbers(
+        rotation, "the rotation", "a 3 x 3 matrix or a quaternion, w x y z", (3, 3), (4,)
+    )
+    quaternion = given if given.ndim == 1 else _quaternion_of_matrix(given)
+    if not quaternion.any():
+        raise OptionError("the rotation is four zeros; expected a quaternion, w x y z")
+    unit = quaternion / np.copysign(np.linalg.norm(quaternion), quaternion[0])
+    return tuple((unit.round(16) + 0.0).tolist())
+
+
+def _quaternion_of_matrix(matrix: Array) -> Array:
+    if np.linalg.det(matrix) < 0:
+        raise OptionError("the rotation is a mirror, which turns no scene into another one")
+    if abs(matrix @ matrix.T - np.eye(3)).max() > _SKEW:
+        raise OptionError(
+            "the rotation's matrix also scales or shears; expected rows of length 1 at right "
+            "angles, with any factor passed as the scale"
+        )
+    # For a rotation this is 4 q q^T, so its largest row is a multiple of the quaternion.
+    trace, twist = np.trace(matrix), (matrix - matrix.T)[[2, 0, 1], [1, 2, 0]]
+    outer = np.block(
+        [[1 + trace, twist], [twist[:, None], matrix + matrix.T + (1 - trace) * np.eye(3)]]
+    )
+    return np.asarray(outer[outer.diagonal().argmax()])
+
+
+def _numbers(value: Any, what: str, expected: str, *shapes: tuple[int, ...]) -> Array:
+    try:
+        numbers = np.array(value, np.float64)
+    except (TypeError, ValueError, OverflowError):
+        numbers = np.array(np.nan)
+    if numbers.shape not in shapes or not np.isfinite(numbers).all():
+        raise OptionError(f"{what} is {brief(value)}; expected {expected}")
+    return numbers
