@@ -1,30 +1,42 @@
-"""One conversion as the command line runs it: open, select, filter, write."""
+"""One conversion as the command line runs it: open, edit, write."""
 
 from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal, TypedDict, Unpack
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypedDict, Unpack
 
-from sogstream.api.opening import open_view
+from sogstream.api.opening import open_found
 from sogstream.api.outputs import Output
-from sogstream.api.scene import Fields
+from sogstream.api.scene import Fields, Scene
+from sogstream.api.steps import Steps
 from sogstream.engine.cache import holding
 from sogstream.engine.progress import Progress, reporting
 from sogstream.errors import OptionError, SogError
-from sogstream.formats.table import FORMATS, WRITTEN, Request, endings, format_to_write
+from sogstream.formats.listing import Found
+from sogstream.formats.table import (
+    FORMATS,
+    WRITTEN,
+    Request,
+    check_name_fits,
+    endings,
+    format_to_write,
+)
 from sogstream.io.locating import Destination, Source, StorageOptions, locate, locate_destination
 from sogstream.io.location import Location
 from sogstream.limits import Limits
 from sogstream.model.view import View
-from sogstream.ops.filtering import corner, cropped, filtered, parse_where
 from sogstream.redaction import without_secrets
+from sogstream.spelling import for_convert
+
+if TYPE_CHECKING:
+    from sogstream.api.streamed import StreamedSource
 
 
 class Options(TypedDict, total=False):
-    """What `convert` and `convert_many` pass on to `open`, `crop`, `select` and the writer."""
+    """What `convert` and `convert_many` take. `convert` describes each."""
 
     lod: int | str
     chunks: int | None
@@ -34,10 +46,23 @@ class Options(TypedDict, total=False):
     where: str | Iterable[str] | None
     fields: Fields
     sh_bands: int | None
+    remove_floaters: bool
+    rotate: Sequence[float] | None
+    scale: float | None
+    translate: Sequence[float] | None
+    apply: Callable[[Scene], Scene] | None
+    tag: str | None
+    drop_invalid: bool
+    simplify: float | None
     packed: bool
     compress: bool
     spatial: bool
     sog_version: int | None
+    palette: int | None
+    reorder: bool | None
+    levels: int | None
+    view: str | None
+    up: str | None
     overwrite: bool
     dest_storage_options: StorageOptions
 
@@ -61,7 +86,7 @@ class Outcome:
 
 
 def convert(
-    source: Source,
+    source: Source | Scene,
     destination: Destination,
     *,
     to: str | None = None,
@@ -74,28 +99,43 @@ def convert(
     A `lod-meta.json` gets every level of a streamed scene.
     """
     started = time.perf_counter()
-    target = destination.url if isinstance(destination, Location) else os.fspath(destination)
-    named = format_to_write(without_secrets(target))
-    if not (to or named) or (to in WRITTEN and named and to != named.name):
-        wanted = endings(WRITTEN[to]) if to else endings()
-        raise OptionError(f"{without_secrets(target)}: expected a name that ends in {wanted}")
-    conversion = Conversion(to or (named.name if named else ""), options)
-    origin = locate(source, options.get("storage_options"), conversion.limits)
-    location = locate_destination(destination, options.get("dest_storage_options"))
-    version: int | None
-    with reporting(progress) as report:
-        if location.base_name == "lod-meta.json":
-            from sogstream.api.streamed import convert_streamed
-
-            count, version = convert_streamed(conversion, origin, location.parent, report)
-            level = None
-        else:
-            view = conversion.open(origin)
-            (count, version), level = conversion.write(view, location, report), view.level
-    seconds = time.perf_counter() - started
-    return Outcome(
-        origin.name, without_secrets(target), "written", count, level, seconds, version=version
+    shown = without_secrets(
+        destination.url if isinstance(destination, Location) else os.fspath(destination)
     )
+    try:
+        conversion = Conversion(format_for(shown, to), options)
+        if isinstance(source, Scene):
+            found = Found.of(source._view)
+        else:
+            location = locate(source, options.get("storage_options"), conversion.limits)
+            found = Found(location, location, None)
+        target = locate_destination(destination, options.get("dest_storage_options"))
+        with reporting(progress) as report:
+            opened = conversion.open(found)
+            count, version = conversion.write(opened, target, report)
+    except SogError as error:
+        for_convert(error)
+        raise
+    seconds = time.perf_counter() - started
+    return Outcome(found.location.name, shown, "written", count, opened.lod, seconds, None, version)
+
+
+def format_for(destination: str, to: str | None) -> str:
+    """Return the format that `to` and the destination's name agree on."""
+    named = format_to_write(destination)
+    if named is None and to is not None:
+        return to
+    if named is not None and (to in (None, named.name) or (to, named.name) == ("sog", "streamed")):
+        return named.name
+    wanted = endings(WRITTEN[to]) if to in WRITTEN else endings()
+    raise OptionError(f"{destination}: expected a name that ends in {wanted}")
+
+
+class Opened(NamedTuple):
+    view: View
+    fingerprint: str  # of the source and the options
+    lod: int | str | None  # if the result is one level of a streamed source
+    streamed: StreamedSource | None
 
 
 class Conversion:
@@ -104,32 +144,33 @@ class Conversion:
     def __init__(self, to: str, options: Options) -> None:
         if unknown := set(options) - set(Options.__annotations__):
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-        writers = {name for format in FORMATS for name in format.options}
-        self.output = Output(to, {name: options.get(name) for name in writers})
+        of_writers = {name for format in FORMATS for name in format.options}
+        self.output = Output(to, {name: options.get(name) for name in of_writers})
+        self.steps = Steps(options)
         self.overwrite = bool(options.get("overwrite"))
         self.limits = options.get("limits") or Limits()
         self.lod, self.chunks = options.get("lod", 0), options.get("chunks")
-        fields, box = options.get("fields"), options.get("crop")
-        self.fields = fields if isinstance(fields, str | None) else tuple(fields)
-        self.sh_bands = options.get("sh_bands")
-        self.box = None if box is None else [corner(point).tolist() for point in box]
-        self.where = parse_where(options.get("where"))
 
-    def open(self, source: Location, name: str | None = None) -> View:
-        view = open_view(source, self.lod, self.chunks, self.limits, name)
-        return view.select(self.fields, self.sh_bands)
+    def open(self, found: Found) -> Opened:
+        steps, output = self.steps, self.output
+        if output.format.name == "streamed" and found.view is None:
+            from sogstream.api.streamed import StreamedSource
 
-    def fingerprint(self, view: View) -> str:
-        return self.output.fingerprint(view, self.box, self.where)
-
-    def filter(self, view: View) -> View:
-        return filtered(view if self.box is None else cropped(view, *self.box), self.where)
+            name = found.location.name
+            if source := StreamedSource.at(found.entry, name, self.lod, self.limits, steps, output):
+                fingerprint = output.fingerprint(source.view, steps.identity(), source.identity())
+                return Opened(source.view, fingerprint, None, source)
+        view = steps.select(open_found(found, self.lod, self.chunks, self.limits))
+        return Opened(view, output.fingerprint(view, steps.identity()), view.level, None)
 
     def write(
-        self, view: View, target: Location, progress: Progress, *, in_batch: bool = False
+        self, opened: Opened, target: Location, progress: Progress, *, in_batch: bool = False
     ) -> tuple[int, int | None]:
         """Return the number of splats written, and the format's version."""
-        request = Request(self.overwrite, progress, self.fingerprint(view), in_batch)
-        with holding():  # so that writing need not fetch again what filtering decodes
-            kept = self.filter(view)
-            return len(kept), self.output.write(kept, target, request)
+        check_name_fits(target.base_name, self.output.format)  # before the steps, which take time
+        request = Request(self.overwrite, progress, opened.fingerprint, in_batch)
+        if opened.streamed:
+            return opened.streamed.write(target, request)
+        with holding():  # so that writing need not fetch again what the steps decode
+            view = self.steps.run(opened.view)
+            return len(view), self.output.write(view, target, request)

@@ -5,12 +5,12 @@ from __future__ import annotations
 import operator
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any, SupportsIndex
+from typing import Any, SupportsIndex, TypeAlias
 
 from sogstream.api.scene import Scene
 from sogstream.errors import OptionError
-from sogstream.formats import listing
 from sogstream.formats.findings import Finding, Findings
+from sogstream.formats.listing import Found, Search, expand, scenes_under
 from sogstream.formats.opening import open_location, validate_location
 from sogstream.formats.sog.index import ENVIRONMENT
 from sogstream.io.background import gather
@@ -21,6 +21,8 @@ from sogstream.model.joining import collection
 from sogstream.model.view import View
 from sogstream.ops.measuring import with_all_sources
 from sogstream.text import brief
+
+Sources: TypeAlias = "Source | Scene | Iterable[Source | Scene]"
 
 
 def open(
@@ -48,7 +50,7 @@ def open(
 
 
 def open_many(
-    sources: Source | Scene | Iterable[Source | Scene],
+    sources: Sources,
     *,
     lod: int | str = 0,
     chunks: int | None = None,
@@ -61,23 +63,15 @@ def open_many(
     `sources` their names. The other arguments are those of `open`.
     """
     checked = limits or Limits()
-    items: list[Scene | Location] = []
-    listed: list[Any] = [sources] if isinstance(sources, Scene) else as_list(sources)  # type: ignore[arg-type]
-    for source in listed:
-        if isinstance(source, Scene):
-            items.append(source)
-        else:
-            items += [found.entry for found in listing.expand(source, storage_options, checked)]
-    checked.check("parts", len(items), "open_many", "scenes")
+    scenes = expand(as_sources(sources), storage_options, checked)
+    checked.check("parts", len(scenes), "open_many", "scenes")
 
-    def view_of(item: Scene | Location) -> View:
-        return (
-            with_all_sources(item._view)
-            if isinstance(item, Scene)
-            else open_view(item, lod, chunks, checked)
-        )
+    def view_of(found: Found) -> View:
+        if found.view is not None:
+            return with_all_sources(found.view)
+        return open_view(found.entry, lod, chunks, checked)
 
-    views = gather(view_of, items, at=[item for item in items if isinstance(item, Location)])
+    views = gather(view_of, scenes, at=[found.entry for found in scenes])
     return Scene(replace(collection(views), chunks=_checked(chunks) or views[0].chunks))
 
 
@@ -93,9 +87,14 @@ def from_arrays(
     return Scene(view_of_arrays(arrays, model, _checked(chunks)))
 
 
-def find(root: Source, *, storage_options: StorageOptions = None) -> list[str]:
-    """The sorted names of every scene under a folder or a prefix. It lists, and opens nothing."""
-    scenes = listing.scenes_under(locate(root, storage_options, Limits()))
+def find(
+    root: Source,
+    *,
+    formats: str | Iterable[str] | None = None,
+    storage_options: StorageOptions = None,
+) -> list[str]:
+    """The sorted names of every scene under a folder or a prefix. It reads only indexes."""
+    scenes = scenes_under(locate(root, storage_options, Limits()), Search(formats), Limits())
     return sorted(found.location.url for found in scenes)
 
 
@@ -115,6 +114,19 @@ def validate(
     with findings.check():
         validate_location(locate(source, storage_options, limits), limits, findings, deep)
     return list(dict.fromkeys(findings.found))
+
+
+def as_sources(sources: Sources) -> list[Source | View]:
+    listed: list[Any] = [sources] if isinstance(sources, Scene) else as_list(sources)  # type: ignore[arg-type]
+    return [source._view if isinstance(source, Scene) else source for source in listed]
+
+
+def open_found(found: Found, lod: int | str, chunks: int | None, limits: Limits) -> View:
+    if (view := found.view) is None:
+        return open_view(found.entry, lod, chunks, limits, found.location.name)
+    if lod not in (0, -1, view.level):
+        raise OptionError(f"{view.name} is a Scene, which is one level; pass lod to open instead")
+    return replace(view, chunks=_checked(chunks) or view.chunks)
 
 
 def open_view(

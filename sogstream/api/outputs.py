@@ -12,19 +12,21 @@ from sogstream.formats.table import WRITTEN, Request, check_name_fits
 from sogstream.io.location import Location
 from sogstream.model.view import View
 
+_FLAGS = ("packed", "compress", "spatial")
+
 
 class Output:
     """The options are checked once, for any number of scenes."""
 
     def __init__(self, format: str, options: Mapping[str, Any]) -> None:
-        """An option that is None counts as not given. So does False, for another format's flag."""
+        """An option that is None, or a flag that is off, counts as not given."""
         if format not in WRITTEN:
             raise OptionError(f"the format to write is {format!r}; expected {', '.join(WRITTEN)}")
         self.format = WRITTEN[format]
         self.options = {
             name: value
             for name, value in sorted(options.items())
-            if value is not None and (value or name in self.format.options)
+            if (value if name in _FLAGS else value is not None)
         }
         for name in self.options.keys() - self.format.options:
             owners = " and ".join(one.name for one in WRITTEN.values() if name in one.options)
@@ -36,9 +38,7 @@ class Output:
 
     def fingerprint(self, view: View, *steps: object) -> str:
         """Name the writing of this scene, after any steps that are yet to be applied to it."""
-        # A flag that is off is the same request whether the caller names it or not.
-        options = {name: value for name, value in self.options.items() if value}
-        return fingerprint(view.fingerprint, self.format.name, options, steps)
+        return fingerprint(view.fingerprint, self.format.name, self.options, steps)
 
     def write(self, view: View, target: Location, request: Request) -> int | None:
         """Return the version of the format that was written, if the format has versions."""

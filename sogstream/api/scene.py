@@ -258,6 +258,10 @@ class Scene:
         path: Destination,
         *,
         version: int | None = None,
+        palette: int | None = None,
+        reorder: bool | None = None,
+        levels: int | None = None,
+        drop_invalid: bool = False,
         overwrite: bool = False,
         storage_options: StorageOptions = None,
         progress: Progress | None = None,
@@ -267,8 +271,13 @@ class Scene:
         Rows keep their order, and their codes wherever they can. `version` is 2 or 3: by default
         the scene's, at least 2, and 3 where only that can hold it.
         """
-        output = Output("sog", {"sog_version": version})
-        self._write(output, path, overwrite, storage_options, progress)
+        from sogstream.ops.invalid import without_invalid
+
+        target = locate_destination(path, storage_options)
+        options = {"sog_version": version, "palette": palette, "reorder": reorder, "levels": levels}
+        output = Output("streamed" if target.base_name == "lod-meta.json" else "sog", options)
+        scene = Scene(without_invalid(self._view)) if drop_invalid else self
+        scene._write(output, target, overwrite, None, progress)
 
     def _write(
         self,

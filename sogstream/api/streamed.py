@@ -1,63 +1,95 @@
-"""Converting a streamed scene into another: every level, and not only one."""
+"""A streamed source on its way to a streamed result, which needs more of it than one level."""
 
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
-from sogstream.engine.progress import Progress
-from sogstream.errors import OptionError
+from sogstream.api.outputs import Output
+from sogstream.api.steps import Steps
 from sogstream.formats.containers import is_index, is_lcc2
 from sogstream.formats.finding import find_scene_file
 from sogstream.formats.findings import Findings
-from sogstream.formats.sog.index import parse_index
+from sogstream.formats.sog.index import ENVIRONMENT, parse_index
 from sogstream.formats.sog.opening import streamed_view
+from sogstream.formats.sog.writing import levels
 from sogstream.formats.sog.writing.streamed import write_streamed
 from sogstream.formats.sog.writing.versions import version_to_write
+from sogstream.formats.table import Request, SceneFile
 from sogstream.io.location import Location
+from sogstream.limits import Limits
 from sogstream.model.view import View
 
-if TYPE_CHECKING:
-    from sogstream.api.conversion import Conversion
 
+class StreamedSource:
+    """Its levels and codes are kept, unless an option needs new ones. Its sky always goes along."""
 
-def convert_streamed(
-    conversion: Conversion, source: Location, folder: Location, progress: Progress
-) -> tuple[int, int]:
-    """Return the splats in the finest level written, and the highest SOG version."""
-    if conversion.lod != 0:
-        raise OptionError("a lod-meta.json gets every level; for one level, write a .sog bundle")
-    document = find_scene_file(source, conversion.limits)
-    if is_lcc2(document.content):
-        raise OptionError(
-            f"{source.name}: the levels of an LCC2 scene do not share their leaves, as those of a "
-            "lod-meta.json must; write one level as a .sog bundle, or use splat-transform"
+    def __init__(
+        self,
+        file: SceneFile,
+        name: str,
+        lod: int | str,
+        limits: Limits,
+        steps: Steps,
+        output: Output,
+    ) -> None:
+        self._file, self._steps, self._output = file, steps, output
+        self._index = index = parse_index(file.content, file.location.name, limits, Findings())
+        finest = index.level(lod)
+        # The levels of an LCC2 scene do not share their leaves, as those of a lod-meta.json must.
+        self._keeps_levels = (
+            finest == 0
+            and steps.only_filter
+            and not is_lcc2(file.content)
+            and not any(map(output.options.get, ("levels", "palette", "reorder")))
         )
-    if not is_index(document.content):
-        raise OptionError(
-            f"{source.name} is not a streamed scene, and sogstream makes no levels of detail; "
-            "write a .sog bundle, or use splat-transform"
-        )
-    index = parse_index(document.content, document.location.name, conversion.limits, Findings())
+        self.levels: dict[int | str, View] = {}
+        for level in index.readable_levels:
+            if self._keeps_levels or level in (finest, ENVIRONMENT):
+                view = replace(streamed_view(file, level, limits), name=name)
+                self.levels[level] = steps.select(view) if level == finest else self._select(view)
+        self.view = self.levels[finest]
 
-    def selected(level: int | str) -> View:
-        view = replace(streamed_view(document, level, conversion.limits), name=source.name)
-        fields = conversion.fields
-        if level != 0 and isinstance(fields, tuple):  # the sky, above all, may lack a blind field
+    @classmethod
+    def at(
+        cls,
+        source: Location,
+        name: str,
+        lod: int | str,
+        limits: Limits,
+        steps: Steps,
+        output: Output,
+    ) -> StreamedSource | None:
+        file = find_scene_file(source, limits)
+        return cls(file, name, lod, limits, steps, output) if is_index(file.content) else None
+
+    def identity(self) -> object:
+        return self._file.snapshot.fingerprint, [view.fingerprint for view in self.levels.values()]
+
+    def write(self, target: Location, request: Request) -> tuple[int, int]:
+        """Return the splats in the finest level written, and the highest SOG version."""
+        steps, options = self._steps, self._output.options
+        if not self._keeps_levels:
+            view, sky = steps.run(self.view), self.levels.get(ENVIRONMENT)
+            sky = None if sky is None or sky is self.view else steps.run_on_sky(sky)
+            return len(view), levels.write(view, target, request, sky=sky, **options)
+        version = options.get("sog_version")
+        count = write_streamed(
+            self._file,
+            self._index,
+            self.levels,
+            steps.run,
+            levels.index_at(target).parent,
+            request.progress,
+            sh_bands=steps.sh_bands,
+            version=version,
+            overwrite=request.overwrite,
+            fingerprint=request.fingerprint if request.in_batch else None,
+        )
+        return count, max(version_to_write(view, version) for view in self.levels.values())
+
+    def _select(self, view: View) -> View:
+        """Another level, and the sky above all, may lack a custom field that was chosen."""
+        fields = self._steps.fields
+        if isinstance(fields, tuple):
             fields = tuple(name for name in fields if name in view.schema.offered)
-        return view.select(fields, conversion.sh_bands)
-
-    levels = {level: selected(level) for level in index.readable_levels}
-    version = conversion.output.options.get("sog_version")
-    count = write_streamed(
-        document,
-        index,
-        levels,
-        conversion.filter,
-        folder,
-        progress,
-        sh_bands=conversion.sh_bands,
-        version=version,
-        overwrite=conversion.overwrite,
-    )
-    return count, max(version_to_write(view, version) for view in levels.values())
+        return view.select(fields, self._steps.sh_bands)

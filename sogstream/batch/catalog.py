@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, nullcontext
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from sogstream.api.opening import open_view
+from sogstream.api.opening import Sources, as_sources, open_found
 from sogstream.api.scene import Scene
 from sogstream.errors import OptionError, SogError
 from sogstream.extras import require
-from sogstream.formats.listing import Found, expand
-from sogstream.io.locating import Source, StorageOptions
+from sogstream.formats.listing import Found, Search, expand
+from sogstream.io.locating import StorageOptions
 from sogstream.limits import Limits
 from sogstream.text import printable
 
@@ -26,15 +24,13 @@ _ENDS = [f"{axis}_{end}" for end in ("min", "max") for axis in "xyz"]
 _COLUMNS = ["source", "count", "version", "model", "sh_bands", "levels", *_ENDS, "error"]
 _INTEGERS = ["count", "version", "sh_bands", "levels"]
 
-_lock, _setting = threading.Lock(), ExitStack()
-_measuring = 0  # how many of a worker's threads need the setting
-
 
 def catalog(
-    sources: Source | Iterable[Source],
+    sources: Sources,
     measure: Measure | None = None,
     *,
     recursive: bool = False,
+    formats: str | Iterable[str] | None = None,
     lod: int | str = 0,
     chunks: int | None = None,
     storage_options: StorageOptions = None,
@@ -51,7 +47,8 @@ def catalog(
     from sogstream.batch.scheduling import run_each
 
     limits = limits or Limits()
-    scenes = expand(sources, storage_options, limits, recursive=recursive, lenient=True)
+    search = Search.of(recursive, formats)
+    scenes = expand(as_sources(sources), storage_options, limits, search=search, lenient=True)
     rows: list[dict[str, Any]] = [{"source": _as_text(scene.location.name)} for scene in scenes]
 
     def record(place: int, row: dict[str, Any] | SogError) -> None:
@@ -80,18 +77,18 @@ class _Row:
 
     @property
     def in_process(self) -> bool:
-        return self.found.entry.in_process
+        return self.found.in_process
 
     @property
     def waits(self) -> bool:
-        return self.measure is None and self.found.entry.remote
+        return self.measure is None and self.found.remote
 
     def run(self, *, only_if_small: bool) -> dict[str, Any]:
         """A scene of any size is measured in one task."""
         name = self.found.location.name
         row: dict[str, Any] = {}
         try:
-            scene = Scene(open_view(self.found.entry, self.lod, self.chunks, self.limits, name))
+            scene = Scene(open_found(self.found, self.lod, self.chunks, self.limits))
             info, ends = scene.info, [end for corner in scene.info.bounds for end in corner]
             levels = len(info.lod_counts or [0])
             values = info.count, info.version, info.model, info.sh_bands, levels, *ends
@@ -110,27 +107,7 @@ class _Row:
 def _measured(scene: Scene, measure: Measure) -> dict[str, Any]:
     from dask.base import compute
 
-    from sogstream.engine.running import on_worker
+    from sogstream.batch.scheduling import running_users_code
 
-    with _computing_inside_the_worker() if on_worker() else nullcontext():
+    with running_users_code():
         return dict(compute(dict(measure(scene)), scheduler="synchronous")[0])
-
-
-@contextmanager
-def _computing_inside_the_worker() -> Iterator[None]:
-    """A `compute()` in a cluster's task would submit tasks of its own, and could wait for ever for
-    a free thread. Only a setting of the worker's whole process prevents that."""
-    import dask.config
-
-    global _measuring
-    with _lock:
-        if not _measuring:
-            _setting.enter_context(dask.config.set(scheduler="synchronous"))
-        _measuring += 1
-    try:
-        yield
-    finally:
-        with _lock:
-            _measuring -= 1
-            if not _measuring:
-                _setting.close()

@@ -7,21 +7,24 @@ import os
 import posixpath
 import time
 from collections.abc import Callable, Iterable
+from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal, Unpack
 
-from sogstream.api.conversion import Conversion, Options, Outcome
+from sogstream.api.conversion import Conversion, Opened, Options, Outcome
+from sogstream.api.opening import Sources, as_sources
 from sogstream.batch.naming import paired
 from sogstream.engine.progress import Progress, reporting
 from sogstream.errors import ClusterError, ExistsError, LimitError, NotFoundError, SogError
-from sogstream.formats.listing import expand
+from sogstream.formats.listing import Found, Search, expand
 from sogstream.io.background import in_background, result_of
-from sogstream.io.locating import Source, locate_destination
+from sogstream.io.locating import locate_destination
 from sogstream.io.location import Location
-from sogstream.io.origins import SourceGuard, origin_of
+from sogstream.io.origins import SourceGuard
 from sogstream.io.publishing import remove_stale_lock
-from sogstream.redaction import without_secrets
+from sogstream.redaction import describe, without_secrets
+from sogstream.spelling import for_convert
 from sogstream.text import printable
 
 SMALL_SCENE = 2**19  # splats
@@ -30,11 +33,12 @@ _log = logging.getLogger("sogstream")
 
 
 def convert_many(
-    sources: Source | Iterable[Source],
+    sources: Sources,
     folder: str | os.PathLike[str],
     *,
     to: str = "zarr",
     recursive: bool = False,
+    formats: str | Iterable[str] | None = None,
     processes: bool = False,
     progress: Progress | None = None,
     **options: Unpack[Options],
@@ -47,7 +51,7 @@ def convert_many(
     core; the calling script then needs an `if __name__ == "__main__"` guard. The other options
     are those of `convert`.
     """
-    items = plan(sources, folder, to, recursive, options)
+    items = plan(sources, folder, to, Search.of(recursive, formats), options)
     with reporting(progress) as report:
         return run(items, lambda done: report(done / len(items)), processes=processes)
 
@@ -56,8 +60,7 @@ def convert_many(
 class Item:
     """One scene of a batch."""
 
-    source: Location
-    name: str
+    source: Found
     target: Location
     destination: str  # as the user would write it
     conversion: Conversion
@@ -75,59 +78,77 @@ class Item:
     def run(self, *, only_if_small: bool) -> Outcome | None:
         started, conversion = time.perf_counter(), self.conversion
         status: Literal["written", "skipped"] = "skipped"
-        version = None
+        version, name = None, self.source.location.name
         try:
-            opening = partial(conversion.open, self.source, self.name)
+            opening = partial(conversion.open, self.source)
             # Ctrl-C waits for writers to clean up, but not for a stalled server to answer this.
-            view = result_of(in_background(opening)) if self.source.remote else opening()
-            fingerprint, only_own = conversion.fingerprint(view), self.is_in_place
-            count = conversion.output.finished_count(self.target, fingerprint, only_own=only_own)
+            opened = result_of(in_background(opening)) if self.source.remote else opening()
+            count = conversion.output.finished_count(
+                self.target, opened.fingerprint, only_own=self.is_in_place
+            )
             if count is not None:
                 remove_stale_lock(self.target)
             elif self.refusal:
                 return self.failed(self.refusal)
-            elif only_if_small and len(view) > SMALL_SCENE:
+            elif only_if_small and len(opened.view) > SMALL_SCENE:
                 return None
             else:
                 status = "written"
-                count, version = conversion.write(view, self.target, lambda _: None, in_batch=True)
+                count, version = self._write(opened)
         except ClusterError:
             raise  # the runner tries the scene again, alone
         except SogError as error:
             return self.failed(error)
         except MemoryError:
-            return self.failed(LimitError(f"{self.name}: out of memory"))
+            return self.failed(LimitError(f"{name}: out of memory"))
         seconds = time.perf_counter() - started
-        return Outcome(
-            self.name, self.destination, status, count, view.level, seconds, version=version
-        )
+        return Outcome(name, self.destination, status, count, opened.lod, seconds, None, version)
 
     def failed(self, error: SogError) -> Outcome:
-        # Without its traceback, which would keep the scene's images alive.
-        return Outcome(self.name, self.destination, "failed", error=type(error)(str(error)))
+        # Without its traceback, which would keep the scene's buffers alive.
+        bare = for_convert(type(error)(str(error)))
+        return Outcome(self.source.location.name, self.destination, "failed", error=bare)
+
+    def _write(self, opened: Opened) -> tuple[int, int | None]:
+        from sogstream.batch.scheduling import running_users_code
+
+        write = partial(self.conversion.write, opened, self.target, lambda _: None, in_batch=True)
+        if self.conversion.steps.apply is None:
+            return write()
+        try:
+            with running_users_code():
+                return write()
+        except (SogError, MemoryError, CancelledError):
+            raise
+        except Exception as error:  # the function's lazy arrays fail only as they are written
+            _log.info("apply failed on %s", printable(opened.view.name), exc_info=True)
+            said = f"{type(error).__name__}: {describe(error, {})}"
+            raise SogError(f"{opened.view.name}: apply failed with {said}") from None
 
 
 def plan(
-    sources: Source | Iterable[Source],
+    sources: Sources,
     folder: str | os.PathLike[str],
     to: str,
-    recursive: bool,
+    search: Search | None,
     options: Options,
 ) -> list[Item]:
     conversion, storage = Conversion(to, options), options.get("storage_options")
-    scenes = expand(sources, storage, conversion.limits, recursive=recursive, lenient=True)
+    scenes = expand(as_sources(sources), storage, conversion.limits, search=search, lenient=True)
     if not scenes:
         raise NotFoundError(
-            "no scene was found: expected .sog bundles, or folders with a meta.json or an index"
+            "no scene was found: "
+            + ((search and search.advice()) or "expected .sog bundles, scene folders or stores")
         )
+    if search and search.advice():
+        _log.info(search.advice())
     home = locate_destination(folder, options.get("dest_storage_options"))
     shown = without_secrets(os.fspath(folder))
-    pairs, protected = paired(scenes, home, to)
-    guard = SourceGuard(origin_of(scene.entry) for scene in protected)
+    pairs, protected = paired(scenes, home, conversion.output.format.writes[0])
+    guard = SourceGuard(origin for scene in protected for origin in scene.origins)
     return [
         Item(
-            scene.entry,
-            scene.location.name,
+            scene,
             home.child(path),
             posixpath.join(shown, path),
             conversion,

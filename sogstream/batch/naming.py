@@ -8,14 +8,13 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from sogstream.errors import OptionError
-from sogstream.formats.containers import BUNDLE_SUFFIXES, JSON_SUFFIXES
+from sogstream.formats.containers import JSON_SUFFIXES
 from sogstream.formats.finding import DOCUMENT_NAMES
 from sogstream.formats.listing import Found
+from sogstream.formats.table import ending_of
 from sogstream.io.filesystem import Unreachable
 from sogstream.io.location import Location, is_same_or_parent
 from sogstream.text import printable
-
-_SOURCE_SUFFIXES = (*BUNDLE_SUFFIXES, ".zarr", ".lcc2")
 
 _log = logging.getLogger("sogstream")
 
@@ -23,7 +22,7 @@ _log = logging.getLogger("sogstream")
 class Pair(NamedTuple):
     scene: Found
     result: str  # the path in the batch's folder
-    is_in_place: bool  # the result is beside the scene
+    is_in_place: bool  # the result is, or for a Scene may be, beside the scene's files
 
 
 class _Named(NamedTuple):
@@ -33,7 +32,9 @@ class _Named(NamedTuple):
     result: str  # the result's address, without a suffix
 
 
-def paired(scenes: Sequence[Found], folder: Location, to: str) -> tuple[list[Pair], list[Found]]:
+def paired(
+    scenes: Sequence[Found], folder: Location, ending: str
+) -> tuple[list[Pair], list[Found]]:
     """The scenes to convert, and the scenes that no result may replace.
 
     A batch also finds its own earlier results, and does not convert those. It may replace an
@@ -42,10 +43,11 @@ def paired(scenes: Sequence[Found], folder: Location, to: str) -> tuple[list[Pai
     if folder.is_local and any(folder.child(name).exists() for name in DOCUMENT_NAMES):
         raise OptionError(f"{folder.name} is a scene or a store; a batch needs a folder of its own")
     home = folder.address
+    to = "" if ending.startswith("/") else ending  # such an ending names a file in the result
     sources = found = [
         named for named in _named(scenes, folder) if not _is_in_results_folder(home, named)
     ]
-    for suffix in to, "zarr":  # a search also finds the stores of an earlier batch
+    for suffix in to, ".zarr":  # a search also finds the stores of an earlier batch
         results = _results(sources, suffix)
         sources = [
             named
@@ -53,7 +55,7 @@ def paired(scenes: Sequence[Found], folder: Location, to: str) -> tuple[list[Pai
             if named.address not in results or (suffix != to and named.scene.path is None)
         ]
     pairs = [
-        Pair(scene, f"{stem}.{to}", _is_beside(result, address))
+        Pair(scene, stem + to, scene.view is not None or _is_beside(result, address))
         for scene, address, stem, result in sources
     ]
     _check_results_differ(pairs)
@@ -61,9 +63,7 @@ def paired(scenes: Sequence[Found], folder: Location, to: str) -> tuple[list[Pai
     for scene in scenes:
         if scene not in converted:
             _log.info("passed over %s: it is among the results", printable(scene.location.name))
-    in_place = {
-        f"{named.result}.{to}" for named in sources if _is_beside(named.result, named.address)
-    }
+    in_place = {named.result + to for named in sources if _is_beside(named.result, named.address)}
     return pairs, [
         scene
         for scene, address, _, _ in found
@@ -73,7 +73,7 @@ def paired(scenes: Sequence[Found], folder: Location, to: str) -> tuple[list[Pai
 
 def _results(sources: Sequence[_Named], suffix: str) -> set[str]:
     """The addresses of these scenes' results. No scene counts as its own result."""
-    results = ((f"{named.result}.{suffix}", named.address) for named in sources)
+    results = ((named.result + suffix, named.address) for named in sources)
     return {result for result, address in results if result != address}
 
 
@@ -108,10 +108,11 @@ def _is_in_results_folder(home: str, named: _Named) -> bool:
 def _check_results_differ(pairs: Sequence[Pair]) -> None:
     taken: dict[str, Found] = {}
     for scene, path, _ in pairs:
-        if isinstance(scene.entry.filesystem, Unreachable):
+        if scene.view is None and isinstance(scene.entry.filesystem, Unreachable):
             continue
         if (other := taken.setdefault(path.lower(), scene)) is not scene:  # some disks ignore case
-            advice = "rename one" if scene.path else "keep their folders with -r (recursive=True)"
+            advice = "rename one" if scene.path else "keep their folders with recursive=True"
+            advice = advice if scene.view is None else "convert each Scene by itself"
             raise OptionError(
                 f"{other.location.name} and {scene.location.name} have one name, and would both be "
                 f"written to {path}; {advice}, or convert them to different folders"
@@ -126,5 +127,6 @@ def _stem(scene: Found) -> str:
         path = posixpath.dirname(path) if path.lower().endswith(JSON_SUFFIXES) else path
         path = posixpath.basename(path)
     path = "/".join(filter(None, path.split("/")))  # an object's key may have `//` in it
-    stem, suffix = posixpath.splitext(path)
-    return stem if suffix.lower() in _SOURCE_SUFFIXES else path
+    ending = ".zip" if path.lower().endswith(".zip") else ending_of(path)
+    stem = path[: -len(ending)] if ending and ending.startswith(".") else path
+    return stem.strip("<>") if scene.view is not None else stem  # arrays have no file's name

@@ -12,9 +12,10 @@ from __future__ import annotations
 
 import multiprocessing
 import pickle
-from collections.abc import Callable, Mapping, Sequence
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import BrokenExecutor
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from functools import partial
 from typing import Any, Protocol
 
@@ -29,6 +30,9 @@ Workers = Callable[[str, Calls, OnDone], object]  # runs calls as tasks that hav
 
 _WAITING_THREADS = 8
 _SCENES_PER_PROCESS = 32  # fewer do not pay for starting the process
+
+_lock, _setting = threading.Lock(), ExitStack()
+_users = 0  # how many of a worker's threads need the setting
 
 
 class SceneTask(Protocol):
@@ -76,6 +80,30 @@ def run_each(
         elif _one_thread_each_pays(len(tasks), cores, waits=waits):
             run_pass(threads, list(left), one_thread=True)
         run_pass(threads, list(left), one_thread=False)
+
+
+@contextmanager
+def running_users_code() -> Iterator[None]:
+    """Keep a user's `compute()` inside its task, if that is on a cluster.
+
+    It would submit tasks of its own, and could wait for ever for a free thread. Only a setting of
+    the worker's whole process prevents that, so the worker's threads share the setting.
+    """
+    global _users
+    if not running.on_worker():
+        yield
+        return
+    with _lock:
+        if not _users:
+            _setting.enter_context(dask.config.set(scheduler="synchronous"))
+        _users += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _users -= 1
+            if not _users:
+                _setting.close()
 
 
 def _processes_pay(scenes: int, cores: int) -> bool:

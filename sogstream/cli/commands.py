@@ -5,32 +5,34 @@ import json
 import os
 import sys
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import click
 
 from sogstream import public
-from sogstream.api.conversion import Conversion
+from sogstream.api.conversion import Conversion, format_for
 from sogstream.batch import converting
 from sogstream.cli import options, reports
-from sogstream.formats.listing import Found, expand
+from sogstream.formats.listing import Found, Search, expand
+from sogstream.formats.sog.index import ENVIRONMENT
 from sogstream.formats.table import WRITTEN, endings, format_to_write
 from sogstream.io.background import gather
 from sogstream.io.locating import local_path, locate_destination
 from sogstream.io.publishing import write_file
 from sogstream.model import info as metadata
-from sogstream.model.fields import MOST_BANDS
-from sogstream.ops.drawing.framing import DIRECTIONS, LARGEST_SIZE
+from sogstream.ops.drawing.framing import LARGEST_SIZE, UP_AXES
 from sogstream.redaction import without_secrets
+from sogstream.spelling import for_the_shell
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="sogstream")
 def main() -> None:
-    """Read SOG Gaussian-splat scenes, local or remote, and convert them to other formats.
+    """Convert, edit, inspect and draw Gaussian-splat scenes, local or remote.
 
-    A SOURCE is a path or a URL: a .sog bundle, a folder, its meta.json, a streamed scene's
-    lod-meta.json, or a store that sogstream wrote.
+    A SOURCE is a path or a URL: a .sog bundle, a SOG folder or its JSON, a streamed or LCC2 scene,
+    a PLY, SPZ or .splat file, or a store that sogstream wrote.
     """
     if isinstance(sys.stdout, io.TextIOWrapper):  # a scene's text may not fit its encoding
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -40,17 +42,21 @@ def main() -> None:
 @click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
 @options.as_json
 @click.option("--images", is_flag=True, help="List every part's images, in JSON too.")
-@options.recursive
+@options.search_options
 @options.source_options
 def info(
-    sources: tuple[str, ...], as_json: bool, images: bool, recursive: bool, **opening: Any
+    sources: tuple[str, ...], as_json: bool, images: bool, search: Search | None, **opening: Any
 ) -> None:
-    """Show a scene's metadata and the size of its images; of many scenes, a row each."""
-    scenes = _scenes(sources, recursive, opening)
+    """Show a scene's metadata.
+
+    It also shows the size of a SOG scene's images. Many scenes get a row each.
+    """
+    scenes = _scenes(sources, search, opening)
 
     def record(scene: public.Scene) -> dict[str, Any]:
         listed = {"images": [asdict(image) for image in scene.images()]} if images else {}
-        return {**metadata.as_json(scene.info), "fields": scene.fields, **listed}
+        about = scene.info if as_json else reports.quick_info(scene)
+        return {**metadata.as_json(about), "fields": scene.fields, **listed}
 
     def attempt(found: Found) -> dict[str, Any]:
         try:
@@ -58,9 +64,12 @@ def info(
         except public.SogError as error:
             return {"source": found.location.name, "error": str(error)}
 
-    if len(scenes) == 1 and not recursive and "*" not in without_secrets(sources[0]):
+    if len(scenes) == 1 and not search and "*" not in without_secrets(sources[0]):
         scene = public.open(scenes[0].entry, **opening)
-        click.echo(_json(record(scene)) if as_json else reports.info(scene, all_images=images))
+        if as_json:
+            click.echo(_json(record(scene)))
+        else:
+            click.echo(reports.info(scene, _sky(scene, scenes[0], opening), all_images=images))
         return
     records = gather(attempt, scenes, at=[found.entry for found in scenes])
     click.echo(_json(records) if as_json else reports.summary(records))
@@ -72,41 +81,10 @@ def info(
 @click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
 @click.argument("destination", metavar="DEST")
 @click.option("--to", type=click.Choice(WRITTEN), help="The format of a batch.  [default: zarr]")
-@click.option("--fields", metavar="A,B", callback=options.names, help="Write only these fields.")
-@click.option(
-    "--sh-bands", type=click.IntRange(0, MOST_BANDS), help="Cut the bands, or pad with zeros."
-)
-@click.option(
-    "--crop",
-    metavar="x,y,z,X,Y,Z",
-    callback=options.box,
-    help="Keep the centres in this box. Viewers show the file's x and y negated.",
-)
-@click.option(
-    "--where",
-    metavar="TEST",
-    multiple=True,
-    help="Keep the rows where a comparison holds, as in 'opacity>0.1'. It may be repeated.",
-)
-@click.option(
-    "--spatial", is_flag=True, help="Zarr: order the rows, so that small boxes are quick."
-)
-@click.option("--packed", is_flag=True, help="Zarr: keep SOG's codes, about 20 bytes a splat.")
-@click.option("--compress", is_flag=True, help="Zarr and Parquet: compress with zstd.")
-@click.option(
-    "--sog-version",
-    type=click.IntRange(2, 3),
-    metavar="2|3",
-    help="SOG: the version to write.  [default: the scene's, or 3 if it takes that]",
-)
-@click.option(
-    "--chunks",
-    type=click.IntRange(1),
-    metavar="N",
-    help="The most splats in a chunk or a row group.  [default: 65536]",
-)
+@options.editing_options
+@options.writing_options
 @click.option("--overwrite", is_flag=True, help="Replace an earlier result.")
-@options.recursive
+@options.search_options
 @options.quiet
 @options.source_options
 @click.option(
@@ -120,46 +98,53 @@ def convert(
     sources: tuple[str, ...],
     destination: str,
     to: str | None,
-    recursive: bool,
+    search: Search | None,
     quiet: bool,
     **how: Any,
 ) -> None:
-    """Convert a scene to DEST.zarr, .ply, .parquet, .png or .sog, or many scenes into a FOLDER/.
+    """Edit a scene and write it in another format.
 
-    DEST/meta.json is a SOG folder, and DEST/lod-meta.json gets every level of a streamed scene.
-    If it is interrupted, the same command finishes the work.
+    DEST ends in .zarr, .ply, .parquet, .png or .sog. DEST/meta.json is a SOG folder, and
+    DEST/lod-meta.json a streamed scene with levels of detail. Many scenes go into a FOLDER/.
+
+    The steps run in this order: crop and where, floaters, rotate and scale and translate, simplify.
+    If the command is interrupted, running it again finishes the work.
     """
+    shown = without_secrets(destination)
     with options.as_usage_errors():
-        named = format_to_write(without_secrets(destination))
-    kind = named.name if named else None
+        is_one_result = format_to_write(shown) is not None
     is_folder = destination.endswith(("/", "\\")) or os.path.isdir(local_path(destination) or "")
-    if kind and to not in (None, kind):
-        raise click.UsageError(f"--to {to} disagrees with the suffix of DEST")
-    is_one_scene = kind and len(sources) == 1 and not recursive
-    if not is_one_scene and os.path.isfile(local_path(destination) or ""):
+    is_one_scene = len(sources) == 1 and not search
+    if not (is_one_result and is_one_scene) and os.path.isfile(local_path(destination) or ""):
         raise click.UsageError("DEST is missing: the last name is a file, not a FOLDER/")
-    if kind and (len(sources) > 1 or recursive):
+    if is_one_result and not is_one_scene:
         raise click.UsageError("several sources need a FOLDER/ as DEST")
-    if not kind and not is_folder and not (to or recursive) and len(sources) == 1:
+    if is_one_scene and not (is_one_result or is_folder or to):
         raise click.UsageError(f"DEST must end in {endings()}, or in / for a batch")
-    to = kind or to or "zarr"
+    try:
+        to = format_for(shown, to) if is_one_result else to or "zarr"
+    except public.OptionError:
+        raise click.UsageError(f"--to {to} disagrees with the suffix of DEST") from None
     with options.as_usage_errors():
         Conversion(to, how)  # type: ignore[arg-type]
-    if kind:
+    if is_one_result:
         with options.progress_bar("converting", quiet=quiet) as progress:
             outcomes = [public.convert(sources[0], destination, progress=progress, **how)]
     else:
-        items = converting.plan(sources, destination, to, recursive, how)  # type: ignore[arg-type]
-        on_cluster = click.get_current_context().params["scheduler"] is not None
+        items = converting.plan(sources, destination, to, search, how)  # type: ignore[arg-type]
+        if not quiet:
+            _tell_passed_over(search)
         with options.progress_bar("converting", quiet=quiet, scenes=len(items)) as progress:
-            outcomes = converting.run(items, progress, processes=not on_cluster)
+            outcomes = converting.run(items, progress, processes=True)
     failures = [outcome for outcome in outcomes if outcome.error]
     for failure in failures:
         click.echo(reports.failure(failure), err=True)
     if not quiet:
         cropped = how["crop"] is not None
         click.echo(
-            reports.conversion(outcomes[0], cropped=cropped) if kind else reports.batch(outcomes)
+            reports.conversion(outcomes[0], cropped=cropped)
+            if is_one_result
+            else reports.batch(outcomes)
         )
     if failures:
         raise click.exceptions.Exit(1)
@@ -171,7 +156,10 @@ def convert(
 @options.source_options
 @options.compute_options
 def stats(source: str, as_json: bool, **opening: Any) -> None:
-    """Show each column's range, mean, deviation, median and histogram."""
+    """Show the statistics of each column.
+
+    They are its range, mean, deviation, median and histogram.
+    """
     with options.progress_bar("counting") as progress:
         result = public.open(source, **opening).stats(progress=progress)
     if as_json:
@@ -185,13 +173,16 @@ def stats(source: str, as_json: bool, **opening: Any) -> None:
 @click.option("--deep", is_flag=True, help="Also decode every image, or check every chunk.")
 @options.as_json
 @options.source_options
-@options.recursive
+@options.search_options
 @options.compute_options
 def validate(
-    sources: tuple[str, ...], deep: bool, as_json: bool, recursive: bool, **opening: Any
+    sources: tuple[str, ...], deep: bool, as_json: bool, search: Search | None, **opening: Any
 ) -> None:
-    """Report everything that is wrong with scenes, at all of their levels."""
-    scenes = _scenes(sources, recursive, opening)
+    """Report what is wrong with scenes.
+
+    Every level of a streamed scene is checked.
+    """
+    scenes = _scenes(sources, search, opening)
 
     def check(found: Found) -> tuple[str, list[public.Finding]]:
         findings = public.validate(found.entry, deep=deep, limits=opening["limits"])
@@ -210,12 +201,17 @@ def validate(
 @main.command()
 @click.argument("source")
 @click.argument("destination", metavar="OUT.png")
+@options.view
+@options.up
+@click.option("--eye", metavar="X,Y,Z", callback=options.vector, help="Put the camera here.")
 @click.option(
-    "--view",
-    type=click.Choice(list(DIRECTIONS)),
-    default="front",
-    show_default=True,
-    help="From where to look.",
+    "--target", metavar="X,Y,Z", callback=options.vector, help="With --eye: look at this point."
+)
+@click.option(
+    "--fov",
+    type=float,
+    metavar="DEGREES",
+    help="With --eye: the vertical field of view.  [default: 60]",
 )
 @click.option(
     "--size", type=click.IntRange(1, LARGEST_SIZE), default=512, help="Pixels, the longer side."
@@ -224,30 +220,79 @@ def validate(
 @options.source_options
 @options.compute_options
 def preview(
-    source: str, destination: str, view: Any, size: int, overwrite: bool, **opening: Any
+    source: str,
+    destination: str,
+    view: str | None,
+    up: str | None,
+    eye: list[float] | None,
+    target: list[float] | None,
+    fov: float | None,
+    size: int,
+    overwrite: bool,
+    **opening: Any,
 ) -> None:
-    """Draw a scene from the front, the side or the top."""
+    """Draw a picture of a scene.
+
+    The whole scene is framed for you, unless --eye and --target place a camera. A camera's picture
+    is 16:9.
+    """
     from sogstream.formats.png import save
+    from sogstream.ops.drawing.preview import BACKGROUND
 
     if not destination.lower().endswith(".png"):
         raise click.UsageError("OUT must end in .png")
+    if (eye is None) != (target is None) or (fov is not None and eye is None):
+        raise click.UsageError("a camera needs both --eye and --target")
+    if eye and view:
+        raise click.UsageError("give --view or --eye, not both")
     scene, output = public.open(source, **opening), locate_destination(destination, None)
+    draw = partial(scene.preview, view or "front", size, up or "-y")
+    if eye and target:
+        draw = partial(
+            scene.render,
+            eye,
+            target,
+            up=UP_AXES[up or "-y"][0],
+            fov=60 if fov is None else fov,
+            size=(size, max(1, round(size * 9 / 16))),
+            background=BACKGROUND,
+        )
     with options.progress_bar("drawing") as progress:
         write_file(
             output,
-            lambda file: save(scene.preview(view, size, progress=progress), file),
+            lambda file: save(draw(progress=progress), file),
             overwrite=overwrite,
             origins=scene._view.origins,
         )
 
 
-def _scenes(sources: tuple[str, ...], recursive: bool, opening: dict[str, Any]) -> list[Found]:
-    """With globs expanded, which a shell cannot do for URLs."""
+def _scenes(
+    sources: tuple[str, ...], search: Search | None, opening: dict[str, Any]
+) -> list[Found]:
+    """Expand globs too, which a shell cannot do for URLs."""
     limits = opening["limits"] or public.Limits()
-    found = expand(sources, opening["storage_options"], limits, recursive=recursive, lenient=True)
+    found = expand(sources, opening["storage_options"], limits, search=search, lenient=True)
+    _tell_passed_over(search)
     if not found:
         raise public.NotFoundError(f"{without_secrets(sources[0])} holds no scene")
     return found
+
+
+def _tell_passed_over(search: Search | None) -> None:
+    if search and search.advice():
+        click.echo(for_the_shell(f"Note: {search.advice()}"), err=True)
+
+
+def _sky(scene: public.Scene, found: Found, opening: dict[str, Any]) -> str | None:
+    """Describe the sky of a streamed scene. A broken sky must not hide the rest."""
+    if not scene._view.has_sky:
+        return None
+    try:
+        is_open = scene.lod == ENVIRONMENT
+        sky = scene if is_open else public.open(found.entry, **{**opening, "lod": ENVIRONMENT})
+    except public.SogError as error:
+        return f"a sky that cannot be opened: {error}"
+    return f"{len(sky):,} splats, the sky" + " (this one)" * is_open
 
 
 def _json(value: object) -> str:

@@ -5,7 +5,7 @@ import logging
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import wraps
+from functools import reduce, wraps
 from typing import Any, TypeVar
 
 import click
@@ -13,9 +13,13 @@ import click
 from sogstream.engine.progress import Progress
 from sogstream.errors import OptionError
 from sogstream.extras import require
+from sogstream.formats.listing import Search
 from sogstream.formats.sog.index import ENVIRONMENT
 from sogstream.limits import Limits
+from sogstream.model.fields import MOST_BANDS
+from sogstream.ops.drawing.framing import DIRECTIONS, UP_AXES
 from sogstream.redaction import describe, without_secrets
+from sogstream.spelling import for_the_shell
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -34,7 +38,17 @@ def parsed(expected: str, parse: Callable[[str], Any]) -> Callable[..., Any]:
 
 def _box(text: str) -> tuple[list[float], list[float]]:
     x0, y0, z0, x1, y1, z1 = map(float, text.split(","))
+    if x0 > x1 or y0 > y1 or z0 > z1:
+        raise click.BadParameter(
+            "the box is inverted; expected the low corner first. To convert a viewer's box, "
+            "negate x and y and also swap their ends"
+        )
     return [x0, y0, z0], [x1, y1, z1]
+
+
+def _vector(text: str) -> list[float]:
+    x, y, z = map(float, text.split(","))
+    return [x, y, z]
 
 
 def _limits(text: str) -> Limits:
@@ -43,6 +57,7 @@ def _limits(text: str) -> Limits:
 
 
 box = parsed("six numbers: x,y,z,X,Y,Z", _box)
+vector = parsed("three numbers: X,Y,Z", _vector)
 names = parsed("names", lambda text: [name.strip() for name in text.split(",") if name.strip()])
 json_object = parsed("a JSON object", lambda text: {**json.loads(text)})
 level = parsed(
@@ -51,9 +66,129 @@ level = parsed(
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 quiet = click.option("--quiet", "-q", is_flag=True, help="Print nothing but errors.")
-recursive = click.option(
-    "--recursive", "-r", is_flag=True, help="Take every scene under each SOURCE, a folder."
+view = click.option(
+    "--view", type=click.Choice(list(DIRECTIONS)), help="PNG: from where to look.  [default: front]"
 )
+up = click.option(
+    "--up",
+    type=click.Choice(list(UP_AXES)),
+    metavar="AXIS",
+    help="PNG: the file's axis that points up, such as z or -y.  [default: -y]",
+)
+
+
+def _together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    return lambda command: reduce(lambda made, option: option(made), reversed(options), command)
+
+
+editing_options = _together(
+    click.option("--fields", metavar="A,B", callback=names, help="Write only these fields."),
+    click.option(
+        "--sh-bands",
+        type=click.IntRange(0, MOST_BANDS),
+        help="Cut the bands of harmonics, or pad with zeros.",
+    ),
+    click.option(
+        "--crop",
+        metavar="x,y,z,X,Y,Z",
+        callback=box,
+        help="Keep the centres in this box, low corner first. Viewers show x and y negated.",
+    ),
+    click.option(
+        "--where",
+        metavar="TEST",
+        multiple=True,
+        help="Keep the rows where a comparison holds, as in 'opacity>0.1'. It may be repeated.",
+    ),
+    click.option(
+        "--remove-floaters", is_flag=True, help="Remove stray splats that hang in the air."
+    ),
+    click.option(
+        "--rotate",
+        metavar="X,Y,Z",
+        callback=vector,
+        help="Turn by these degrees about the file's x, then y, then z.",
+    ),
+    click.option("--scale", type=float, metavar="S", help="Multiply all lengths by this."),
+    click.option(
+        "--translate",
+        metavar="X,Y,Z",
+        callback=vector,
+        help="Move by this, after turning and scaling.",
+    ),
+    click.option(
+        "--drop-invalid",
+        is_flag=True,
+        help="Leave out splats with a NaN, an infinity or a rotation of zeros.",
+    ),
+    click.option(
+        "--simplify",
+        type=float,
+        metavar="N|FRACTION",
+        help="Merge neighbours until so many splats, or this fraction, are left.",
+    ),
+)
+writing_options = _together(
+    click.option(
+        "--spatial", is_flag=True, help="Zarr: order the rows, so that small boxes are quick."
+    ),
+    click.option("--packed", is_flag=True, help="Zarr: keep SOG's codes, about 20 bytes a splat."),
+    click.option("--compress", is_flag=True, help="Zarr and Parquet: compress with zstd."),
+    click.option(
+        "--chunks",
+        type=click.IntRange(1),
+        metavar="N",
+        help="The most splats in a chunk or a row group.  [default: 65536]",
+    ),
+    click.option(
+        "--sog-version",
+        type=click.IntRange(2, 3),
+        metavar="2|3",
+        help="SOG: 2 opens in every viewer, and 3 keeps everything.  "
+        "[default: 3 if the source is SOG 3, else 2]",
+    ),
+    click.option(
+        "--palette",
+        type=click.IntRange(1),
+        metavar="N",
+        help="SOG: the most entries in the palette of harmonics.",
+    ),
+    click.option(
+        "--reorder/--no-reorder",
+        default=None,
+        help="SOG: put the rows in Morton order.  [default: if they came from PLY, SPZ or .splat]",
+    ),
+    click.option(
+        "--levels",
+        type=click.IntRange(1),
+        metavar="N",
+        help="Streamed SOG: make so many levels of detail.  [default: down to about 100,000]",
+    ),
+    view,
+    up,
+)
+
+
+def search_options(command: Callable[..., None]) -> Callable[..., None]:
+    """The command gets a `search`, which is None without -r."""
+
+    @click.option(
+        "--recursive", "-r", is_flag=True, help="Take every scene under each SOURCE, a folder."
+    )
+    @click.option(
+        "--from",
+        "formats",
+        metavar="A,B",
+        callback=names,
+        help="The formats that -r looks for: sog, zarr, ply, spz, splat.  [default: sog,zarr]",
+    )
+    @wraps(command)
+    def searching(recursive: bool, formats: list[str] | None, **options: Any) -> None:
+        with as_usage_errors():
+            search = Search.of(recursive, formats)
+        command(search=search, **options)
+
+    return searching
 
 
 def source_options(command: Command) -> Command:
@@ -118,7 +253,7 @@ def as_usage_errors() -> Iterator[None]:
     try:
         yield
     except OptionError as error:
-        raise click.UsageError(str(error)) from None
+        raise click.UsageError(for_the_shell(str(error))) from None
 
 
 @contextmanager

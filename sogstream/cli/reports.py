@@ -6,33 +6,46 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from sogstream.formats.sog.index import ENVIRONMENT
+from sogstream.model.boxes import is_known_box
+from sogstream.model.info import Info
 from sogstream.public import Finding, Outcome, Scene, SogError
+from sogstream.spelling import for_the_shell
 from sogstream.text import byte_size, printable
 
 _BARS = " ▁▂▃▄▅▆▇█"
 _ASCII_BARS = " .:-=+*#@"
 _LONGEST_VALUE = 400
+_MOST_SPLATS_MEASURED = 5_000_000
 _MOST_NAMES = 10
-_EMPTY_CROP = "; the box is low corner then high, in the file's frame: viewers negate x and y"
+_EMPTY_CROP = "; the box is in the file's frame, and viewers negate x and y"
 
 
-def info(scene: Scene, *, all_images: bool) -> str:
-    about = scene.info
+def quick_info(scene: Scene) -> Info:
+    """Bounds that the file does not state stay unknown, unless measuring them takes a moment."""
+    view = scene._view
+    is_quick = len(view) <= _MOST_SPLATS_MEASURED and not any(one.remote for one in view.locations)
+    return scene.info if is_quick else view.info
+
+
+def info(scene: Scene, sky: str | None, *, all_images: bool) -> str:
+    about = quick_info(scene)
+    corners = " to ".join("({:.6g}, {:.6g}, {:.6g})".format(*end) for end in about.bounds)
     rows = [
         ("count", f"{about.count:,}"),
         ("format", about.format),
         *([("version", about.version)] if about.version else []),
         ("model", about.model),
         ("sh_bands", about.sh_bands),
-        ("bounds", " to ".join("({:.6g}, {:.6g}, {:.6g})".format(*end) for end in about.bounds)),
+        ("bounds", corners if is_known_box(about.bounds) else "not stated; --json measures them"),
         ("fields", ", ".join(scene.fields)),
     ]
     if about.generator:
         rows.append(("generator", about.generator))
     for level, count in enumerate(about.lod_counts or ()):
         rows.append((f"level {level}", f"{count:,} splats" + " (this one)" * (level == scene.lod)))
-    if isinstance(scene.lod, str):
-        rows.append((scene.lod, f"{about.count:,} splats (this one)"))
+    if sky:
+        rows.append((ENVIRONMENT, sky))
     if about.extras is not None:
         rows.append(("extras", json.dumps(about.extras, ensure_ascii=False)))
     rows += [("comment", comment) for comment in about.comments]
@@ -44,10 +57,12 @@ def summary(records: Sequence[dict[str, Any]]) -> str:
     """A row for each scene that opened, then the errors of the others."""
     rows = [("source", "splats", "version", "bands", "model", "extent")]
     for one in (record for record in records if "error" not in record):
-        extent = " x ".join(f"{high - low:.3g}" for low, high in zip(*one["bounds"], strict=True))
+        ends = list(zip(*one["bounds"], strict=True))
+        is_known = all(None not in axis for axis in ends)
+        extent = " x ".join(f"{high - low:.3g}" for low, high in ends) if is_known else "-"
         version, bands = str(one["version"] or one["format"]), str(one["sh_bands"])
         rows.append((one["source"], f"{one['count']:,}", version, bands, one["model"], extent))
-    errors = [f"Error: {record['error']}" for record in records if "error" in record]
+    errors = [for_the_shell(f"Error: {record['error']}") for record in records if "error" in record]
     return "\n".join([_table(rows, "<>>><<"), *errors])
 
 
@@ -91,7 +106,12 @@ def stats(result: dict[str, Any], encoding: str) -> str:
 
 def findings(source: str, found: Sequence[Finding]) -> str:
     valid = all(finding.severity != "error" for finding in found)
-    return "\n".join([*map(str, found), *([printable(f"{source}: valid")] if valid else [])])
+    return "\n".join(
+        [
+            *(for_the_shell(str(finding)) for finding in found),
+            *([printable(f"{source}: valid")] if valid else []),
+        ]
+    )
 
 
 def conversion(outcome: Outcome, *, cropped: bool) -> str:
@@ -121,7 +141,7 @@ def batch(outcomes: Sequence[Outcome]) -> str:
 def failure(outcome: Outcome) -> str:
     message = str(outcome.error)
     named = message if outcome.source in message else f"{outcome.source}: {message}"
-    return printable(f"Error: {named}")
+    return for_the_shell(printable(f"Error: {named}"))
 
 
 def _versions(outcomes: Sequence[Outcome]) -> str:

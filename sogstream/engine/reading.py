@@ -55,7 +55,7 @@ def read(
 
 
 def read_rows(view: View, names: Sequence[str], rows: Any) -> dict[str, Array]:
-    """Read rows in any order, with repeats. One such read follows another, so they use the cache."""
+    """Read rows in any order, with repeats. More such reads follow, so they use the cache."""
     wanted, order = np.unique(_row_numbers(rows, len(view)), return_inverse=True)
     values = read(at_rows(view, wanted), names, keep=keep_everything)
     return {name: array.take(order, axis=0) for name, array in values.items()}

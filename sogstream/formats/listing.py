@@ -16,14 +16,19 @@ from sogstream.formats.containers import LCC2_SUFFIX, SOG_SUFFIXES
 from sogstream.formats.finding import UNLISTED, read_document
 from sogstream.formats.findings import Findings
 from sogstream.formats.sog.index import Index, parse_index
+from sogstream.formats.table import FORMATS, SINGLE_FILE_SUFFIXES, ending_of
 from sogstream.io.background import gather
 from sogstream.io.filesystem import Adapter, Unreachable
 from sogstream.io.locating import Source, StorageOptions, as_list, locate_many
 from sogstream.io.location import Location
+from sogstream.io.origins import Origin, origin_of
 from sogstream.limits import Limits
 from sogstream.model.fields import is_known
+from sogstream.model.view import View
+from sogstream.text import brief
 
 _INDEX = "lod-meta.json"
+_SINGLE_FILES = (*SOG_SUFFIXES, *SINGLE_FILE_SUFFIXES)
 _IMAGES = (".webp", ".png", ".jpg", ".jpeg", ".avif", ".tif", ".tiff", ".bmp", ".gif", ".qoi")
 
 
@@ -31,23 +36,89 @@ class Found(NamedTuple):
     location: Location  # a bundle or a folder, as users name it
     entry: Location  # the file to open, which spares looking for it
     path: str | None  # from the root, if it was found under one
+    view: View | None = None  # of a Scene that the caller has opened already
+
+    @classmethod
+    def of(cls, view: View) -> Found:
+        named = Location(Unreachable(view.name, SourceError(f"{view.name} is open already")), "")
+        return cls(named, named, None, view)
+
+    @property
+    def in_process(self) -> bool:
+        return self.entry.in_process if self.view is None else self.view.in_process
+
+    @property
+    def remote(self) -> bool:
+        return any(
+            one.remote for one in ([self.entry] if self.view is None else self.view.locations)
+        )
+
+    @property
+    def origins(self) -> tuple[Origin, ...]:
+        return (origin_of(self.entry),) if self.view is None else self.view.origins
+
+
+class Search:
+    """What a search of folders looks for. It counts the splat files of other formats."""
+
+    def __init__(self, formats: str | Iterable[str] | None = None) -> None:
+        names = (
+            ["sog", "zarr"]
+            if formats is None
+            else [formats]
+            if isinstance(formats, str)
+            else formats
+        )
+        self._names = {str(name).lower() for name in names}
+        known = [format.name for format in FORMATS if format.reads]
+        if not self._names or not self._names <= set(known):
+            raise OptionError(
+                f"the formats to look for are {brief(sorted(self._names))}; "
+                f"expected some of {', '.join(known)}"
+            )
+        self._names |= {"compressed-ply"} if "ply" in self._names else set()
+        self.passed_over: Counter[str] = Counter()
+
+    @classmethod
+    def of(cls, recursive: bool, formats: str | Iterable[str] | None) -> Search | None:
+        """Names and globs are taken as they are, so without `recursive` there is no search."""
+        if formats is not None and not recursive:
+            raise OptionError("formats=[...] says what a search looks for; add recursive=True")
+        return cls(formats) if recursive else None
+
+    def advice(self) -> str:
+        """Say what was passed over, if anything was."""
+        if not (count := self.passed_over.total()):
+            return ""
+        names = ", ".join(sorted({name.removeprefix("compressed-") for name in self.passed_over}))
+        files = "file" if count == 1 else "files"
+        return f"passed over {count:,} other splat {files} ({names}); choose with formats=[...]"
+
+    def takes(self, entry: str) -> bool:
+        ending = ".zarr" if posixpath.basename(entry) == "zarr.json" else ending_of(entry)
+        name = next(format.name for format in FORMATS if ending in format.reads)
+        self.passed_over.update([] if name in self._names else [name])
+        return name in self._names
 
 
 def expand(
-    sources: Source | Iterable[Source],
+    sources: Source | Iterable[Source | View],
     storage_options: StorageOptions,
     limits: Limits,
     *,
-    recursive: bool = False,
+    search: Search | None = None,
     lenient: bool = False,
 ) -> list[Found]:
-    """The scenes that these names, globs or, if `recursive`, folders stand for."""
+    """The scenes that these names, globs or, with a `search`, folders stand for."""
     found = []
-    for source in as_list(sources):
-        matches = locate_many([source], storage_options, limits, lenient=lenient and not recursive)
-        if recursive:
+    for source in as_list(sources):  # type: ignore[arg-type]
+        if isinstance(source, View):
+            found.append(Found.of(source))
+            continue
+        matches = locate_many([source], storage_options, limits, lenient=lenient and not search)
+        if search:
             for root in matches:
-                found += scenes_under(root, limits, lenient=lenient)
+                found += scenes_under(root, search, limits, lenient=lenient)
         else:
             _check_is_one_level(matches, limits)
             found += [Found(match, match, None) for match in matches]
@@ -55,7 +126,7 @@ def expand(
 
 
 def scenes_under(
-    root: Location, limits: Limits | None = None, *, lenient: bool = False
+    root: Location, search: Search, limits: Limits, *, lenient: bool = False
 ) -> list[Found]:
     """With `lenient`, a folder that cannot be searched counts as a scene that fails to open."""
     if not root.filesystem.listable:
@@ -67,8 +138,10 @@ def scenes_under(
                 return [Found(root, root, None)]
         if not root.reading(lambda fs: fs.exists(root.path)):
             raise NotFoundError(f"{root.name}: no such folder, or nothing under this prefix")
-    found, candidates = [], list(_candidates(tree, SOG_SUFFIXES))
-    for path, entry, error in _without_parts(root, candidates, limits or Limits()):
+    found, candidates = [], list(_candidates(tree))
+    for path, entry, error in _without_parts(root, candidates, limits):
+        if not (error or search.takes(entry)):
+            continue
         location = root.child(path) if path else root
         if error and not lenient:
             raise error
@@ -177,8 +250,8 @@ class _Candidate(NamedTuple):
     error: SogError | None = None
 
 
-def _candidates(tree: _Folder, suffixes: tuple[str, ...]) -> Iterator[_Candidate]:
-    """Whatever is named as a scene is. `suffixes` are those of scenes that are single files."""
+def _candidates(tree: _Folder) -> Iterator[_Candidate]:
+    """Whatever is named as a scene is."""
     pending = [("", tree)]
     while pending:
         prefix, folder = pending.pop()
@@ -188,7 +261,7 @@ def _candidates(tree: _Folder, suffixes: tuple[str, ...]) -> Iterator[_Candidate
         elif folder.is_store:
             yield _Candidate(path, f"{prefix}zarr.json")
         else:
-            singles = [name for name in folder.files if name.lower().endswith(suffixes)]
+            singles = [name for name in folder.files if name.lower().endswith(_SINGLE_FILES)]
             documents = [name for name in folder.files if _is_index(name)]
             # Other programs write a meta.json too, but a lone meta.json is a broken scene.
             is_alone = not (singles or documents or folder.folders)

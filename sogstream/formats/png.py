@@ -9,16 +9,24 @@ from sogstream.formats.table import Request
 from sogstream.io.location import Location
 from sogstream.io.publishing import write_file
 from sogstream.model.view import View
+from sogstream.ops.drawing import framing
 from sogstream.ops.drawing.preview import preview
 
+_SIZE = 512
 _RUN_LENGTHS = 3  # zlib's strategy: a grainy picture gains little from a thorough search
 
 
-def write(view: View, target: Location, request: Request) -> None:
-    def fill(file: BinaryIO) -> None:
-        save(preview(view, "front", 512, request.progress), file, request.record(view))
+def check_options(view: str = "front", up: str = "-y") -> None:
+    framing.check_options(view, _SIZE, up)
 
-    write_file(target, fill, overwrite=request.overwrite, origins=view.origins)
+
+def write(
+    scene: View, target: Location, request: Request, view: str = "front", up: str = "-y"
+) -> None:
+    def fill(file: BinaryIO) -> None:
+        save(preview(scene, view, _SIZE, request.progress, up), file, request.record(scene))
+
+    write_file(target, fill, overwrite=request.overwrite, origins=scene.origins)
 
 
 def read_record(target: Location) -> BatchRecord | None:

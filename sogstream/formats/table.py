@@ -66,7 +66,9 @@ class Writer(Protocol):
     the BatchRecord in a result; without it, a batch neither skips nor replaces such results.
     """
 
-    def write(self, view: View, target: Location, request: Request, **options: Any) -> int | None:
+    def write(
+        self, view: View, target: Location, request: Request, /, **options: Any
+    ) -> int | None:
         """Publish `view.fields`. Return the version written, if the format has versions."""
 
 
@@ -94,9 +96,16 @@ FORMATS = (
         "sog",
         reads=(".sog", ".ssog", ".lcc2", "/meta.json", "/lod-meta.json"),
         reader="sog.reading",
-        writes=(".sog", "/meta.json", "/lod-meta.json"),
+        writes=(".sog", "/meta.json"),
         writer="sog.writing.single",
-        options=("sog_version",),
+        options=("sog_version", "palette", "reorder"),
+        has_document=True,
+    ),
+    Format(
+        "streamed",  # it is read as SOG
+        writes=("/lod-meta.json",),
+        writer="sog.writing.levels",
+        options=("sog_version", "palette", "reorder", "levels"),
         has_document=True,
     ),
     Format(
@@ -116,7 +125,7 @@ FORMATS = (
     Format(
         "parquet", writes=(".parquet",), writer="parquet", options=("compress",), extra="parquet"
     ),
-    Format("png", writes=(".png",), writer="png"),
+    Format("png", writes=(".png",), writer="png", options=("view", "up")),
 )
 WRITTEN = {one.name: one for one in FORMATS if one.writer}
 SINGLE_FILE_SUFFIXES = tuple(end for one in FORMATS if not one.has_document for end in one.reads)

@@ -44,6 +44,7 @@ class View:
     origins: tuple[Origin, ...] = ()  # the source's files, which no writer may replace
     chunks: int | None = None  # the most splats in a block, if the user has said
     level: int | str | None = None  # of a streamed scene
+    has_sky: bool = False  # the streamed scene has an environment
     opacity_above_one: bool = False  # the source says that some opacity exceeds 1
     unordered: bool = False  # the rows came from a format that has no spatial order
 

@@ -86,7 +86,14 @@ def streamed_view(document: SceneFile, lod: int | str, limits: Limits) -> View:
         comments=view.info.comments if remarks.comments is None else remarks.comments,
     )
     origins = (origin_of(document.location, _files_of_all_levels(index, opened)),)
-    return replace(view, info=info, level=level, origins=origins, sources=(index.name,))
+    return replace(
+        view,
+        info=info,
+        level=level,
+        has_sky=bool(index.environment),
+        origins=origins,
+        sources=(index.name,),
+    )
 
 
 def _files_of_all_levels(index: Index, opened: Mapping[str, SogPart]) -> Iterator[str]:

@@ -1,0 +1,98 @@
+"""What a conversion does to a scene between opening and writing it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from sogstream.api.scene import Scene
+from sogstream.errors import OptionError
+from sogstream.model.view import View
+from sogstream.ops.filtering import corner, cropped, filtered, masked, parse_where
+from sogstream.ops.transforming import Transform, quaternion_of_degrees, transformed
+from sogstream.text import brief
+
+
+class Steps:
+    """The options are checked once, for any number of scenes."""
+
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        given = {name: value for name, value in options.items() if value is not None}
+        fields, box, angles = given.get("fields"), given.get("crop"), given.get("rotate")
+        self.fields = fields if isinstance(fields, str | None) else tuple(fields)
+        self.sh_bands: int | None = given.get("sh_bands")
+        self._box = None if box is None else [corner(point).tolist() for point in box]
+        self._where = parse_where(given.get("where"))
+        self._removes_floaters = bool(given.get("remove_floaters"))
+        self._transform = Transform.of(
+            None if angles is None else quaternion_of_degrees(angles),
+            given.get("scale", 1),
+            given.get("translate", (0, 0, 0)),
+        )
+        self.apply: Callable[[Scene], Scene] | None = given.get("apply")
+        if not (self.apply is None or callable(self.apply)):
+            raise OptionError(f"apply is {brief(self.apply)}; expected a function of a Scene")
+        self._tag = given.get("tag")
+        if not isinstance(self._tag, str | int | float | None):
+            raise OptionError(f"tag is {brief(self._tag)}; expected text, such as 'v3'")
+        self._drops_invalid = bool(given.get("drop_invalid"))
+        self._simplify: float | None = given.get("simplify")
+        if self._simplify is not None:
+            from sogstream.ops.simplifying.scenes import check_target
+
+            check_target(self._simplify)
+
+    @property
+    def only_filter(self) -> bool:
+        """Whether each row is kept or dropped by its own values, and stays as it is."""
+        changes = self._removes_floaters, self._transform.changed_fields, self.apply, self._simplify
+        return not any(changes)
+
+    def identity(self) -> object:
+        """For fingerprints. Nothing tells whether a function has changed, unless a tag does."""
+        tag = os.urandom(16) if self.apply and self._tag is None else self._tag
+        applied = (tag, self.fields, self.sh_bands) if self.apply else None
+        filters = self._box, self._where, self._removes_floaters, self._drops_invalid
+        return filters, self._transform, applied, self._simplify
+
+    def select(self, view: View) -> View:
+        """This comes first, so that a wrong name fails at once. But `apply` sees every field."""
+        return view if self.apply else view.select(self.fields, self.sh_bands)
+
+    def run(self, view: View) -> View:
+        view = filtered(view if self._box is None else cropped(view, *self._box), self._where)
+        if self._removes_floaters:
+            from sogstream.ops.floaters import floaters
+
+            view = masked(view, ~floaters(view))
+        view = transformed(view, self._transform)
+        if self.apply:
+            view = _applied(self.apply, view).select(self.fields, self.sh_bands)
+        view = self._valid(view)
+        if self._simplify is not None:
+            from sogstream.ops.simplifying import simplified
+
+            view = simplified(view, self._simplify)
+        return view
+
+    def run_on_sky(self, sky: View) -> View:
+        """The sky moves with its scene, but is not cropped, filtered or simplified."""
+        return self._valid(transformed(sky, self._transform))
+
+    def _valid(self, view: View) -> View:
+        if not self._drops_invalid:
+            return view
+        from sogstream.ops.invalid import without_invalid
+
+        return without_invalid(view)
+
+
+def _applied(function: Callable[[Scene], Scene], view: View) -> View:
+    result = function(Scene(view))
+    if not isinstance(result, Scene):
+        raise OptionError(f"apply returned {type(result).__name__}; expected a Scene")
+    # The source stays protected, even if the function built its result from other arrays.
+    origins = tuple(dict.fromkeys([*view.origins, *result._view.origins]))
+    return replace(result._view, origins=origins)
