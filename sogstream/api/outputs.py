@@ -61,7 +61,7 @@ class Output:
         if record is None or (only_own and not record.by_batch):
             raise ExistsError(
                 f"{target.name} exists, and no batch wrote it, so none will replace it; "
-                "move it, or convert that scene on its own with overwrite"
+                "move it, or convert that scene on its own with overwrite=True"
             )
         return None
 

@@ -347,5 +347,5 @@ def _check_is_one_level(matches: Sequence[Location], limits: Limits) -> None:
         if levels > 1:
             raise OptionError(
                 f"the glob matches parts of several levels of one streamed scene, {name}; levels "
-                "are alternatives, so open that index, or use -r (recursive=True) for a batch"
+                "are alternatives, so open that index, or use recursive=True for a batch"
             )

@@ -81,7 +81,7 @@ def check_may_write(file: Location, *, overwrite: bool, origins: Iterable[Origin
         raise DestinationError(str(error)) from None
     SourceGuard(origins).refuse_touching(file)
     if not overwrite:
-        raise ExistsError(f"{file.name} exists; pass overwrite to replace it")
+        raise ExistsError(f"{file.name} exists; pass overwrite=True to replace it")
 
 
 @contextmanager
@@ -137,11 +137,11 @@ def write_folder(
         old, moving = set(recognise(folder, files)), half_moved(folder, files)
         refuse_foreign(folder, [path for path in files if path not in old and path not in moving])
         if old and not overwrite:
-            raise ExistsError(f"{folder.name} exists; pass overwrite to replace it")
+            raise ExistsError(f"{folder.name} exists; pass overwrite=True to replace it")
         if moving and not (overwrite or folder.is_local):
             raise ExistsError(
                 f"{folder.name} is being written by another conversion, or one was cut short; "
-                "let that conversion finish, or pass overwrite"
+                "let that conversion finish, or pass overwrite=True"
             )
         return old | moving
 
@@ -373,7 +373,7 @@ def _move_in(
         claim.check()
         raise DestinationError(
             f"{error}; the rest of the new result is in {staging.name}, "
-            "and the same call with overwrite finishes it"
+            "and the same call with overwrite=True finishes it"
         ) from None
     prune(staging.parent, [f"{staging.base_name}/{path}" for path in paths])
 

@@ -187,14 +187,14 @@ def _refuse_foreign(found: Survey, _: Filling) -> None:
     refuse_foreign(found.folder, found.foreign)
 
 
-_refuse_finished = _refuse("exists; pass overwrite to replace it")
+_refuse_finished = _refuse("exists; pass overwrite=True to replace it")
 _refuse_unfinished = _refuse(
     "is an unfinished store of another source or other options ({sources}); "
-    "let that conversion finish, or pass overwrite"
+    "let that conversion finish, or pass overwrite=True"
 )
 _refuse_half_replaced = _refuse(
     "is being replaced by another conversion, or one was cut short; "
-    "let that conversion finish, or pass overwrite"
+    "let that conversion finish, or pass overwrite=True"
 )
 _refuse_copy = _refuse("is the source, or a copy that cannot be told from it; write elsewhere")
 
