@@ -50,9 +50,9 @@ def write_shuffled(path, count, bands):
     count, rng = int(count), da.random.default_rng(0)
 
     def normal(*shape):
-        return rng.standard_normal((count, *shape), np.float32, chunks=(2**17, *shape))
+        return rng.standard_normal((count, *shape), chunks=(2**17, *shape))
 
-    x, z = (rng.random(count, np.float32, chunks=2**17) * np.sqrt(count) / 50 for _ in "xz")
+    x, z = (rng.random(count, chunks=2**17) * np.sqrt(count) / 50 for _ in "xz")
     means = da.stack([x, da.sin(x) * da.cos(z / 2) + normal() / 50, z], axis=1)
     arrays = {
         "means": means,
