@@ -7,6 +7,7 @@ scratch file, and a cell is one range of each file. So the source is read twice,
 from __future__ import annotations
 
 import math
+import os
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -26,12 +27,13 @@ from sogstream.io.locating import locate_destination
 from sogstream.io.location import Location
 from sogstream.io.writing import write
 from sogstream.model.arrays import STEP, Array
+from sogstream.model.buffers import FileBuffer
 from sogstream.model.derived import FORMULAS
 from sogstream.model.fields import STORED
 from sogstream.model.view import View
 from sogstream.ops.invalid import are_zero, check_valid, thickened
 from sogstream.ops.ordering import ascending, morton_codes
-from sogstream.ops.simplifying.structured import row_type
+from sogstream.ops.simplifying.structured import StructuredPart, row_type
 
 CELL_ROWS = 125_000  # at most, on average; merging gains nothing from larger cells
 _SAMPLES = 2048  # for each cell or leaf, whose sizes then differ by about 2%
@@ -51,17 +53,33 @@ class Spilled:
         return int(self.ranges[:, 2].sum())
 
     def read(self) -> Array:
-        splats = np.empty(len(self), self.dtype)
-        ranges = self.ranges * [1, self.dtype.itemsize, self.dtype.itemsize]
-        places = np.split(splats.view(np.uint8), ranges[:-1, 2].cumsum())
+        """The array may be read-only."""
 
-        def fill(index: int) -> None:
-            number, start, size = ranges[index].tolist()
-            data = self.folder.child(str(number)).read_range(start, start + size)
-            places[index][...] = np.frombuffer(data, np.uint8)
+        def read_range(numbers: list[int]) -> Array:
+            number, start, count = numbers
+            size = self.dtype.itemsize
+            data = self.folder.child(str(number)).read_range(start * size, (start + count) * size)
+            return np.frombuffer(data, np.uint8, count * size)
 
-        gather(fill, range(len(ranges)), at=self.folder)
-        return splats
+        first, *others = gather(read_range, self.ranges.tolist(), at=self.folder)
+        return (np.concatenate([first, *others]) if others else first).view(self.dtype)
+
+    def as_part(self, like: View) -> StructuredPart:
+        """For a scene with the fields of `like`. Each of its jobs reads these splats anew."""
+        return StructuredPart(like, _SpilledBuffer(self), len(self), self.dtype)
+
+
+class _SpilledBuffer(FileBuffer):
+    def __init__(self, splats: Spilled) -> None:
+        token, nbytes = os.urandom(16).hex(), len(splats) * splats.dtype.itemsize
+        super().__init__(("splats", token), nbytes, splats.folder, token)
+        self._splats = splats
+
+    def fetch(self) -> Array:
+        return self._splats.read()
+
+    def decode(self, data: Array) -> Array:
+        return data
 
 
 def spill(folder: Location, number: int, arrays: Iterable[Array]) -> None:

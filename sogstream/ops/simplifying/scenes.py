@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import tempfile
 import threading
 import weakref
@@ -18,6 +19,8 @@ from sogstream.engine.progress import Progress, share
 from sogstream.errors import DestinationError, OptionError
 from sogstream.fingerprints import fingerprint
 from sogstream.model.arrays import Array
+from sogstream.model.boxes import as_box, box_of
+from sogstream.model.buffers import MemoryBuffer
 from sogstream.model.view import View
 from sogstream.ops.simplifying import cells
 from sogstream.ops.simplifying.cells import Spilled
@@ -52,7 +55,12 @@ def simplified(view: View, target: float, progress: Progress = lambda _: None) -
     def simplify(number: int, cell: Spilled, wanted: int) -> StructuredPart:
         splats = cells.in_morton_order(cell.read(), [np.arange(len(cell))])
         [(splats, _)] = merged_levels(splats, np.array([len(cell)]), [wanted], view.info.model)
-        part = StructuredPart(view, splats, shelf.put(splats) if shelf else splats)
+        buffer = MemoryBuffer(
+            ("splats", os.urandom(16).hex()), shelf.put(splats) if shelf else splats
+        )
+        part = StructuredPart(
+            view, buffer, len(splats), cell.dtype, as_box(box_of(splats["means"]))
+        )
         part.fingerprint = fingerprint(source, count, number)
         return part
 

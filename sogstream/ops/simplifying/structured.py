@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from sogstream.model.arrays import Array, Rows, pick
-from sogstream.model.boxes import Box, as_box, bounds_of, box_of
-from sogstream.model.buffers import Buffer, MemoryBuffer
+from sogstream.model.boxes import UNKNOWN, Box, bounds_of
+from sogstream.model.buffers import Buffer
 from sogstream.model.decoders import Buffers, Decoder
 from sogstream.model.parts import Part, Piece
 from sogstream.model.rows import Selection
@@ -27,13 +25,15 @@ def row_type(view: View, names: Iterable[str]) -> np.dtype[Any]:
 
 
 class StructuredPart(Part):
-    def __init__(self, like: View, splats: Array, kept: ArrayLike) -> None:
-        """The part holds on to `kept` alone, which is the array or gives it again."""
-        self.name, self.count, self.sh_bands = like.name, len(splats), like.info.sh_bands
-        self.fingerprint = self.token = os.urandom(16).hex()
-        self._type, self.names = splats.dtype, splats.dtype.names or ()
-        self._buffer = MemoryBuffer(("splats", self.token), kept)
-        self._bounds = as_box(box_of(splats["means"]))
+    """Splats whose one buffer is a structured array. The buffer's key ends in the part's token."""
+
+    def __init__(
+        self, like: View, buffer: Buffer, count: int, dtype: np.dtype[Any], bounds: Box = UNKNOWN
+    ) -> None:
+        self.name, self.count, self.sh_bands = like.name, count, like.info.sh_bands
+        self.fingerprint = self.token = buffer.key[-1]
+        self.names = dtype.names or ()
+        self._buffer, self._type, self._bounds = buffer, dtype, bounds
 
     @property
     def bounds(self) -> Box:

@@ -43,7 +43,7 @@ from sogstream.ops.invalid import without_invalid
 from sogstream.ops.simplifying import cells
 from sogstream.ops.simplifying.cells import Spilled
 from sogstream.ops.simplifying.merging import merged_levels
-from sogstream.ops.simplifying.structured import StructuredPart, view_of_parts
+from sogstream.ops.simplifying.structured import view_of_parts
 from sogstream.text import brief
 
 _COARSEST = 100_000  # splats, by default
@@ -215,10 +215,8 @@ def _write_file(
     like: View, drafts: Drafts, version: int | None, palette: int | None, file: _File
 ) -> tuple[Written, list[Array]]:
     """Also return each leaf's box."""
-    arrays = (level.splats.read() for level in file.cells.values())
-    parts = [StructuredPart(like, splats, splats) for splats in arrays]
-    written = write_part(view_of_parts(like, parts), file.folder, drafts, version, palette)
-    del parts
+    view = view_of_parts(like, [level.splats.as_part(like) for level in file.cells.values()])
+    written = write_part(view, file.folder, drafts, version, palette)
     # Quantizing moves and turns the splats, so the boxes go around what a viewer will decode.
     document = find_scene_file(drafts.folder.child(f"{file.folder}/{meta.NAME}"), Limits())
     shapes = read(single_view(document, Limits()), ["means", "quats", "log_scales"]).values()
