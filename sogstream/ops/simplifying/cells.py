@@ -37,6 +37,7 @@ from sogstream.ops.simplifying.structured import StructuredPart, row_type
 
 CELL_ROWS = 125_000  # at most, on average; merging gains nothing from larger cells
 _SAMPLES = 2048  # for each cell or leaf, whose sizes then differ by about 2%
+_MOST_SAMPLES = 2**20  # one process sorts them, so a city's cells make do with fewer
 _RUN_BYTES = 2**26
 _SHAPE = ("means", "quats", "log_scales", "opacities")
 
@@ -194,7 +195,8 @@ def _is_sampled(rows: Array, fraction: float) -> Array:
 def _sampled_cuts(view: View, progress: Progress, *, here: bool) -> _Cuts | None:
     if (cells := math.ceil(len(view) / CELL_ROWS)) == 1:
         return None
-    job, draw = Job(view, here=here), partial(_sample, _SAMPLES * cells / len(view))
+    samples = max(min(_SAMPLES * cells, _MOST_SAMPLES), _SAMPLES // 8 * cells)
+    job, draw = Job(view, here=here), partial(_sample, samples / len(view))
     keys = [job.over("sample", draw, run, view.decoders(["means"])) for run in job.runs()]
     centres, rows = zip(*(one for run in job.run(keys, progress) for one in run), strict=True)
     return _plan(np.concatenate(centres).T, np.concatenate(rows), cells)

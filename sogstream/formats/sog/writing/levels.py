@@ -39,7 +39,6 @@ from sogstream.io.writing import remove
 from sogstream.limits import Limits
 from sogstream.model.arrays import Array
 from sogstream.model.view import View
-from sogstream.ops.invalid import without_invalid
 from sogstream.ops.simplifying import cells
 from sogstream.ops.simplifying.cells import Spilled
 from sogstream.ops.simplifying.merging import merged_levels
@@ -105,18 +104,14 @@ def write(
     sog_version: int | None = None,
     palette: int | None = None,
     reorder: bool | None = None,
-    drop_invalid: bool = False,
     levels: int | None = None,
     sky: View | None = None,
 ) -> int:
     """`levels` counts the finest too. The `sky` is written whole, as the scene's environment."""
     check_fields(view, sog_version, palette)
-    view = versions.fit_to_version(view, sog_version)
+    view, count = versions.fit_to_version(view, sog_version), _level_count(view, levels)
     folder, origins = index_at(target).parent, [*view.origins, *(sky.origins if sky else ())]
     with replacing(folder, INDEX, overwrite=request.overwrite, origins=origins) as (drafts, paths):
-        if drop_invalid:
-            view, sky = without_invalid(view), sky and without_invalid(sky)
-        count = _level_count(view, levels)
         of_sky = [write_part(sky, SKY, drafts, sog_version, palette)] if sky else []
         here = drafts.folder.in_process or view.in_process or not chosen_scheduler()
         merging = 0.25 if "shN" in view.fields else 0.75  # about its share of the time
@@ -135,7 +130,7 @@ def write(
         }
         index, fingerprint = _index(files, boxes), request.fingerprint if request.in_batch else None
         paths += write_index(index, remarks, [*of_sky, *written], drafts, fingerprint)
-    return versions.version_to_write(view, sog_version)
+    return max(versions.version_to_write(one, sog_version) for one in (view, sky) if one)
 
 
 def index_at(target: Location) -> Location:

@@ -81,7 +81,9 @@ def run_weighted(
         progress(done / total)
 
     functions = [function for function, _ in calls]
-    return run_calls(label, functions, advance, here=here, waiting_threads=thread_count())
+    # A few calls spread their jobs over all threads. Many take a thread each, and less memory.
+    waiting = len(calls) if len(calls) <= thread_count() else None
+    return run_calls(label, functions, advance, here=here, waiting_threads=waiting)
 
 
 @dataclass(frozen=True)

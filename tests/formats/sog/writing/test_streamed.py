@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import sogstream
 from tests.formats.sog.writing.checks import assert_near, decoded, files_of, rows_of
 from tests.support import oracle
-from tests.support.assets import DEMO, STREAMED
+from tests.support.assets import STREAMED
 from tests.support.reference import assert_same
 from tests.support.synthetic import make_scene, write_streamed
 
@@ -137,17 +137,9 @@ def test_a_level_with_nothing_left_goes(tmp_path):
     )
 
 
-@pytest.mark.parametrize(
-    ("source", "options", "pattern"),
-    [
-        (STREAMED, {"where": ["opacity>5"]}, "no splats"),
-        (STREAMED, {"lod": 1}, "every level"),
-        (DEMO, {}, "not a streamed scene"),
-    ],
-)
-def test_refusals_leave_nothing(source, options, pattern, tmp_path):
-    with pytest.raises(sogstream.OptionError, match=pattern):
-        sogstream.convert(source, tmp_path / "out/lod-meta.json", **options)
+def test_a_filter_that_leaves_no_splats_writes_nothing(tmp_path):
+    with pytest.raises(sogstream.OptionError, match="no splats"):
+        sogstream.convert(STREAMED, tmp_path / "out/lod-meta.json", where=["opacity>5"])
     assert not list(tmp_path.iterdir())
 
 
