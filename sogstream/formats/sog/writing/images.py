@@ -14,7 +14,7 @@ MOST_SPLATS = 16_380**2  # WebP's longest side is 16,383, and ours are multiples
 # libwebp's (method, level), quickest first. More effort than the last saves about a hundredth.
 _EFFORTS = ((0, 0), (1, 0), (1, 50))
 _SAMPLE_TEXELS = 16_384
-_TOLERANCE = 1.04
+_TOLERANCE = 1.02
 _SHARE_OF_LOW_BYTES = 0.06
 
 
