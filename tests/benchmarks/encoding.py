@@ -47,7 +47,7 @@ def trainer_ply(folder, count, bands):
         rng = da.random.default_rng(0)
 
         def noise(*shape):
-            return rng.standard_normal((count, *shape), np.float32, chunks=(2**16, *shape))
+            return rng.standard_normal((count, *shape), chunks=(2**16, *shape), dtype=np.float32)
 
         ways = noise(3)
         ways /= da.sqrt((ways**2).sum(axis=1, keepdims=True))
