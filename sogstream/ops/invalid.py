@@ -35,7 +35,7 @@ def check_valid(view: View) -> None:
         causes = ", ".join(f"{cause} ({splats:,})" for cause, splats in counts.items())
         raise OptionError(
             f"{view.name}: {total:,} of {len(view):,} splats are invalid: {causes}; "
-            "leave them out with drop_invalid=True (--drop-invalid)"
+            "leave them out with drop_invalid=True"
         ) from None
 
 

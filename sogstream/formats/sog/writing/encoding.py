@@ -99,13 +99,7 @@ def check_writable(view: View, version: int | None, palette: int | None = None) 
 
 
 def check_fields(view: View, version: int | None, palette: int | None = None) -> None:
-    written = versions.version_to_write(view, version)
-    is_count = isinstance(palette, Integral) and not isinstance(palette, bool)
-    if palette is not None and not (is_count and 1 <= palette <= MOST_ENTRIES[written]):
-        raise OptionError(
-            f"palette is {brief(palette)}; expected 1 to {MOST_ENTRIES[written]:,} entries in SOG "
-            f"version {written}" + f", or up to {MOST_ENTRIES[3]:,} in version 3" * (written == 2)
-        )
+    check_palette(palette, versions.version_to_write(view, version))
     if missing := [name for name in columns.ROLES if name not in view.fields]:
         raise OptionError(
             f"{view.name}: SOG needs {', '.join(missing)} too; select or assign those fields, "
@@ -116,11 +110,20 @@ def check_fields(view: View, version: int | None, palette: int | None = None) ->
     if unfit := [one.name for one in scalars if one.shape or one.dtype not in blind.DTYPES]:
         raise OptionError(
             f"{view.name}: {', '.join(map(brief, unfit))} cannot be blind data, SOG's custom "
-            "values, which are one uint32 or float32 a splat; ask for version=2 (--sog-version 2) "
+            "values, which are one uint32 or float32 a splat; ask for version=2 "
             "to leave that out, assign such values and ask for version=3, or select the other "
             f"fields: {','.join(name for name in view.fields if name not in unfit)}"
         )
     versions.fit_to_version(view, version)
+
+
+def check_palette(palette: int | None, version: int) -> None:
+    is_count = isinstance(palette, Integral) and not isinstance(palette, bool)
+    if palette is not None and not (is_count and 1 <= palette <= MOST_ENTRIES[version]):
+        raise OptionError(
+            f"palette is {brief(palette)}; expected 1 to {MOST_ENTRIES[2]:,} entries, "
+            f"or up to {MOST_ENTRIES[3]:,} with version=3"
+        )
 
 
 def _bands(view: View) -> int:

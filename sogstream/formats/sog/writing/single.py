@@ -4,51 +4,56 @@ from __future__ import annotations
 
 import io
 import zipfile
-from functools import partial
 from typing import BinaryIO
 
 from sogstream.errors import OptionError
 from sogstream.formats.records import BatchRecord, record_of_tail
 from sogstream.formats.sog.writing import meta
-from sogstream.formats.sog.writing.encoding import check_writable, encode
-from sogstream.formats.sog.writing.folders import INDEX, replacing
+from sogstream.formats.sog.writing.encoding import check_palette, check_writable, encode
+from sogstream.formats.sog.writing.folders import replacing
 from sogstream.formats.sog.writing.versions import version_to_write
 from sogstream.formats.table import Request
 from sogstream.io.location import Location
 from sogstream.io.publishing import write_file
 from sogstream.model.view import View
+from sogstream.text import brief
 
 
-def check_options(sog_version: int | None = None) -> None:
+def check_options(
+    sog_version: int | None = None, palette: int | None = None, reorder: bool | None = None
+) -> None:
     if sog_version not in (None, 2, 3):
         raise OptionError(f"the SOG version to write is {sog_version!r}; expected 2 or 3")
+    if reorder not in (None, True, False):
+        raise OptionError(f"reorder is {brief(reorder)}; expected True, False or None")
+    check_palette(palette, sog_version or 3)  # a source of version 3 allows its larger palettes
 
 
-def write(view: View, target: Location, request: Request, *, sog_version: int | None = None) -> int:
+def write(
+    view: View,
+    target: Location,
+    request: Request,
+    *,
+    sog_version: int | None = None,
+    palette: int | None = None,
+    reorder: bool | None = None,
+) -> int:
     """A bundle if the name ends in `.sog`; else a folder, named by itself or by its `meta.json`."""
     name = target.base_name
-    if name == INDEX:
-        raise OptionError(
-            f"{target.name}: a Scene is one level, and a streamed scene needs all of them; "
-            "use sogstream.convert on the streamed source"
-        )
-    check_writable(view, sog_version)
-    overwrite, record = request.overwrite, request.record(view)
-    make_files = partial(
-        encode, view, sog_version, request.progress, str(record) if record else None
-    )
+    check_writable(view, sog_version, palette)
+    overwrite, origins, record = request.overwrite, view.origins, request.record(view)
+
+    def files() -> dict[str, bytes]:
+        note = str(record) if record else None
+        return encode(view, sog_version, request.progress, note, palette=palette, reorder=reorder)
+
     if name.lower().endswith(".sog"):
-        write_file(
-            target, lambda file: _zip(make_files(), file), overwrite=overwrite, origins=view.origins
-        )
+        write_file(target, lambda file: _zip(files(), file), overwrite=overwrite, origins=origins)
     else:
         folder = target.parent if name == meta.NAME else target
-        with replacing(folder, meta.NAME, overwrite=overwrite, origins=view.origins) as (
-            drafts,
-            paths,
-        ):
-            drafts.write(files := make_files())
-            paths += files
+        with replacing(folder, meta.NAME, overwrite=overwrite, origins=origins) as (drafts, paths):
+            drafts.write(encoded := files())
+            paths += encoded
     return version_to_write(view, sog_version)
 
 

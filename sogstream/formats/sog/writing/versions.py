@@ -15,8 +15,6 @@ from sogstream.model.view import View
 from sogstream.text import brief
 
 _VERSION_2_BANDS = 3
-_ASK_FOR_2 = "version=2 (--sog-version 2)"
-_ASK_FOR_3 = "version=3 (--sog-version 3)"
 
 
 def version_to_write(view: View, asked: int | None) -> int:
@@ -56,6 +54,6 @@ def check_opacities(view: View, asked: int | None, least: float, greatest: float
 
 def _needs_version_3(view: View, what: str, loss: str) -> OptionError:
     return OptionError(
-        f"{view.name}: SOG version 2 cannot hold {what}; ask for {_ASK_FOR_2} to {loss}, or for "
-        f"{_ASK_FOR_3} to keep everything, which some viewers refuse or draw wrongly"
+        f"{view.name}: SOG version 2 cannot hold {what}; ask for version=2 to {loss}, or for "
+        "version=3 to keep everything, which some viewers refuse or draw wrongly"
     )

@@ -91,11 +91,6 @@ def test_the_source_is_never_replaced(tmp_path):
     assert files_of(tmp_path) == before
 
 
-def test_a_scene_cannot_stand_for_all_levels(tmp_path):
-    with pytest.raises(sogstream.OptionError, match="convert"):
-        sogstream.open(STREAMED).to_sog(tmp_path / "lod-meta.json")
-
-
 @pytest.mark.parametrize("name", NAMES)
 def test_on_s3_the_json_comes_last(name, s3, tmp_path):
     source = write_streamed(tmp_path, [[make_scene(30)], [make_scene(9)]])

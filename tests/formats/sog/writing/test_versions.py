@@ -10,7 +10,7 @@ from tests.support.reference import assert_same
 from tests.support.synthetic import make_scene, write_streamed
 
 STORED = ("means", "quats", "log_scales", "opacities", "sh0", "shN")
-BOTH_REMEDIES = r"version=2 \(--sog-version 2\).*version=3"
+BOTH_REMEDIES = r"version=2.*version=3"
 NEEDS_VERSION_3 = {
     "opacities above 1": lambda scene: scene.assign(opacities=scene.opacities * 1.5),
     "height": lambda scene: scene.assign(height=scene.means[:, 1]),
