@@ -292,7 +292,7 @@ def _sky(scene: public.Scene, found: Found, opening: dict[str, Any]) -> str | No
         sky = scene if is_open else public.open(found.entry, **{**opening, "lod": ENVIRONMENT})
     except public.SogError as error:
         return f"a sky that cannot be opened: {error}"
-    return f"{len(sky):,} splats, the sky" + " (this one)" * is_open
+    return f"{len(sky):,} splats " + ("(this one)" if is_open else "(the sky)")
 
 
 def _json(value: object) -> str:

@@ -158,7 +158,7 @@ def format_to_write(name: str) -> Format | None:
 
 def check_name_fits(name: str, format: Format) -> None:
     """Refuse a name by which other programs would take the result for another kind of file."""
-    if (named := format_to_write(name)) is format:
+    if (named := format_to_write(name)) == format:
         return
     suffixes = (*_OTHER_SPLAT_SUFFIXES, *mimetypes.MimeTypes().types_map[True])
     if named or (format.has_document and name.lower().endswith(suffixes)):

@@ -157,7 +157,7 @@ def test_convert_says_which_level_it_wrote():
 
 
 def test_a_crop_that_keeps_nothing_tells_of_the_viewers_frame():
-    assert "negate x and y" in output("convert", BUNDLE, "out.ply", "--crop", "1,1,0,-1,-1,9")
+    assert "negate x and y" in output("convert", BUNDLE, "out.ply", "--crop", "90,90,90,99,99,99")
 
 
 @pytest.mark.parametrize("kind", ["zarr", "ply", "parquet"])
@@ -198,3 +198,34 @@ def test_mistakes_in_usage_are_named(tmp_path, arguments, message):
     result = invoke(*arguments.split())
     assert result.exit_code == 2
     assert message in result.stderr and "hunter2" not in result.stderr
+
+
+def test_info_shows_the_sky():
+    sky = len(sogstream.open(STREAMED, lod="environment"))
+    assert f"environment {sky:,} splats (the sky)" in lines("info", STREAMED)
+
+
+def test_an_inverted_box_is_a_usage_error(tmp_path):
+    result = invoke("convert", BUNDLE, tmp_path / "a.ply", "--crop", "1,0,0,-1,1,1")
+    assert result.exit_code == 2 and "inverted" in result.stderr
+
+
+def test_preview_takes_a_camera(tmp_path):
+    flags = "--eye 0,-9,1 --target 0,0,0 --up z --fov 40 --size 64"
+    output("preview", BUNDLE, tmp_path / "a.png", *flags.split())
+    expected = sogstream.open(BUNDLE).render(
+        (0, -9, 1), (0, 0, 0), up=(0, 0, 1), fov=40, size=(64, 36)
+    )
+    found, covered = np.asarray(Image.open(tmp_path / "a.png")), np.asarray(expected)[..., 3] == 255
+    assert found.shape == (36, 64, 3) and found.std() > 1
+    assert abs(found[covered] - np.asarray(expected, int)[covered, :3]).max(initial=0) <= 1
+
+
+def test_a_batch_of_pictures_takes_a_view_and_an_axis(tmp_path):
+    output("convert", BUNDLE, f"{tmp_path}/", "--to", "png", "--view", "top", "--up", "z")
+    expected = sogstream.open(BUNDLE).preview("top", up="z")
+    assert np.array_equal(Image.open(tmp_path / "antialiased.png"), expected)
+
+
+def test_the_help_cuts_off_no_summary():
+    assert "..." not in output("--help").partition("Commands:")[2]
