@@ -10,9 +10,9 @@ class Limits:
     """What `open` accepts. Raise one with `open(source, limits=Limits(splats=200_000_000))`."""
 
     splats: int = 100_000_000
-    """Splats in one part."""
+    """Splats in one part or file. A file that is read by ranges is exempt from this default."""
     meta_bytes: int = 16 * 2**20
-    """Bytes of a `meta.json`."""
+    """Bytes of a `meta.json`, a PLY header or an SPZ file's extensions."""
     index_bytes: int = 512 * 2**20
     """Bytes of a `lod-meta.json`, a store's `zarr.json` or a ZIP's directory."""
     parts: int = 100_000
@@ -24,9 +24,9 @@ class Limits:
     palette: int = 2**20
     """Entries in a centroid image."""
     blind_fields: int = 1024
-    """Blind fields in one part."""
+    """Blind fields in one part, or columns of a PLY file besides a splat's own."""
     inflation: int = 100
-    """How many times over a ZIP member may inflate, once it is over 16 MiB (JSON: 1 MiB)."""
+    """How many times over a ZIP member, gzip or zstd may inflate, past 16 MiB (JSON: 1 MiB)."""
     lossy: bool = False
     """Whether to read a lossy image of the centres' high bytes or of the labels."""
 
@@ -40,4 +40,4 @@ class Limits:
 
 
 def remedy(limit: str) -> str:
-    return f"if that is real, pass limits=Limits({limit}=...), or --limits"
+    return f"if that is real, pass limits=Limits({limit}=...)"

@@ -14,13 +14,15 @@ if TYPE_CHECKING:
     from sogstream.io.locating import StorageOptions
     from sogstream.limits import Limits
 
-_SCENE_NAME = re.compile(r"(\.s?sog|\.lcc2|(^|[/\\])(lod-)?meta\.json)$", re.IGNORECASE)
+_SCENE_NAME = re.compile(
+    r"(\.(s?sog|lcc2|spz|(ply|splat)(\.gz)?)|(^|[/\\])(lod-)?meta\.json)$", re.IGNORECASE
+)
 
 
 class SogBackend(BackendEntrypoint):
     """Opens whatever `sogstream.open` does."""
 
-    description = "Open SOG Gaussian-splat scenes lazily"
+    description = "Open Gaussian-splat scenes lazily: SOG, PLY, SPZ and .splat"
 
     def open_dataset(
         self,

@@ -22,6 +22,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+from plyfile import PlyData
 
 import sogstream
 
@@ -34,15 +35,17 @@ from tests.support.server import Server
 
 DEFAULT_TOOL = "npx --yes @playcanvas/splat-transform@3.13.1"
 
+SUFFIXES = (".sog", ".ssog", ".ply", ".spz", ".splat")
+
 
 class CommandError(Exception):
     pass
 
 
 def find_scenes(path: Path) -> Iterator[Path]:
-    """Bundles and JSON files. The parts of a streamed scene are not scenes of their own."""
+    """Splat files and JSON files. The parts of a streamed scene are not scenes of their own."""
     if not path.is_dir():
-        if path.suffix.lower() in (".sog", ".ssog") and path.is_file():
+        if path.suffix.lower() in SUFFIXES and path.is_file():
             yield path
     elif found := [name for name in ("lod-meta.json", "meta.json") if (path / name).is_file()]:
         yield path / found[0]
@@ -75,10 +78,20 @@ def environment_of(source: Path, scratch: Path) -> Path:
     return source.parent / json.loads(source.read_bytes())["environment"]
 
 
+def as_binary(source: Path, scratch: Path) -> Path:
+    """The tool refuses an ASCII PLY file, so it gets the same numbers from plyfile."""
+    if source.suffix.lower() != ".ply" or not (data := PlyData.read(source)).text:
+        return source
+    data.text, data.byte_order = False, "<"
+    data.write(scratch / "binary.ply")
+    return scratch / "binary.ply"
+
+
 def reference_decode(source: Path, level: int | str | None, ply: Path) -> dict[str, np.ndarray]:
     tool = shlex.split(os.environ.get("SPLAT_TRANSFORM") or DEFAULT_TOOL)
     if level == "environment":  # the tool reads it only as a scene of its own
         source, level = environment_of(source, ply.parent), None
+    source = as_binary(source, ply.parent)
     run(*tool, "-q", "-g", "cpu", *([] if level is None else ["-L", level]), source, ply)
     return read_ply_fields(ply)
 
@@ -93,6 +106,7 @@ def compare(source: Path, url: str, level: int | str | None, scratch: Path) -> I
 
     def through_ply() -> dict[str, np.ndarray]:
         fields = reference_decode(converted(source, "ours.ply"), None, scratch / "back.ply")
+        assert_matches_reference(sogstream.open(scratch / "ours.ply").read(), fields)
         # Finite logits move opacities 0 and 1 by 1e-6, which is all of the tolerance.
         found, wanted = fields["opacities"], expected["opacities"]
         if found.shape == wanted.shape:

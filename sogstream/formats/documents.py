@@ -2,11 +2,13 @@
 
 import json
 import re
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import msgspec
 
 from sogstream.errors import FormatError, LimitError
+from sogstream.formats.containers import is_lcc2
 from sogstream.limits import Limits
 from sogstream.model.info import MODELS, check_extras_depth
 from sogstream.text import brief
@@ -18,12 +20,9 @@ PAGE_BYTES = 8 * 2**20
 
 _EMBEDDED_ZIP = re.compile(rb"base64,UEsDB")  # a data URL that starts as a ZIP does
 _LOOK_ALIKES = (
-    ((b"ply\n", b"ply\r"), "a PLY file; convert it with `splat-transform IN.ply OUT.sog`"),
-    ((b"ngsp",), "an SPZ file; convert it with `splat-transform IN.spz OUT.sog`"),
-    (
-        (b"\x1f\x8b",),
-        "gzip data, such as an SPZ file; convert it with splat-transform, or gunzip it",
-    ),
+    ((b"ply\n", b"ply\r"), "a PLY file"),
+    ((b"ngsp",), "an SPZ file"),
+    ((b"\x1f\x8b",), "gzip data that holds no PLY or SPZ file; gunzip it"),
     ((b"version https://git-lfs",), "a Git LFS pointer; run `git lfs pull` to get the file"),
     ((b"<?xml", b"<error"), "an XML page, such as a bucket's listing or error"),
     ((b"<",), "an HTML page; use the link to the file itself"),
@@ -64,12 +63,24 @@ def parse_json(data: bytes, name: str) -> dict[str, Any]:
     if not is_json(data):
         raise FormatError(f"{name}: expected a JSON object, but it is {look_alike(data[:4096])}")
     try:
-        document: dict[str, Any] = json.loads(data)
+        return dict(json.loads(data))
     except ValueError as error:
-        raise FormatError(f"{name} is not valid JSON: {error}") from None
+        if (document := _lenient_lcc2(data)) is None:
+            raise FormatError(f"{name} is not valid JSON: {error}") from None
     except RecursionError:
         raise LimitError(f"{name}: the JSON is nested too deep, past every depth limit") from None
     return document
+
+
+def _lenient_lcc2(data: bytes) -> dict[str, Any] | None:
+    """Some exporters of LCC2 leave trailing commas."""
+    import rapidjson
+
+    with suppress(ValueError, RecursionError):
+        text = data.decode(json.detect_encoding(data))
+        document: dict[str, Any] = rapidjson.loads(text, parse_mode=rapidjson.PM_TRAILING_COMMAS)
+        return document if is_lcc2(document) else None
+    return None
 
 
 def as_record(document: object, kind: type[T], name: str, path: str = "$") -> T:

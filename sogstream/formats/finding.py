@@ -24,7 +24,7 @@ UNLISTED = (".", "__MACOSX", SCRATCH)  # how the names of hidden files and folde
 _INDEX_KEYS = (b'"lodLevels"', b'"totalLevels"', b'"zarr_format"')
 _FILE_SUFFIXES = (*JSON_SUFFIXES, *BUNDLE_SUFFIXES, *SINGLE_FILE_SUFFIXES)
 _MOST_NESTED_ZIPS = 4
-_FOR_MANY = "for a folder of many scenes, use a glob such as FOLDER/*.sog, or -r (recursive=True)"
+_FOR_MANY = "for a folder of many scenes, use a glob such as FOLDER/*.sog, or recursive=True"
 
 
 class WebPageError(FormatError):
@@ -126,7 +126,7 @@ def _wrong_kind(file: Location, head: bytes) -> FormatError:
     if head.startswith(b"PK"):
         return FormatError(f"{file.name}: expected JSON, but it is a ZIP file; name it .sog")
     kind, error = look_alike(head), WebPageError if is_web_page(head) else FormatError
-    return error(f"{file.name}: expected a SOG bundle (a ZIP) or its JSON, but it is {kind}")
+    return error(f"{file.name}: expected a SOG bundle or its JSON, PLY or SPZ, but it is {kind}")
 
 
 def _in_folder(folder: Location, limits: Limits, as_file: SogError) -> SceneFile:
@@ -202,13 +202,17 @@ def _in_archive(root: Location, limits: Limits, nesting: int) -> SceneFile:
     if nesting >= _MOST_NESTED_ZIPS:
         raise LimitError(f"{name}: ZIP files nested past the limit of {_MOST_NESTED_ZIPS}")
     stores = [path for path in paths if posixpath.basename(path) == "zarr.json"]
+    splat_files = [path for path in paths if path.lower().endswith(SINGLE_FILE_SUFFIXES)]
+    has_images = any(path.lower().endswith(".webp") for path in paths)
     candidates = (
         [path for path in paths if posixpath.basename(path) == "lod-meta.json"],
         [path for path in paths if path.lower().endswith(LCC2_SUFFIX)],
         [path for path in paths if posixpath.basename(path) == "meta.json"],
         sorted(stores, key=lambda path: path.count("/"))[:1],
         [path for path in paths if path.lower().endswith(BUNDLE_SUFFIXES)],
+        [] if has_images else splat_files,  # a JSON file beside these holds cameras or settings
         [path for path in paths if path.lower().endswith(".json")],
+        splat_files,
     )
     found = next(filter(None, candidates), None)
     if found is None:

@@ -282,8 +282,7 @@ def _without_parts(root: Location, found: list[_Candidate], limits: Limits) -> l
                 _read_index(root.child(entry), limits),
                 "".join(entry.rpartition("/")[:2]),
             )
-            levels = map(index.parts_of, index.readable_levels)
-            return [folder + path for level in levels for path, _ in level]
+            return [folder + path for path in index.files]
         return []
 
     indexes = [one.entry for one in found if _is_index(one.entry)]

@@ -24,23 +24,13 @@ def open_location(
         raise OptionError(f"{file.location.name} has no level {lod}: it is not a streamed scene")
     name = name or location.name
     info = replace(view.info, format=view.info.format or format.name)
-    sources = view.sources if format.keeps_sources else (name,)
+    sources = view.sources if format.keeps_sources else (name,) * len(view.sources)
     return replace(view, name=name, info=info, sources=sources)
 
 
 def validate_location(location: Location, limits: Limits, findings: Findings, deep: bool) -> None:
-    """A format without checks of its own is opened, and with `deep` it is read."""
     file, format = _find(location, limits)
-    reader = format.load_reader()
-    if validate := getattr(reader, "validate", None):
-        validate(file, limits, findings, deep)
-        return
-    view = reader.open_view(file, 0, limits)
-    if deep:
-        from sogstream.engine.reading import iterate
-
-        for _ in iterate(view, view.fields):
-            pass
+    format.load_reader().validate(file, limits, findings, deep)
 
 
 def _find(location: Location, limits: Limits) -> tuple[SceneFile, Format]:
@@ -69,5 +59,5 @@ def _explain_interruption(folder: Location) -> None:
         ) from None
     if has_marker(folder, MOVING):
         raise FormatError(
-            f"{folder.name} is half replaced; run its conversion again with overwrite"
+            f"{folder.name} is half replaced; run its conversion again with overwrite=True"
         ) from None

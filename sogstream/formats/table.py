@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Protocol, cast
 
 from sogstream.engine.progress import Progress
 from sogstream.errors import OptionError
+from sogstream.formats.findings import Findings
 from sogstream.formats.records import BatchRecord
 from sogstream.io.changes import Snapshot
 from sogstream.io.filesystem import Fetched
@@ -51,12 +52,13 @@ class Request:
 
 
 class Reader(Protocol):
-    """A reader may also have `validate(file, limits, findings, deep)`, to say more than `open`."""
-
     def recognises(self, file: SceneFile) -> bool: ...
 
     def open_view(self, file: SceneFile, lod: int | str, limits: Limits) -> View:
         """Read the metadata only. A format without levels of detail ignores `lod`."""
+
+    def validate(self, file: SceneFile, limits: Limits, findings: Findings, deep: bool) -> None:
+        """Report what is wrong or odd. Only `deep` may read every splat."""
 
 
 class Writer(Protocol):
@@ -118,10 +120,10 @@ FORMATS = (
         has_document=True,
         keeps_sources=True,
     ),
-    Format("ply", reads=(".ply",), writes=(".ply",), writer="ply.writing"),
-    Format("compressed-ply", reads=(".compressed.ply",)),
-    Format("spz", reads=(".spz",)),
-    Format("splat", reads=(".splat",)),
+    Format("ply", reads=(".ply",), reader="ply.reading", writes=(".ply",), writer="ply.writing"),
+    Format("compressed-ply", reads=(".compressed.ply",), reader="ply.reading"),
+    Format("spz", reads=(".spz",), reader="spz"),
+    Format("splat", reads=(".splat",), reader="splat"),
     Format(
         "parquet", writes=(".parquet",), writer="parquet", options=("compress",), extra="parquet"
     ),
@@ -135,6 +137,13 @@ _OTHER_SPLAT_SUFFIXES = (".glb", ".gltf", ".ksplat", ".las", ".laz", ".lcc", ".r
 
 def format_of_file(file: SceneFile) -> Format | None:
     return next((one for one in FORMATS if one.reader and one.load_reader().recognises(file)), None)
+
+
+def reader_of(file: SceneFile) -> Reader:
+    """For a file that `find_scene_file` gave, which some format has recognised."""
+    format = format_of_file(file)
+    assert format is not None
+    return format.load_reader()
 
 
 def ending_of(name: str) -> str | None:
@@ -160,8 +169,10 @@ def check_name_fits(name: str, format: Format) -> None:
     """Refuse a name by which other programs would take the result for another kind of file."""
     if (named := format_to_write(name)) == format:
         return
-    suffixes = (*_OTHER_SPLAT_SUFFIXES, *mimetypes.MimeTypes().types_map[True])
-    if named or (format.has_document and name.lower().endswith(suffixes)):
+    suffixes: tuple[str, ...] = (*_OTHER_SPLAT_SUFFIXES, ".htm", ".html")
+    if format.has_document:
+        suffixes += (".gz", ".usdz", *mimetypes.MimeTypes().types_map[True])
+    if named or name.lower().endswith(suffixes):
         raise OptionError(
             f"{name} is the name of another kind of file than {format.name}; "
             f"expected a name that ends in {endings(format)}"

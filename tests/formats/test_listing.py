@@ -179,7 +179,7 @@ SECOND_SCENES = {
 def test_a_folder_of_two_scenes_is_not_taken_for_one(tmp_path, second):
     folder = make_scene(5).write_bundle(tmp_path / "in/a.sog").parent
     SECOND_SCENES[second](folder)
-    with pytest.raises(sogstream.SogError, match=r"several scenes.* -r "):
+    with pytest.raises(sogstream.SogError, match=r"several scenes.*recursive=True"):
         sogstream.open(folder)
     [outcome] = sogstream.convert_many(folder, tmp_path / "out")
     assert outcome.status == "failed" and not (tmp_path / "out").exists()

@@ -17,6 +17,9 @@ from sogstream.engine.job import Job, scheduler_for
 from sogstream.engine.progress import Progress
 from sogstream.engine.streaming import stream
 from sogstream.errors import OptionError, SogError
+from sogstream.formats.ply.comments import Comments
+from sogstream.formats.ply.header import TYPES
+from sogstream.formats.ply.trainer import NORMALS, USUAL_FIELDS
 from sogstream.formats.records import CUT_SHORT, BatchRecord, record_in
 from sogstream.formats.sog.codes import codes_of
 from sogstream.formats.table import Request
@@ -25,29 +28,19 @@ from sogstream.io.publishing import write_file
 from sogstream.io.writing import is_streamed
 from sogstream.model.arrays import STEP, Array, scratch
 from sogstream.model.decoders import Decoder
-from sogstream.model.fields import Field, known_field
+from sogstream.model.fields import SCENE_ID, Field, is_known, known_field
 from sogstream.model.parts import MakeDecoder, Piece
 from sogstream.model.view import CHUNKS, View
-from sogstream.text import printable
+from sogstream.ops.measuring import with_all_sources
 
-_RENDER_MODES = {"antialiased": "mip", "2dgs": "2dgs"}
-_TYPES = {
-    "int8": "char",
-    "uint8": "uchar",
-    "int16": "short",
-    "uint16": "ushort",
-    "int32": "int",
-    "uint32": "uint",
-    "float32": "float",
-    "float64": "double",
-}
+_TYPES = {dtype: kind for kind, dtype in TYPES.items()}
 # PLY lacks these types. The values of the 64-bit integers are checked as they are written.
 _STAND_INS = {"bool": "uint8", "float16": "float32", "int64": "int32", "uint64": "uint32"}
 _END = b"\nend_header\n"
 
 
 class Properties(NamedTuple):
-    """Neighbouring properties that one field fills. The normals have no field, and are zero."""
+    """Neighbouring properties that one field fills. Those without a field are zero."""
 
     field: str | None
     names: list[str]
@@ -64,7 +57,7 @@ def layout_of(view: View, *, opacity_above_one: bool) -> list[Properties]:
 
     logits = [Properties("opacity_logits", ["opacity"])]
     standard = {
-        "means": [Properties("means", ["x", "y", "z"]), Properties(None, ["nx", "ny", "nz"])],
+        "means": [Properties("means", ["x", "y", "z"])],
         "sh0": [numbered("sh0", "f_dc", 3)],
         "shN": [numbered("shN", "f_rest", math.prod(known_field("shN", view.info.sh_bands).shape))],
         "opacities": logits,
@@ -72,6 +65,14 @@ def layout_of(view: View, *, opacity_above_one: bool) -> list[Properties]:
         "log_scales": [numbered("log_scales", "scale", 2 if view.info.model == "2dgs" else 3)],
         "quats": [numbered("quats", "rot", 4)],
     }
+    if "normals" in view.fields and view.field("normals").shape == (3,):
+        standard = {
+            "means": standard["means"],
+            "normals": [Properties("normals", NORMALS)],
+        } | standard
+        standard |= {name: [] for name in NORMALS}
+    elif zeros := [name for name in NORMALS if name not in view.fields]:
+        standard["means"].append(Properties(None, zeros))
     layout = [one for name in standard if name in view.fields for one in standard[name]]
     if opacity_above_one and "opacities" in view.fields:
         layout.append(Properties("opacities", ["opacity_linear"]))
@@ -82,12 +83,23 @@ def header_of(view: View, layout: list[Properties], record: BatchRecord | None) 
     lines = ["ply", "format binary_little_endian 1.0"]
     if record is not None:
         lines.append(f"comment {record}")
-    if view.info.model in _RENDER_MODES:
-        lines.append(f"comment SplatRenderMode: {_RENDER_MODES[view.info.model]}")
-    lines += [f"comment {_harmless(comment)}" for comment in view.info.comments]
+    lines += [f"comment {line}" for line in _comments(view).lines()]
     lines.append(f"element vertex {len(view)}")
     lines += [f"property {_TYPES[one.dtype]} {name}" for one in layout for name in one.names]
-    return "\n".join([*lines, "end_header", ""]).encode("ascii", "backslashreplace")
+    return "\n".join([*lines, "end_header", ""]).encode("ascii")
+
+
+def _comments(view: View) -> Comments:
+    """A file that lacks a usual field says so, or it would pass for a point cloud."""
+    known = filter(is_known, view.fields)
+    fields = {"opacities" if name == "opacity_logits" else name for name in known} - {"shN"}
+    return Comments(
+        model=view.info.model,
+        texts=view.info.comments,
+        extras=view.info.extras,
+        fields=None if fields == set(USUAL_FIELDS) else sorted(fields),
+        scenes=len(with_all_sources(view).sources) if SCENE_ID in view.fields else None,
+    )
 
 
 def read_record(file: Location) -> BatchRecord | None:
@@ -108,24 +120,16 @@ def _other(view: View, field: Field) -> Properties:
     ):
         raise OptionError(
             f"the field {field.name} cannot be a PLY property, because readers search the whole "
-            "header for that word; select it away, assign it under another name, or write Zarr "
-            "or Parquet"
+            "header for that word; leave it out with select([...]), assign it under another name, "
+            "or write Zarr or Parquet"
         )
     if field.shape and field.name in view.schema.custom:
         raise OptionError(
             f"{field.name} has {field.shape[0]} values for each splat, and a PLY property has one; "
-            "assign its columns one by one, select it away, or write Zarr or Parquet"
+            "assign its columns one by one, leave it out with select([...]), or write Zarr or "
+            "Parquet"
         )
     return Properties(field.name, field.columns, _STAND_INS.get(field.dtype, field.dtype))
-
-
-def _harmless(comment: str) -> str:
-    """One line, with the words escaped that readers search a whole header for."""
-    return re.sub(
-        r"(?i)e(?=nd_header|lement\s+vertex)|s(?=platRenderMode|ogstream job)",
-        lambda letter: f"\\x{ord(letter[0]):02x}",
-        printable(comment),
-    )
 
 
 _BLOCK_BYTES, _SLAB_BYTES = 2**23, 2**20
@@ -232,7 +236,7 @@ def _in_type(properties: Properties, values: Array) -> Array:
     if written.itemsize < values.itemsize and (written != values).any():
         raise OptionError(
             f"{properties.field} has values past 32 bits, which PLY's integers cannot hold; "
-            "select it away, or write Zarr or Parquet"
+            "leave it out with select([...]), or write Zarr or Parquet"
         )
     return written
 

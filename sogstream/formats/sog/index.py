@@ -45,6 +45,7 @@ class Index:
     environment: str | None
     remarks: Remarks
     refused: frozenset[str]  # paths that `validate` has reported and must not read
+    files: tuple[str, ...]  # every other path that it names, even those that hold no level's splats
     counts_key: str = "counts"  # what the JSON calls `stated_counts`
 
     @property
@@ -88,7 +89,9 @@ class Index:
 def parse_index(document: dict[str, Any], name: str, limits: Limits, findings: Findings) -> Index:
     if is_lcc2(document):
         index = parse_index(lcc2.as_lod_meta(document, name, limits), name, limits, findings)
-        return replace(index, counts_key="lodSplats")
+        return replace(
+            index, counts_key="lodSplats" if "lodSplats" in document else "lod_3dgs_info"
+        )
     version = document.get("version", 1)
     if isinstance(version, bool) or version != 1:
         raise FormatError(f"{name}: the streamed SOG version is {brief(version)}; expected 1")
@@ -120,6 +123,7 @@ def parse_index(document: dict[str, Any], name: str, limits: Limits, findings: F
         environment=environment,
         remarks=remarks,
         refused=frozenset(refused),
+        files=tuple(one for one in (*paths, environment) if one and one not in refused),
     )
 
 

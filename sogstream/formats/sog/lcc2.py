@@ -1,5 +1,10 @@
-"""LCC2, the index that XGRIDS scanners write over SOG bundles: a streamed scene with other keys."""
+"""LCC2, the index that XGRIDS scanners write over SOG, SPZ or PLY files.
 
+It is a streamed scene with other keys. Data Organization Format originated from XGRIDS:
+https://github.com/xgrids/LCC2Whitepaper
+"""
+
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,7 +13,6 @@ from msgspec import Struct, field
 from sogstream.errors import FormatError
 from sogstream.formats.documents import as_record, whole_number
 from sogstream.limits import Limits
-from sogstream.text import brief
 
 
 class _Run(Struct):
@@ -45,9 +49,20 @@ class _Document(Struct):
     lodSplats: list[float] | None = None
 
 
+class _OlderRoot(Struct):
+    files: list[str]
+
+
+class _OlderDocument(Struct):
+    lod_3dgs_info: list[float]  # the coarsest level's count comes first
+    root: _OlderRoot
+    lod_level: float | None = None
+
+
 def as_lod_meta(document: dict[str, Any], name: str, limits: Limits) -> dict[str, Any]:
     """The `lod-meta.json` that says the same. Its tree is a flat list of leaves, without boxes."""
-    _check_form(document, name)
+    if "total_splats" in document and "totalLevels" not in document:
+        document = _from_older_form(document, name)
     raw = as_record(document, _Document, name)
     levels = whole_number(raw.totalLevels, name, "totalLevels", least=1)
     files = raw.root.splatFiles
@@ -81,18 +96,15 @@ def as_lod_meta(document: dict[str, Any], name: str, limits: Limits) -> dict[str
     }
 
 
-def _check_form(document: dict[str, Any], name: str) -> None:
-    if "total_splats" in document:
-        raise FormatError(
-            f"{name} is the older form of LCC2, with `total_splats`; expected `totalLevels` and "
-            "`lodSplats`, so export the scene again or convert it with splat-transform"
-        )
-    kind = document.get("splatType")
-    if kind is not None and str(kind).lower() != ".sog":
-        raise FormatError(
-            f"{name}: the splatType of this LCC2 scene is {brief(kind)}; expected '.sog', "
-            "so export the scene as SOG or convert it with splat-transform"
-        )
+def _from_older_form(document: dict[str, Any], name: str) -> dict[str, Any]:
+    """Its paths start with a slash, which stands for the index's folder, and lack their suffix."""
+    older = as_record(document, _OlderDocument, name)
+    files = [re.sub(r"^[/\\]|\.sog$", "", path) + ".sog" for path in older.root.files]
+    return {
+        "totalLevels": older.lod_level or len(older.lod_3dgs_info),
+        "lodSplats": older.lod_3dgs_info[::-1],
+        "root": {**document["root"], "splatFiles": files},
+    }
 
 
 def _runs(root: _Root, name: str, limits: Limits) -> Iterator[tuple[int, _Run]]:

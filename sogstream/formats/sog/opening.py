@@ -10,7 +10,7 @@ from sogstream.formats.findings import Findings
 from sogstream.formats.sog.index import Index, parse_index
 from sogstream.formats.sog.meta import parse_meta
 from sogstream.formats.sog.parts import ImageFile, SogPart, fetch_header
-from sogstream.formats.table import SceneFile
+from sogstream.formats.table import SceneFile, reader_of
 from sogstream.io.background import gather
 from sogstream.io.changes import for_single_file, stamps_in
 from sogstream.io.origins import origin_of
@@ -48,17 +48,26 @@ def open_part(document: SceneFile, limits: Limits, findings: Findings) -> SogPar
 
 
 def open_listed_part(
-    index: SceneFile, path: str, count: int | None, limits: Limits, findings: Findings
-) -> SogPart:
-    """A part of a streamed scene, whose tree gives it `count` splats."""
-    part = open_part(find_scene_file(index.location.parent.child(path), limits), limits, findings)
+    index: Index,
+    document: SceneFile,
+    listed: tuple[str, int | None],
+    limits: Limits,
+    findings: Findings,
+) -> tuple[SceneFile, View]:
+    """Open a part of a streamed scene, given its path and the count that the tree gives it."""
+    path, count = listed
+    file = find_scene_file(document.location.parent.child(path), limits)
+    if file.is_document:
+        view = part_view(open_part(file, limits, findings), index)
+    else:  # LCC2 has parts of other formats too
+        view = reader_of(file).open_view(file, 0, limits)
     with findings.check():
-        if part.count and count not in (None, part.count):
+        if (len(view) or not file.is_document) and count not in (None, len(view)):
             raise FormatError(
-                f"{part.name} has a count of {part.count}, but the tree of {index.location.name} "
+                f"{view.name} has a count of {len(view)}, but the tree of {index.name} "
                 f"gives it {count} splats"
             )
-    return part
+    return file, view
 
 
 def single_view(document: SceneFile, limits: Limits) -> View:
@@ -72,11 +81,11 @@ def streamed_view(document: SceneFile, lod: int | str, limits: Limits) -> View:
     level = index.level(lod)
     index.check_level(level)
 
-    def open_one(listed: tuple[str, int | None]) -> tuple[str, SogPart]:
-        return listed[0], open_listed_part(document, *listed, limits, Findings())
+    def open_one(listed: tuple[str, int | None]) -> tuple[str, View]:
+        return listed[0], open_listed_part(index, document, listed, limits, Findings())[1]
 
     opened = dict(gather(open_one, index.parts_of(level), at=document.location))
-    parts = [part_view(part, index) for part in opened.values()]
+    parts = list(opened.values())
     view, remarks = concatenate(parts, index.name), index.remarks
     info = replace(
         view.info,
@@ -96,14 +105,19 @@ def streamed_view(document: SceneFile, lod: int | str, limits: Limits) -> View:
     )
 
 
-def _files_of_all_levels(index: Index, opened: Mapping[str, SogPart]) -> Iterator[str]:
+def _files_of_all_levels(index: Index, opened: Mapping[str, View]) -> Iterator[str]:
     """The bundle or the folder of each part, relative to the index."""
     for level in index.readable_levels:
         for path, _ in index.parts_of(level):
             is_json = path.lower().endswith(".json")
             yield posixpath.dirname(path) if is_json and "/" in path else path
             if is_json and "/" not in path and path in opened:  # its images are beside the index
-                yield from opened[path].meta.files.values()
+                for part in sog_parts(opened[path]):
+                    yield from part.meta.files.values()
+
+
+def sog_parts(view: View) -> list[SogPart]:
+    return [piece.part for piece in view.pieces if isinstance(piece.part, SogPart)]
 
 
 def part_view(part: SogPart, index: Index | None = None) -> View:

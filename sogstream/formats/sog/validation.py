@@ -12,14 +12,15 @@ from sogstream.formats.findings import Finding, Findings
 from sogstream.formats.sog import images, palette
 from sogstream.formats.sog.decoders import FIRST_TAG
 from sogstream.formats.sog.index import parse_index
-from sogstream.formats.sog.opening import open_listed_part, open_part, part_view
+from sogstream.formats.sog.opening import open_listed_part, open_part, sog_parts
 from sogstream.formats.sog.parts import SogImage, SogPart, fetch_header
 from sogstream.formats.sog.tables import Tables
-from sogstream.formats.table import SceneFile
+from sogstream.formats.table import SceneFile, reader_of
 from sogstream.io.background import gather
 from sogstream.limits import Limits
 from sogstream.model.arrays import Array
 from sogstream.model.joining import concatenate
+from sogstream.model.view import View
 
 
 def check_single(document: SceneFile, limits: Limits, findings: Findings, *, deep: bool) -> None:
@@ -30,10 +31,13 @@ def check_streamed(document: SceneFile, limits: Limits, findings: Findings, *, d
     """Every level, and the environment."""
     index = parse_index(document.content, document.location.name, limits, findings)
 
-    def opened(listed: tuple[str, int | None]) -> tuple[Findings, SogPart | None]:
+    def opened(listed: tuple[str, int | None]) -> tuple[Findings, View | None]:
         own = Findings(go_on=True)
         with own.check():
-            return own, open_listed_part(document, *listed, limits, own)
+            file, view = open_listed_part(index, document, listed, limits, own)
+            if not file.is_document:
+                reader_of(file).validate(file, limits, own, deep)
+            return own, view
         return own, None
 
     for level in index.readable_levels:
@@ -41,10 +45,12 @@ def check_streamed(document: SceneFile, limits: Limits, findings: Findings, *, d
             index.check_level(level)
         found = gather(opened, index.parts_of(level), at=document.location)
         findings.found += [finding for own, _ in found for finding in own.found]
-        if parts := [part for _, part in found if part is not None]:
+        views = [view for _, view in found if view is not None]
+        if parts := [part for view in views for part in sog_parts(view)]:
             _check_images(parts, findings, deep=deep)
+        if views:
             with findings.check():  # refuses parts that cannot be one scene
-                concatenate([part_view(part, index) for part in parts], index.name)
+                concatenate(views, index.name)
 
 
 def _check_images(parts: Sequence[SogPart], findings: Findings, *, deep: bool) -> None:

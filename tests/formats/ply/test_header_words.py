@@ -13,6 +13,6 @@ def test_such_a_field_is_refused_wherever_it_comes_from(name, tmp_path):
     blind = sogstream.open(make_scene(9, version=3, blind=[[(name, "u8")]]).bundle_bytes())
     blind.to_zarr(tmp_path / "a.zarr")
     for scene in assigned, blind, sogstream.open(tmp_path / "a.zarr"):
-        with pytest.raises(sogstream.OptionError, match=f"{name}.*select it away"):
+        with pytest.raises(sogstream.OptionError, match=f"{name}.*leave it out"):
             scene.to_ply(tmp_path / "a.ply")
     assert not (tmp_path / "a.ply").exists()

@@ -86,7 +86,8 @@ def test_opacity_above_1_is_kept_even_without_the_hint(path):
     ],
 )
 def test_the_model_and_the_comments_are_header_comments(name, comments, path):
-    assert written(sogstream.open(SINGLE[name]), path).comments == comments
+    found = written(sogstream.open(SINGLE[name]), path).comments
+    assert [line for line in found if not line.startswith("sogstream extras ")] == comments
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """An LCC2 index is a streamed scene with other keys."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from tests.support import oracle
 from tests.support.lcc2 import write_lcc2
 from tests.support.reference import assert_matches_reference
 from tests.support.server import Server
+from tests.support.splat_files import assert_close, compressed_file, spz_file, trainer_file
 from tests.support.synthetic import make_scene, zip_bytes
 
 LEVELS = [
@@ -45,6 +47,42 @@ def test_levels_and_the_sky(tmp_path, listed):
             assert sogstream.validate(source, deep=True) == []
 
 
+@pytest.mark.parametrize(
+    ("kind", "make"), [(".spz", spz_file), (".ply", trainer_file), (".ply", compressed_file)]
+)
+def test_parts_of_other_formats(tmp_path, kind, make):
+    levels, sky = [[make(40, seed=1), make(300, seed=2)], [make(12, seed=3)]], make(7, seed=4)
+    index = write_lcc2(tmp_path / "scan", levels, environment=sky, kind=kind)
+    for lod, parts in (0, levels[0]), (1, levels[1]), ("environment", [sky]):
+        fields = {name: np.concatenate([own[name] for _, own in parts]) for name in sky[1]}
+        assert_close(sogstream.open(index.parent, lod=lod).read(), fields)
+    assert [one for one in sogstream.validate(index, deep=True) if one.severity == "error"] == []
+    with pytest.raises(sogstream.SogError, match=r"source|does not write"):
+        sogstream.open(index).to_ply(index.parent / f"data/3dgs/3{kind}", overwrite=True)
+    (index.parent / f"data/3dgs/1{kind}").write_bytes(make(41)[0])
+    assert_refused(index, "count of 41, but the tree .* gives it 40")
+
+
+def test_trailing_commas(tmp_path):
+    index = write_lcc2(tmp_path, LEVELS)
+    text = edited(index, "name", "kept: ,}").read_text()
+    index.write_text(re.sub(r'(?<=[\d"\]}])(?=[\]}])', ",\r\n", text), "utf-8-sig")
+    assert_matches_reference(sogstream.open(tmp_path).read(), joined(LEVELS[0]))
+    index.write_text(text[:-1])
+    assert_refused(index, "not valid JSON")
+
+
+def test_the_older_form(tmp_path):
+    index = write_lcc2(tmp_path, LEVELS, environment=SKY)
+    root = json.loads(index.read_text())["root"]
+    root["files"] = [f"/{path.removesuffix('.sog')}" for path in root.pop("splatFiles")]
+    index.write_text(json.dumps({"total_splats": 82, "lod_3dgs_info": [12, 70], "root": root}))
+    for lod, scenes in (0, LEVELS[0]), (1, LEVELS[1]), ("environment", [SKY]):
+        assert_matches_reference(sogstream.open(tmp_path, lod=lod).read(), joined(scenes))
+    assert_refused(edited(index, "lod_3dgs_info.1", 71), "but lod_3dgs_info says 71")
+    assert_refused(edited(index, "root.files.1", "//etc/scene"), "leaves the scene's folder")
+
+
 def test_a_crop_reads_only_its_parts(tmp_path):
     scene = sogstream.open(write_lcc2(tmp_path, LEVELS))
     (tmp_path / "data/3dgs/0.sog").unlink()
@@ -73,8 +111,6 @@ def test_validate_covers_every_level_and_the_sky(tmp_path):
 @pytest.mark.parametrize(
     ("path", "value", "said"),
     [
-        ("splatType", ".spz", "splatType .* is '.spz'; expected '.sog'"),
-        ("total_splats", 82, "older form of LCC2, with `total_splats`"),
         ("totalLevels", 0, "totalLevels is 0"),
         ("totalLevels", 1, "node at depth 2 holds splats"),
         ("lodSplats.0", 71, "70 splats at level 0, but lodSplats says 71"),

@@ -218,14 +218,12 @@ def test_parts_that_disagree(tmp_path, part, said):
 @pytest.mark.parametrize(
     ("data", "said"),
     [
-        (b"ply\nformat binary_little_endian 1.0\n" + bytes(50_000), "a PLY file"),
-        (gzip.compress(b"NGSP" + bytes(100)), "an SPZ file"),
-        (b"NGSP" + bytes(100), "an SPZ file"),
+        (gzip.compress(bytes(100)), "gzip data"),
         (b"\n<!DOCTYPE html><html>", "an HTML page"),
         (b"version https://git-lfs.github.com/spec/v1\n", "a Git LFS pointer"),
         (FILES["quats.webp"], "an image"),
     ],
-    ids=["PLY", "gzipped SPZ", "SPZ", "HTML", "LFS", "image"],
+    ids=["gzip", "HTML", "LFS", "image"],
 )
 def test_other_files_are_called_what_they_are(tmp_path, data, said):
     assert_refused(data, said)

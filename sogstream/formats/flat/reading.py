@@ -1,0 +1,98 @@
+"""Opening and validating a flat file, given its format's function that describes it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeAlias
+
+from sogstream.errors import OptionError
+from sogstream.formats.findings import Findings
+from sogstream.formats.flat.contents import Contents
+from sogstream.formats.flat.parts import FlatFile, FlatPart
+from sogstream.formats.table import SceneFile
+from sogstream.io.origins import origin_of
+from sogstream.limits import Limits
+from sogstream.model.boxes import UNKNOWN
+from sogstream.model.derived import FORMULAS
+from sogstream.model.fields import SCENE_ID, STORED, is_known, own_field
+from sogstream.model.info import Info
+from sogstream.model.parts import Piece
+from sogstream.model.schema import Schema
+from sogstream.model.view import CHUNKS, View
+
+Describe: TypeAlias = Callable[[Contents, Limits], FlatFile]
+
+_SAMPLE = 4096  # splats whose sizes tell whether they are logarithms
+
+
+def open_flat(describe: Describe, file: SceneFile, lod: int | str, limits: Limits) -> View:
+    return _view_of(describe(Contents.of(file), limits), limits)
+
+
+def validate_flat(
+    describe: Describe, file: SceneFile, limits: Limits, findings: Findings, deep: bool
+) -> None:
+    flat = describe(Contents.of(file), limits)
+    view = _view_of(flat, limits)
+    for note in flat.notes:
+        findings.note(f"{view.name}: {note}")
+    if len(view) and (deep or flat.is_text):
+        _check_values(view, findings)
+
+
+def _check_values(view: View, findings: Findings) -> None:
+    from sogstream.engine.reading import read
+    from sogstream.ops.invalid import check_valid
+
+    try:
+        check_valid(view)
+    except OptionError as counted:
+        findings.note(str(counted))
+    if "log_scales" in view.fields and view.info.model != "2dgs":
+        first = view.pieces[0]
+        sample = view.with_pieces([first._replace(rows=range(min(_SAMPLE, len(first.rows))))])
+        if (read(sample, ["log_scales"])["log_scales"] > 0).all():
+            findings.note(
+                f"{view.name}: no log scale of the first {len(sample):,} splats is negative, so "
+                "they may be linear sizes; they are read as logarithms, as every viewer does"
+            )
+
+
+def _view_of(file: FlatFile, limits: Limits) -> View:
+    name, count = file.contents.name, file.count
+    # Reading by ranges takes no more memory for a larger file, so only the user's limit applies.
+    if not file.is_read_by_ranges or limits.splats != Limits.splats:
+        limits.check("splats", count, name, "splats")
+    size = CHUNKS if file.is_read_by_ranges else max(1, count)
+    limits.check("parts", count // size, name, f"ranges of {size:,} splats")
+    spans = (range(start, min(start + size, count)) for start in range(0, count, size))
+    pieces = (Piece.of(FlatPart(file, span), range(len(span)), span.start) for span in spans)
+    known = [field for field in (*STORED, *FORMULAS) if field in file.recipes]
+    others = [
+        own_field(field, recipe.dtype, recipe.shape)
+        for field, recipe in file.recipes.items()
+        if not is_known(field)
+    ]
+    schema = Schema.of(known, file.sh_bands, others)
+    listed = tuple(field for field in schema.selected if field not in file.unlisted)
+    info = Info(
+        count=count,
+        version=None,
+        model=file.model,
+        sh_bands=file.sh_bands,
+        bounds=UNKNOWN,
+        generator=file.generator,
+        extras=file.extras,
+        comments=file.comments,
+        format=file.format,
+    )
+    return View(
+        name=name,
+        pieces=tuple(pieces),
+        info=info,
+        schema=replace(schema, selected=listed),
+        sources=(name,) * (file.scenes if SCENE_ID in listed else 1),
+        origins=(origin_of(file.contents.file.location),),
+        unordered=True,
+    )

@@ -1,0 +1,126 @@
+"""PlayCanvas's compressed PLY: four words a splat, within ranges that every 256 splats share."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+import numpy as np
+
+from sogstream.errors import FormatError
+from sogstream.formats.flat.parts import Recipe, Records
+from sogstream.formats.flat.unpacking import BYTE_TO_OPACITY, BYTE_TO_SH0, Columns, bits, fill_quats
+from sogstream.formats.ply.header import Element
+from sogstream.formats.ply.trainer import harmonics_columns
+from sogstream.model.arrays import Array, scratch
+from sogstream.model.derived import SH0_TO_COLOUR
+
+CHUNK_SPLATS = 256
+ELEMENTS = ("chunk", "vertex", "sh")
+_POSITION_BITS, _COLOUR_BITS = ((21, 11), (11, 10), (0, 11)), ((24, 8), (16, 8), (8, 8))
+_COMPONENTS = (np.arange(1024) / 1023 - 0.5) * np.sqrt(2)
+
+
+def is_compressed(vertex: Element) -> bool:
+    return "packed_position" in vertex.properties
+
+
+def compressed_recipes(
+    elements: Mapping[str, Element], arrays: Mapping[str, Records], name: str
+) -> tuple[dict[str, Recipe], Recipe]:
+    """Return the recipes of the fields, and that of the box around each splat's chunk."""
+    count = elements["vertex"].count
+    _check_count(elements, "chunk", -(-count // CHUNK_SPLATS), name)
+    splats, chunks = (arrays["vertex"],), (arrays["chunk"]._replace(splats_each=CHUNK_SPLATS),)
+
+    def word(label: str) -> Columns:
+        return _columns(elements["vertex"], [f"packed_{label}"], "uint32", name)
+
+    def ranges(*labels: str) -> Columns:
+        names = [f"{end}_{label}" for end in ("min", "max") for label in labels]
+        return _columns(elements["chunk"], names, "float32", name)
+
+    def ranged(packed: Columns, ends: Columns, fields: Sequence[tuple[int, int]]) -> Recipe:
+        return Recipe(partial(_ranged, packed, ends, fields), splats + chunks, (3,))
+
+    box, sizes, colour = ranges(*"xyz"), ranges("scale_x", "scale_y", "scale_z"), word("color")
+    recipes = {
+        "means": ranged(word("position"), box, _POSITION_BITS),
+        "quats": Recipe(partial(_quats, word("rotation")), splats, (4,)),
+        "log_scales": ranged(word("scale"), sizes, _POSITION_BITS),
+        "opacities": Recipe(partial(_bytes, colour, BYTE_TO_OPACITY, (0,)), splats),
+        "sh0": Recipe(partial(_bytes, colour, BYTE_TO_SH0, (24, 16, 8)), splats, (3,)),
+    }
+    if "min_r" in elements["chunk"].properties:
+        recipes["sh0"] = ranged(colour, ranges(*"rgb"), _COLOUR_BITS)
+    if "sh" in elements and (names := harmonics_columns(elements["sh"].properties, name)).size:
+        _check_count(elements, "sh", count, name)
+        by_coefficient, by_channel = (
+            partial(_harmonics, _columns(elements["sh"], order.ravel().tolist(), "uint8", name))
+            for order in (names, names.T)
+        )
+        recipes["shN"] = Recipe(by_coefficient, (arrays["sh"],), names.shape, "float32", by_channel)
+    return recipes, Recipe(box, chunks, (2, 3))
+
+
+def _check_count(elements: Mapping[str, Element], label: str, expected: int, name: str) -> None:
+    if label not in elements:
+        raise FormatError(f"{name} is a compressed PLY file without the element {label}")
+    if elements[label].count != expected:
+        raise FormatError(
+            f"{name}: the element {label} has {elements[label].count:,} rows, but "
+            f"{elements['vertex'].count:,} splats need {expected:,}"
+        )
+
+
+def _columns(element: Element, labels: list[str], dtype: str, name: str) -> Columns:
+    for label in labels:
+        if label not in element.properties or element.properties[label].name != dtype:
+            raise FormatError(
+                f"{name} is a compressed PLY file, so its element {element.name} needs "
+                f"the property {label}, as {dtype}"
+            )
+    return Columns.named(element.dtype, labels)
+
+
+def _words(packed: Columns, records: Array) -> Array:
+    packed(words := scratch("words", (len(records),), np.uint32), records)
+    return words
+
+
+def _ranged(
+    packed: Columns,
+    ends: Columns,
+    fields: Sequence[tuple[int, int]],
+    out: Array,
+    splats: Array,
+    chunks: Array,
+) -> None:
+    """Worked in float64, so that no value leaves its range or loses digits near zero."""
+    words, corners = _words(packed, splats), ends.stored(chunks)
+    for axis, (shift, width) in enumerate(fields):
+        t = bits(words, shift, width) / (2**width - 1)
+        values = corners[:, axis] * (1 - t) + corners[:, 3 + axis] * t
+        out[:, axis] = (values - 0.5) / SH0_TO_COLOUR if fields == _COLOUR_BITS else values
+
+
+def _bytes(packed: Columns, table: Array, shifts: Sequence[int], out: Array, splats: Array) -> None:
+    words = _words(packed, splats)
+    for column, shift in zip(out.reshape(len(out), -1).T, shifts, strict=True):
+        column[...] = table.take(bits(words, shift, 8))
+
+
+def _quats(packed: Columns, out: Array, splats: Array) -> None:
+    words = _words(packed, splats)
+    three = [_COMPONENTS.take(bits(words, shift, 10)) for shift in (20, 10, 0)]
+    fill_quats(out, three, words >> 30, order=(0, 1, 2, 3))
+
+
+def _harmonics(columns: Columns, out: Array, records: Array) -> None:
+    """A byte stands for the middle of its 256th of -4 to 4, but 0 and 255 for the very ends."""
+    codes, values = columns.stored(records).reshape(-1), out.reshape(-1)
+    np.multiply(codes, np.float32(1 / 32), out=values)
+    values += 1 / 64 - 4
+    if codes.min() == 0 or codes.max() == 255:
+        ends = np.flatnonzero(codes + 1 < 2)
+        values[ends] = np.where(codes[ends], 4, -4)

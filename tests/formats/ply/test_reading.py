@@ -1,0 +1,210 @@
+"""Trainer and compressed PLY files, as people save them."""
+
+import gzip
+
+import numpy as np
+import pytest
+
+import sogstream
+from tests.formats.sog.test_refusals import assert_refused
+from tests.support.reference import assert_same
+from tests.support.splat_files import (
+    C0,
+    assert_close,
+    compressed_file,
+    ply_bytes,
+    trainer_columns,
+    trainer_file,
+)
+
+COLUMNS, FIELDS = trainer_columns(20)
+CLEAN = ply_bytes({"vertex": COLUMNS})
+CAMERA = {"extrinsic": np.arange(16, dtype="f4")}
+RGB = {name: np.arange(20, dtype="u1") * k for k, name in enumerate(("red", "green", "blue"), 1)}
+FACES = b"element face 1\nproperty list uchar int vertex_indices\n"
+
+
+def vertex(columns, *comments, **options):
+    return ply_bytes({"vertex": columns}, comments, **options)
+
+
+def without(*prefixes):
+    return {name: values for name, values in COLUMNS.items() if not name.startswith(prefixes)}
+
+
+def as_type(dtype):
+    return {name: values.astype(dtype) for name, values in COLUMNS.items()}
+
+
+def notes(data):
+    return "\n".join(str(finding) for finding in sogstream.validate(data, deep=True))
+
+
+@pytest.mark.parametrize("bands", range(5))
+@pytest.mark.parametrize("make", [trainer_file, compressed_file])
+def test_values_with_any_bands(make, bands):
+    data, fields = make(600, bands)
+    scene = sogstream.open(data)
+    assert (scene.info.sh_bands, scene.info.version) == (bands, None)
+    assert_close(scene.read(), fields)
+
+
+FORMS = {
+    "alphabetical": vertex(dict(sorted(COLUMNS.items()))),
+    "reversed": vertex(dict(reversed(COLUMNS.items()))),
+    "no normals": vertex(without("n")),
+    "double": vertex(as_type("f8")),
+    "some double": vertex(COLUMNS | {name: as_type("f8")[name] for name in ("y", "f_rest_4")}),
+    "odd width": vertex({"nx": RGB["red"]} | without("nx")),
+    "float32": CLEAN.replace(b"property float ", b"property float32 "),
+    "big-endian": vertex(COLUMNS, encoding="binary_big_endian"),
+    "gzip": gzip.compress(CLEAN),
+    "gzip in members": gzip.compress(CLEAN[:900]) + gzip.compress(CLEAN[900:]),
+    "ASCII": vertex(COLUMNS, encoding="ascii"),
+    "ASCII, gzip": gzip.compress(vertex(COLUMNS, encoding="ascii")),
+    "ASCII, CRLF": vertex(COLUMNS, encoding="ascii", newline="\r\n") + b"\r\n\r\n",
+    "ASCII, BOM, tabs": b"\xef\xbb\xbf" + vertex(COLUMNS, encoding="ascii").replace(b" ", b"\t"),
+    "ASCII, no last line end": vertex(COLUMNS, encoding="ascii").rstrip(),
+    "ASCII, elements": ply_bytes({"a": CAMERA, "vertex": COLUMNS, "b": CAMERA}, encoding="ascii"),
+    "CRLF": vertex(COLUMNS, newline="\r\n"),
+    "CR": vertex(COLUMNS, newline="\r"),
+    "padded count": CLEAN.replace(b"vertex 20", b"vertex   000020  "),
+    "obj_info": CLEAN.replace(b"element", b"obj_info a scan\n\nelement"),
+    "long header": vertex(COLUMNS, *["no end_header yet"] * 5000),
+    "elements": ply_bytes({"before": CAMERA, "vertex": COLUMNS, "after": CAMERA}),
+    "faces after": CLEAN.replace(b"end_header", FACES + b"end_header") + b"\3" + bytes(12),
+    "no faces before": CLEAN.replace(b"element", FACES.replace(b"1", b"0") + b"element"),
+    "last line end": CLEAN + b"\n",
+    "CloudCompare": vertex({"scalar_" * (len(k) > 2) + k: v for k, v in COLUMNS.items()}),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_forms_that_give_the_clean_result(form):
+    assert_same(sogstream.open(FORMS[form]).read(), sogstream.open(CLEAN).read())
+    assert "error" not in notes(FORMS[form])
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_rows_may_start_with_a_line_end(newline):
+    x = np.frombuffer(b"\n\r\n?" * 20, "<f4")
+    scene = sogstream.open(vertex(COLUMNS | {"x": x}, newline=newline))
+    assert scene.read("means")["means"][:, 0].tolist() == x.tolist()
+
+
+def test_halves_whether_they_are_called_half_or_ushort():
+    halves = as_type("f2")
+    expected = sogstream.open(vertex({k: v.astype("f4") for k, v in halves.items()})).read()
+    for columns in halves, {name: values.view("u2") for name, values in halves.items()}:
+        assert_same(sogstream.open(vertex(columns)).read(), expected)
+
+
+def test_bytes_of_colour_stand_in_for_f_dc():
+    scene = sogstream.open(vertex(without("f_") | RGB))
+    assert scene.fields == ("means", "quats", "log_scales", "opacities", "sh0")
+    expected = (np.transpose([*RGB.values()]) / 255 - 0.5) / C0
+    np.testing.assert_allclose(scene.sh0, expected, 1e-6)
+
+
+def test_a_file_with_two_scales_is_flat():
+    scene = sogstream.open(vertex(without("scale_2")))
+    assert scene.info.model == "2dgs"
+    np.testing.assert_array_equal(scene.log_scales[:, :2], FIELDS["log_scales"][:, :2])
+    np.testing.assert_allclose(scene.scales[:, 2], 1e-6, 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("comments", "model"),
+    [
+        (["SplatRenderMode: mip"], "antialiased"),
+        (["splatrendermode:2DGS"], "2dgs"),
+        (["postshot.anti_aliasing=1"], "antialiased"),
+        (["SplatRenderMode: mip", "postshot.anti_aliasing=0"], "default"),
+    ],
+)
+def test_comments_set_the_model_and_turn_nothing(comments, model):
+    others = ("Generated by Nerfstudio 1.1", "Vertical Axis: z", "Île", r"C:\new\x64\u0041")
+    scene = sogstream.open(vertex(COLUMNS, *comments, *others))
+    assert (scene.info.model, scene.info.comments) == (model, others)
+    assert scene.info.generator == "Nerfstudio 1.1"
+    assert_close(scene.read(), FIELDS)
+
+
+def test_other_columns_are_fields_under_safe_names():
+    numbers = np.arange(-10, 10)
+    others = {"label": "i2", "filter_3D": "f4", "../up": "f8", "means": "u1", "scene_id": "u4"}
+    data = vertex(COLUMNS | {name: numbers.astype(dtype) for name, dtype in others.items()})
+    scene = sogstream.open(data)
+    names = ("label", "filter_3D", "blind____up", "blind_means", "blind_scene_id")
+    assert scene.fields == (*FIELDS, *names)
+    expected = [numbers.astype(dtype) for dtype in others.values()]
+    assert_same(scene.read(names), dict(zip(names, expected, strict=True)))
+    assert_same(scene.read(["nz", "nx"]), {name: COLUMNS[name] for name in ("nz", "nx")})
+    np.testing.assert_array_equal(scene.read("normals")["normals"][:, 1], COLUMNS["ny"])
+    assert "filter_3D is kept" in notes(data) and "'../up' is the field blind____up" in notes(data)
+
+
+def test_rows_that_cannot_be_drawn_are_kept_and_counted():
+    columns = as_type("f4")
+    columns["x"][0], columns["opacity"][1:4] = np.nan, (np.inf, -np.inf, -1000)
+    for index in range(4):
+        columns[f"rot_{index}"][5] = 0
+    scene = sogstream.open(vertex(columns))
+    values = scene.read()
+    assert np.isnan(values["means"][0, 0]) and not values["quats"][5].any()
+    assert values["opacities"][1:4].tolist() == [1, 0, 0]
+    assert np.isfinite(scene.info.bounds).all()
+    assert "note: <bytes>: 2 of 20 splats are invalid" in notes(vertex(columns))
+
+
+def test_sizes_that_look_linear_are_read_as_stated_with_a_note():
+    linear = {name: np.exp(COLUMNS[name]) for name in ("scale_0", "scale_1", "scale_2")}
+    data = vertex(COLUMNS | linear)
+    np.testing.assert_array_equal(sogstream.open(data).log_scales[:, 1], linear["scale_1"])
+    assert "linear" in notes(data) and not notes(CLEAN)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"colour_ranges": False}, {"encoding": "binary_big_endian"}, {"encoding": "ascii"}],
+    ids=str,
+)
+def test_forms_of_compressed_files(options):
+    data, fields = compressed_file(300, **options)
+    scene = sogstream.open(data + b"\n")
+    assert scene.info.format == "compressed-ply"
+    assert_close(scene.read(), fields)
+
+
+CLOUD = without("f_", "opacity", "scale", "rot") | RGB
+PACKED, TEXT = compressed_file(300)[0], FORMS["ASCII"]
+REFUSED = {
+    "point cloud.*rot_0.*scale_0.*opacity.*point_cloud.ply": vertex(CLOUD),
+    "is a mesh": vertex(CLOUD).replace(b"end_header", FACES + b"end_header") + bytes(13),
+    "lacks the columns opacity$": vertex(without("opacity")),
+    "lacks the columns rot_3$": vertex(without("rot_3")),
+    "f_rest_3 is missing": vertex(without("f_rest_3")),
+    "8 f_rest columns": vertex(without("f_rest_8")),
+    "scale_1 is uint16": vertex(COLUMNS | {"scale_1": np.ones(20, "u2")}),
+    f"truncated.*{len(CLEAN) - 1:,} bytes.*{len(CLEAN):,}": CLEAN[:-1],
+    "truncated.*end_header": CLEAN[:200],
+    "truncated.*gzip": FORMS["gzip"][:-100],
+    "truncated.*19 rows.*20": TEXT[: TEXT.rindex(b"\n", 0, -1)],
+    "truncated or malformed": TEXT[:-100],
+    "20 rows, but its header states 19": TEXT.replace(b"vertex 20", b"vertex 19"),
+    "accounts for.*header is wrong": CLEAN.replace(b"vertex 20", b"vertex 19"),
+    "line ends": trainer_file(300)[0].replace(b"\n", b"\r\n"),
+    "'face' has the list": CLEAN.replace(b"element", FACES + b"element"),
+    "line 4 .* unknown type": CLEAN.replace(b"float x", b"real x"),
+    "line 5 .* repeats a property": CLEAN.replace(b"float y", b"float x"),
+    "line 3 .* malformed": CLEAN.replace(b"vertex 20", b"vertex -20"),
+    "no element vertex": ply_bytes({"vertex_0": COLUMNS}),
+    "is truncated: it has": PACKED[:-1],
+    "chunk has 1 rows, but 300 splats need 2": PACKED.replace(b"chunk 2", b"chunk 1"),
+    "needs the property max_b": PACKED.replace(b"max_b", b"max_c"),
+}
+
+
+@pytest.mark.parametrize("said", REFUSED)
+def test_refusals(said):
+    assert_refused(REFUSED[said], said)
