@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Callable, Mapping
+from itertools import combinations
 from typing import Any
 
 import dask.array as da
@@ -51,7 +52,9 @@ def without_shared_index(columns: Mapping[str, Any]) -> dict[str, Any]:
     if not all(index is not None and index.equals(indexes[0]) for index in indexes):
         return dict(columns)
     return {
-        name: values.drop_vars(SPLAT) if hasattr(values, "dims") else values.reset_index(drop=True)
+        name: values.reset_index(_row_dimension(values), drop=True)
+        if hasattr(values, "dims")
+        else values.reset_index(drop=True)
         for name, values in columns.items()
     }
 
@@ -81,9 +84,15 @@ def _row_chunks(values: Any) -> tuple[int, ...]:
 def _row_index(values: Any) -> Any:
     """The pandas index of the rows of a pandas or xarray object, or None."""
     if hasattr(values, "dims"):
-        return getattr(values, "indexes", {}).get(SPLAT)
+        index = getattr(values, "indexes", {}).get(_row_dimension(values))
+        return None if index is None else index.to_flat_index().rename(None)
     index = getattr(values, "index", None)
     return index if hasattr(index, "is_unique") else None
+
+
+def _row_dimension(values: Any) -> Any:
+    """pandas' `to_xarray` calls the rows "index", and other arrays have names of their own."""
+    return SPLAT if SPLAT in values.dims else next(iter(values.dims), None)
 
 
 def _has_row_numbers(index: Any) -> bool:
@@ -229,11 +238,14 @@ def float32_spoils(centres: Array) -> bool:
     if not len(finite):
         return False
     low, middle, high = np.quantile(finite, [0.1, 0.5, 0.9], axis=0)
-    spread, step = (high - low).max(), abs(middle).max() * np.finfo(np.float32).eps
-    # Steps past a millimetre must be as fine as SOG's 16 bits. Whatever the unit, many centres
-    # must not fall on a few values. A few centres may be that close by chance.
-    fewest_steps = 2**16 if step > 1e-3 else 2**8 if len(finite) >= 100 else 0
-    return bool(0 < spread < fewest_steps * step)
+    spreads, steps = high - low, abs(middle) * np.finfo(np.float32).eps
+    if steps.max() > 1e-3 and 0 < spreads.max() < 2**16 * steps.max():
+        return True  # steps past a millimetre must be as fine as SOG's 16 bits
+    # Whatever the unit, many centres must not fall on a few values; a few may by chance. Axes
+    # count in pairs, because one alone may be flat, and a height may be in metres beside degrees.
+    pairs = map(list, combinations(range(len(steps)), 2))
+    is_coarse = (0 < spreads[pair].max() < 2**8 * steps[pair].max() for pair in pairs)
+    return len(finite) >= 100 and any(is_coarse)
 
 
 def _unless_spoiled(centres: Array) -> Array:
