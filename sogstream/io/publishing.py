@@ -18,6 +18,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import Context
 from dataclasses import dataclass
+from pathlib import Path
 from typing import BinaryIO
 
 from sogstream.errors import DestinationError, ExistsError, NotFoundError, SogError, SourceError
@@ -487,21 +488,38 @@ def _locked(location: Location) -> Iterator[None]:
 
     lock = FileLock(_lock_file(location), blocking=False)
 
-    def acquire(_: object) -> None:
+    def acquire(_: object) -> object:
         try:
-            lock.acquire()
+            # A neighbour that fails may remove the empty folder just after filelock has made it.
+            with suppress(FileNotFoundError, FileExistsError):
+                return lock.acquire()
+            return lock.acquire()
         except Timeout:
             raise DestinationError(
                 f"{location.name} is being written by another conversion"
             ) from None
 
-    location.writing(acquire)
+    with _removing_new_parents(lock.lock_file):
+        location.writing(acquire)
+        try:
+            yield
+        finally:
+            with suppress(OSError):  # filelock notices if the file that it waited for has gone
+                os.remove(lock.lock_file)
+            lock.release()
+
+
+@contextmanager
+def _removing_new_parents(path: str) -> Iterator[None]:
+    """After a failure, remove the empty folders that were made on the way to a path."""
+    missing = [parent for parent in Path(path).parents if not os.path.lexists(parent)]
     try:
         yield
-    finally:
-        with suppress(OSError):  # filelock notices if the file that it waited for has gone
-            os.remove(lock.lock_file)
-        lock.release()
+    except BaseException:
+        with suppress(OSError):
+            for parent in missing:
+                parent.rmdir()
+        raise
 
 
 def remove_stale_lock(location: Location) -> None:

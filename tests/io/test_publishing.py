@@ -10,6 +10,7 @@ import threading
 from contextlib import contextmanager, suppress
 
 import dask
+import dask.array as da
 import fsspec
 import pytest
 from fsspec.implementations.memory import MemoryFileSystem
@@ -184,7 +185,7 @@ def test_a_bucket_that_fails_half_way_is_finished_by_an_overwrite(name, write, t
     write(FIRST, target := f"memory://{tmp_path.name}/{name}")
     with (
         before_each(MemoryFileSystem, ["cp_file"], refuse),
-        pytest.raises(sogstream.DestinationError, match="with overwrite finishes"),
+        pytest.raises(sogstream.DestinationError, match="with overwrite=True finishes"),
     ):
         write(SECOND, target)
     with pytest.raises(sogstream.FormatError, match="half replaced"):
@@ -215,3 +216,25 @@ def test_an_interrupted_batch_finishes_moving_its_stores_in(s3, signals, tmp_pat
         convert(SECOND)
     for name in "a.zarr", "b.zarr":
         assert is_either(f"{folder}/{name}", storage_options=s3.storage_options)
+
+
+@pytest.mark.parametrize("name", ["a.sog", "a/meta.json", "a.ply", "a.parquet"])
+def test_a_failure_removes_only_the_folders_that_it_made(name, tmp_path):
+    logits = da.full(FIRST.count, -3.0)  # these are refused only as they are written
+    scene = sogstream.open(FIRST.bundle_bytes()).assign(opacities=logits)
+    (tmp_path / "mine").mkdir()
+    with pytest.raises(sogstream.OptionError, match="logits"):
+        sogstream.convert(scene, tmp_path / "mine/new/deeper" / name)
+    assert list(tmp_path.rglob("*")) == [tmp_path / "mine"]
+
+
+def test_a_neighbour_may_remove_the_new_folder_before_the_lock_is_in_it(write, tmp_path):
+    removed = []
+
+    def remove_once(_, path, *__):
+        if str(path).endswith("-lock") and not removed:
+            removed.append(os.rmdir(tmp_path / "out"))
+
+    with before_each(os, ["open"], remove_once):
+        write(FIRST, tmp_path / "out/a.sog")
+    assert removed and holds(sogstream.open(tmp_path / "out/a.sog"), FIRST)
