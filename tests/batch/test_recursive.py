@@ -69,7 +69,7 @@ def test_results_inside_the_root_are_no_sources(root, to, folder):
 
 
 def test_two_scenes_of_one_name(root, tmp_path):
-    with pytest.raises(sogstream.OptionError, match=r"have one name.*-r\b"):
+    with pytest.raises(sogstream.OptionError, match=r"have one name.*recursive=True"):
         sogstream.convert_many(root / "**/scene.sog", tmp_path / "out")
     assert not (tmp_path / "out").exists()
 

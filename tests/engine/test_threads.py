@@ -87,6 +87,21 @@ def test_reading_works_after_a_fork(cases):
         assert pool.apply_async(count_in_a_child, [scene]).get(30) == 2 * len(scene)
 
 
+def write_with_scene_ids(path):
+    scene = sogstream.open(SINGLE["v2-sh0"])
+    scene.assign(scene_id=(scene.opacities > 0.5).astype("uint32")).to_parquet(path)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_an_assigned_scene_id_is_written_after_a_fork(tmp_path):
+    """The writer looks for the greatest id first, which must not use the parent's dead threads."""
+    write_with_scene_ids(parents := tmp_path / "parent.parquet")
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        pool.apply_async(write_with_scene_ids, [childs := tmp_path / "child.parquet"]).get(30)
+    assert childs.read_bytes() == parents.read_bytes()
+
+
 def test_iterators_that_are_dropped_in_cycles_do_no_harm():
     program = f"""
 import gc, sogstream

@@ -83,11 +83,11 @@ def test_a_store_is_written_kept_and_replaced(site, folder, tmp_path):
 
 def test_other_files_and_the_source_are_never_replaced(site, folder, tmp_path):
     as_scene(FIRST, ["opacities"], chunks=60).to_zarr(tmp_path / "a.zarr")
-    files = files_in(tmp_path) | {"mine/notes.txt": b"mine"}
+    files = files_in(tmp_path) | {"mine/notes": b"mine"}
     site.put(in_folder(folder, files))
     options = {"storage_options": site.options}
     scene = sogstream.open(site.url(f"{folder}/a.zarr"), **options)[:10]
-    reasons = {"a.zarr": "is the source", "mine": "did not write", "mine/notes.txt": "file"}
+    reasons = {"a.zarr": "is the source", "mine": "did not write", "mine/notes": "file"}
     for name, reason in reasons.items():
         with pytest.raises(sogstream.ExistsError, match=reason):
             scene.to_zarr(site.url(f"{folder}/{name}"), overwrite=True, **options)

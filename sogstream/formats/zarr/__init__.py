@@ -1,1 +1,1 @@
-"""The Zarr store, both ways. docs/store.md specifies it."""
+"""The Zarr store, both ways. docs/reference/store.md specifies it."""

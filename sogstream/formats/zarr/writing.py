@@ -198,7 +198,7 @@ _refuse_half_replaced = _refuse(
 )
 _refuse_copy = _refuse("is the source, or a copy that cannot be told from it; write elsewhere")
 
-# The table of "Resuming and overwriting" in docs/store.md, row for row.
+# The table of "Resuming and overwriting" in docs/reference/store.md, row for row.
 _ACTIONS: dict[State, tuple[Action, Action]] = {
     # at the destination: (by default, with overwrite)
     State.NOTHING: (_fill, _fill),

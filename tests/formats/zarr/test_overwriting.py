@@ -54,13 +54,13 @@ def test_on_s3_other_files_and_neighbours_stay(small, s3):
 
 @pytest.mark.parametrize(
     ("source", "destination"),
-    [("a.zarr", "a.zarr"), ("a.zarr", "link"), ("sog", "sog"), ("b.sog", "b.sog"), ("b.sog", ".")],
+    [("a.zarr", "a.zarr"), ("a.zarr", "link"), ("sog", "sog"), ("b", "b"), ("b", ".")],
 )
 def test_the_source_is_never_replaced(small, source, destination, tmp_path):
     small.to_zarr(tmp_path / "a.zarr")
     (tmp_path / "link").symlink_to("a.zarr")
     make_scene(5).write_folder(tmp_path / "sog")
-    make_scene(5).write_bundle(tmp_path / "b.sog")
+    make_scene(5).write_bundle(tmp_path / "b")
     before = tree(tmp_path)
     with pytest.raises(sogstream.ExistsError, match="is the source"):
         sogstream.open(tmp_path / source)[:3].to_zarr(tmp_path / destination, overwrite=True)
@@ -193,7 +193,7 @@ def test_a_root_that_a_power_cut_emptied_is_written_again(small, tmp_path):
     small.to_zarr(store := tmp_path / "a.zarr", spatial=1)
     before = tree(store)
     (store / "zarr.json").write_bytes(b"")
-    small.to_zarr(store, spatial=True)
+    small.to_zarr(store, spatial=1)
     assert tree(store) == before
 
 
