@@ -80,11 +80,11 @@ class _File:
 
 def check_options(
     sog_version: int | None = None,
-    levels: int | None = None,
+    palette: int | None = None,
     reorder: bool | None = None,
-    **_: object,
+    levels: int | None = None,
 ) -> None:
-    single.check_options(sog_version)
+    single.check_options(sog_version, palette, reorder)
     is_whole = isinstance(levels, Integral) and not isinstance(levels, bool)
     if levels is not None and not (is_whole and 1 <= levels <= _MOST_LEVELS):
         raise OptionError(f"levels is {brief(levels)}; expected 1 to {_MOST_LEVELS}")
