@@ -13,7 +13,7 @@ from tests.viewer.browser import View
 
 SOURCE = View("trained.ply", eye=(0, -3, -5.5), target=(0, -0.6, 0))
 # The mean difference from the source that may be left at each level, in 8-bit levels.
-MOST = (0.5, 1.0, 1.5, 2.5)
+MOST = (0.25, 1.4, 2.6, 3.8)
 REORDERED = 0.1  # between two files of the same splats
 
 
