@@ -4,7 +4,18 @@ from sogstream.text import printable
 
 
 class SogError(Exception):
-    """The base of every failure of a source, a destination or a request."""
+    """The base of every failure of a source, a destination or a request.
+
+    The message is one line that names the file and the cause, and holds no secret. An error
+    pickles. It has no `__context__`, because other libraries' errors may hold credentials.
+
+    Example:
+        >>> try:
+        ...     sogstream.open("missing.sog")
+        ... except sogstream.SogError as error:
+        ...     print(error)
+        /...missing.sog: no such file or folder
+    """
 
     def __init__(self, message: str) -> None:
         super().__init__(printable(message))
@@ -28,48 +39,137 @@ class SogError(Exception):
 
 
 class FormatError(SogError):
-    """A file is damaged, or is not what the format asks for."""
+    """A file is damaged, or is not what its format asks for.
+
+    Example:
+        >>> sogstream.open(b"no scene")
+        Traceback (most recent call last):
+        sogstream.errors.FormatError: ...
+    """
 
 
 class LimitError(SogError):
-    """A file is larger or deeper than `Limits` allows, or than memory does."""
+    """A file is larger or deeper than `Limits` allows, or than memory does.
+
+    Example:
+        >>> sogstream.open("assets/demo.sog", limits=sogstream.Limits(splats=1000))
+        Traceback (most recent call last):
+        sogstream.errors.LimitError: ... over the limit of 1,000; ...
+    """
 
 
 class SourceError(SogError):
-    """A source could not be read."""
+    """A source could not be read, even after any retries.
+
+    Example:
+        >>> try:
+        ...     sogstream.open("missing.sog")
+        ... except sogstream.SourceError as error:
+        ...     print(type(error).__name__)
+        NotFoundError
+    """
 
 
 class NotFoundError(SourceError, FileNotFoundError):
-    """A source, or a file of it, does not exist."""
+    """A source, or a file of it, does not exist.
+
+    Example:
+        >>> sogstream.open("missing.sog")
+        Traceback (most recent call last):
+        sogstream.errors.NotFoundError: ...missing.sog: no such file or folder
+    """
 
 
 class AccessError(SourceError, PermissionError):
-    """A source refused to be read with these credentials."""
+    """A source refused to be read with these credentials.
+
+    Example:
+        >>> try:
+        ...     scene = sogstream.open("assets/demo.sog")
+        ... except sogstream.AccessError:
+        ...     print("pass credentials in storage_options")
+    """
 
 
 class ChangedError(SourceError):
-    """A file was replaced after its scene was opened."""
+    """A file was replaced after its scene was opened. Open the scene again.
+
+    Example:
+        >>> scene[:100].to_sog("live.sog")
+        >>> live = sogstream.open("live.sog")
+        >>> scene[:200].to_sog("live.sog", overwrite=True)
+        >>> live.read()
+        Traceback (most recent call last):
+        sogstream.errors.ChangedError: ...
+    """
 
 
 class DestinationError(SogError):
-    """A destination could not be written."""
+    """A destination could not be written.
+
+    Example:
+        >>> scene[:100].to_ply("a.ply")
+        >>> try:
+        ...     scene.to_ply("a.ply/b.ply")
+        ... except sogstream.DestinationError:
+        ...     print("a.ply is not a folder")
+        a.ply is not a folder
+    """
 
 
 class ExistsError(DestinationError, FileExistsError):
-    """A destination holds something that sogstream will not replace."""
+    """A destination holds something that sogstream will not replace.
+
+    `overwrite=True` replaces an earlier result, but never the scene's own source, nor a folder
+    that holds other files.
+
+    Example:
+        >>> scene[:100].to_ply("a.ply")
+        >>> scene[:100].to_ply("a.ply")
+        Traceback (most recent call last):
+        sogstream.errors.ExistsError: ...overwrite=True...
+    """
 
 
 class OptionError(SogError, ValueError):
-    """An argument has a value that cannot be used."""
+    """An argument has a value that cannot be used.
+
+    Example:
+        >>> scene.select(sh_bands=5)
+        Traceback (most recent call last):
+        sogstream.errors.OptionError: sh_bands is 5; expected 0 to 4
+    """
 
 
 class FieldError(OptionError, KeyError):
-    """A scene has no field of this name."""
+    """A scene has no field of this name.
+
+    Example:
+        >>> scene["mean"]
+        Traceback (most recent call last):
+        sogstream.errors.FieldError: ... has no field 'mean'; did you mean 'means'? ...
+    """
 
 
 class MissingExtraError(SogError, ImportError):
-    """An optional dependency is not installed."""
+    """An optional dependency is not installed. The message gives the install command.
+
+    The extras are `xarray`, `dataframe`, `parquet`, `distributed` and `s3`.
+
+    Example:
+        >>> try:
+        ...     table = scene.to_dataframe()
+        ... except sogstream.MissingExtraError:
+        ...     table = scene.read()
+    """
 
 
 class ClusterError(SogError):
-    """A cluster could not finish a task."""
+    """A dask cluster could not finish a task, as when its workers die.
+
+    Example:
+        >>> try:
+        ...     scene.to_zarr("demo.zarr")
+        ... except sogstream.ClusterError:
+        ...     scene.to_zarr("demo.zarr")  # writes only what is missing
+    """

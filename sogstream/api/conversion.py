@@ -69,20 +69,33 @@ class Options(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Outcome:
-    """What became of one scene."""
+    """What became of one scene in `convert` or `convert_many`.
+
+    Attributes:
+        source: The scene's name, without secrets.
+        destination: The result's name, without secrets.
+        status: `written`, `failed`, or `skipped` if a batch found a finished result of the same
+            source and options. `convert` raises instead of failing.
+        count: The splats in the result; of a streamed result, in its finest level.
+        lod: The level that was written, if the result is one level of a streamed scene.
+        seconds: How long the scene took.
+        error: The `SogError` of a scene that failed.
+        version: The SOG version, if SOG was written.
+
+    Example:
+        >>> outcome = sogstream.convert("assets/fixtures/v2-sh0.sog", "copy.sog")
+        >>> outcome.status, outcome.count, outcome.version
+        ('written', 1237, 2)
+    """
 
     source: str
     destination: str
     status: Literal["written", "skipped", "failed"]
-    """`skipped` if a finished result of the same source and options was there."""
     count: int = 0
-    """The splats in the result; of a streamed one, in its finest level."""
     lod: int | str | None = None
-    """The level that was written, if it is one level of a streamed scene."""
     seconds: float = 0.0
     error: SogError | None = None
     version: int | None = None
-    """The SOG version that was written."""
 
 
 def convert(
@@ -93,10 +106,72 @@ def convert(
     progress: Progress | None = None,
     **options: Unpack[Options],
 ) -> Outcome:
-    """Open, filter, select and write a scene, in the format of `to` or the destination's suffix.
+    """Open a scene, edit it and write it, as the command `sogstream convert` does.
 
-    SOG goes to a `.sog` bundle, or to a folder: one that `to="sog"` or its `meta.json` names.
-    A `lod-meta.json` gets every level of a streamed scene.
+    The steps run in this order: `crop` and `where`, in the source's frame; `remove_floaters`;
+    `rotate`, `scale` and `translate`; `apply`; `drop_invalid`; `simplify`.
+
+    From one streamed scene to another, the levels of detail are kept without loss, and each is
+    filtered, unless an option needs new levels. The sky goes along and moves with the scene, but is
+    not cropped or filtered.
+
+    Args:
+        source: A `Scene`, or what `open` takes.
+        destination: A path or an fsspec URL, whose ending chooses the format: `.zarr`, `.ply`,
+            `.parquet`, `.png` (a preview of 512 pixels), `.sog`, `/meta.json` (a SOG folder) or
+            `/lod-meta.json` (a streamed scene).
+        to: The format, for a name without such an ending: `zarr`, `ply`, `parquet`, `png`, `sog`
+            or `streamed`.
+        progress: A function that is told the fraction done.
+        **options: Those below. An option of another format than the result's is refused.
+
+    Keyword Args:
+        lod: The level of a streamed source: 0 is the finest, -1 the coarsest.
+        chunks: The most splats in a Zarr chunk or a Parquet row group; by default 65,536.
+        storage_options: Credentials, headers and other fsspec options for reading.
+        limits: A `Limits`, to accept more or less than the defaults.
+        crop: `(lo, hi)`. Keep the centres in this box, as `Scene.crop` does.
+        where: Keep the rows that pass a test such as `"opacity>0.1"`, or all of a list. A test is
+            a column (see `Scene`), one of `< <= > >= == !=`, and a number.
+        fields: Write only these fields, derived ones too. `where` may use others.
+        sh_bands: Cut the harmonics to 0 to 4 bands, or pad them with zeros.
+        remove_floaters: Leave out the stray splats that `Scene.floaters` marks.
+        rotate: Turn by these three angles, in degrees, about the file's x, then y, then z.
+        scale: Multiply all lengths by this.
+        translate: Move by this `(x, y, z)`, after turning and scaling.
+        apply: Your own step, a function from Scene to Scene. It sees every field.
+        tag: Names the version of `apply`, such as `"v3"`. Nothing else tells whether a function
+            has changed, so a batch with `apply` skips finished results only if it has a tag.
+        drop_invalid: Leave out splats with a NaN, an infinity or a rotation of four zeros.
+        simplify: Merge neighbours until about so many splats are left, or this fraction if it is
+            below 1.
+        packed: For Zarr, keep SOG's compact codes instead of floats.
+        compress: For Zarr and Parquet, compress with zstd.
+        spatial: For Zarr, order the rows in space, so that small boxes cost small reads.
+        sog_version: For SOG, 2 opens in every viewer and 3 keeps everything. The default is 3 if
+            the source is SOG 3, else 2. See `Scene.to_sog`, also for the next three.
+        palette: For SOG, the most entries in the palette of harmonics.
+        reorder: For SOG, put neighbours in nearby rows, which makes the file smaller.
+        levels: For a streamed result, make so many levels of detail.
+        view: For PNG, from where to look, as in `Scene.preview`; by default `front`.
+        up: For PNG, the file's axis that points up; by default `-y`.
+        overwrite: Replace an earlier result, but never the source.
+        dest_storage_options: Credentials and other fsspec options for writing.
+
+    Returns:
+        An `Outcome`, with the number of splats written.
+
+    Raises:
+        OptionError: An option cannot be used, or the format cannot hold the scene.
+        DestinationError: The result cannot be written, or exists already (`ExistsError`).
+        SogError: The source cannot be read, as in `open`.
+
+    Example:
+        >>> outcome = sogstream.convert(
+        ...     "assets/demo.sog", "flat.ply", sh_bands=0, where=["opacity>0.1", "y<0"], scale=2
+        ... )
+        >>> outcome.status
+        'written'
     """
     started = time.perf_counter()
     shown = without_secrets(

@@ -33,17 +33,36 @@ def open(
     storage_options: StorageOptions = None,
     limits: Limits | None = None,
 ) -> Scene:
-    """Open a scene, reading only its metadata.
+    """Open a scene of Gaussian splats, reading only its metadata.
 
     Args:
-        source: A path, an fsspec URL or bytes: a bundle, a folder, its JSON, a streamed scene,
-            or a store that sogstream wrote.
-        lod: The level of a streamed scene (a negative one counts from the coarsest), or
-            `"environment"`.
-        chunks: The most splats in a block. By default that is 65,536, but the dask arrays of
-            a large scene have blocks of up to a million.
-        storage_options: For the fsspec filesystem: credentials, headers and so on.
-        limits: To accept more, or less, than `Limits()` does.
+        source: A path, an fsspec URL or bytes. It may be SOG (a `.sog` bundle, a folder or its
+            `meta.json`), a streamed scene with levels of detail (`lod-meta.json` or LCC2), a
+            trainer's or a compressed PLY, SPZ, `.splat`, or a Zarr store that sogstream wrote.
+            The first bytes tell which; only `.splat` needs its suffix.
+        lod: The level of a streamed scene: 0 is the finest, -1 the coarsest, and
+            `"environment"` the sky.
+        chunks: The most splats in a block of rows. It never changes a value. By default it is
+            65,536, but the dask arrays of a large scene have blocks of up to a million.
+        storage_options: Credentials, headers and other options of the fsspec filesystem.
+        limits: A `Limits`, to accept more or less than the defaults.
+
+    Returns:
+        A `Scene`, which fetches and decodes values only when they are needed.
+
+    Raises:
+        SourceError: The source does not exist (`NotFoundError`), refuses these credentials
+            (`AccessError`) or cannot be read.
+        FormatError: The source is damaged, or is not a scene.
+        LimitError: The scene is past `limits`.
+        OptionError: There is no level `lod`, or `chunks` is below 1.
+
+    Example:
+        >>> scene = sogstream.open("assets/demo.sog")
+        >>> scene.fields
+        ('means', 'quats', 'log_scales', 'opacities', 'sh0', 'shN')
+        >>> len(sogstream.open("assets/fixtures/streamed", lod=-1))
+        404
     """
     limits = limits or Limits()
     return Scene(open_view(locate(source, storage_options, limits), lod, chunks, limits))
@@ -57,10 +76,34 @@ def open_many(
     storage_options: StorageOptions = None,
     limits: Limits | None = None,
 ) -> Scene:
-    """Join a list of sources and Scenes, or a glob's in sorted order, with the field `scene_id`.
+    """Join scenes into one, in which the field `scene_id` tells where each splat came from.
 
-    Fewer bands and missing blind fields are zeros. `info.extras` lists the scenes' extras, and
-    `sources` their names. The other arguments are those of `open`.
+    Bands of harmonics and custom fields that a scene lacks are zeros. Of stores that hold only
+    some fields, those that all can give are kept. `Scene.sources` leads from an id to its scene,
+    and `info.extras` lists the scenes' extras. A source that `open_many` made keeps an id for each
+    of its scenes, and later sources get the next ids.
+
+    Args:
+        sources: A list of Scenes and of what `open` takes, or a glob, which is sorted.
+        lod: The level of each streamed scene, as in `open`.
+        chunks: The most splats in a block of rows, as in `open`.
+        storage_options: Credentials, headers and other options of the fsspec filesystem.
+        limits: A `Limits`, to accept more or less than the defaults.
+
+    Returns:
+        A `Scene` with the rows of each source in turn.
+
+    Raises:
+        FormatError: The scenes have different models, no field in common, or one field with
+            different types.
+        SogError: A source does not open, or a glob matches nothing, or parts of several levels
+            of one streamed scene.
+
+    Example:
+        >>> many = sogstream.open_many("assets/fixtures/v2-*.sog")
+        >>> second = many[many.scene_id == 1]
+        >>> many.sources[1]
+        '...v2-sh2.sog'
     """
     checked = limits or Limits()
     scenes = expand(as_sources(sources), storage_options, checked)
@@ -78,9 +121,34 @@ def open_many(
 def from_arrays(
     arrays: Mapping[str, Any], *, model: str | None = None, chunks: int | None = None
 ) -> Scene:
-    """A Scene of NumPy or dask arrays by field: a dict, an xarray Dataset, or any other mapping.
+    """Make a scene of your own arrays, to select, draw or write like any other.
 
-    `model` is `default`, unless a Dataset that came from sogstream says otherwise.
+    Use the names and meanings that `Scene` lists. Other readers often mean `log_scales` by
+    `scales`, and give logits for `opacities`, which you must turn into `1 / (1 + exp(-logits))`.
+    The rules of `Scene.assign` hold, but the columns of one table may be in any order of rows.
+
+    An xarray Dataset that came from sogstream keeps its model, extras and derived fields, and its
+    coordinates along `splat` become fields. Reading a derived field is an error if it no longer
+    follows from the stored ones.
+
+    Args:
+        arrays: NumPy or dask arrays by field, each with a row for each splat: a dict, an xarray
+            Dataset, or any other mapping.
+        model: `default`, `antialiased` or `2dgs`. If not given, the Dataset's, or `default`.
+        chunks: The most splats in a block of rows, as in `open`.
+
+    Returns:
+        A `Scene` of these fields.
+
+    Raises:
+        OptionError: There is no array, the model is unknown, or `Scene.assign` would refuse one
+            of the arrays.
+
+    Example:
+        >>> import numpy as np
+        >>> cloud = sogstream.from_arrays({"means": np.eye(3), "opacities": np.ones(3)})
+        >>> cloud.info.bounds
+        ((0.0, 0.0, 0.0), (1.0, 1.0, 1.0))
     """
     from sogstream.model.from_arrays import view_of_arrays
 
@@ -93,7 +161,28 @@ def find(
     formats: str | Iterable[str] | None = None,
     storage_options: StorageOptions = None,
 ) -> list[str]:
-    """The sorted names of every scene under a folder or a prefix. It reads only indexes."""
+    """List every scene under a folder or a bucket's prefix.
+
+    It makes one recursive listing, and reads only the indexes of streamed scenes, whose parts it
+    leaves out. Hidden names and unfinished stores are not scenes.
+
+    Args:
+        root: A path or an fsspec URL. Plain HTTP cannot be listed.
+        formats: Some of `sog`, `zarr`, `ply` (compressed too), `spz` and `splat`. The default is
+            `sog` and `zarr`.
+        storage_options: Credentials and other options of the fsspec filesystem.
+
+    Returns:
+        The sorted names of the scenes, which `open` takes.
+
+    Raises:
+        SourceError: The root, or a folder under it, cannot be searched.
+        OptionError: A format is unknown.
+
+    Example:
+        >>> sogstream.find("assets/fixtures")[:2]
+        ['...2dgs.sog', '...antialiased.sog']
+    """
     scenes = scenes_under(locate(root, storage_options, Limits()), Search(formats), Limits())
     return sorted(found.location.url for found in scenes)
 
@@ -105,10 +194,23 @@ def validate(
     storage_options: StorageOptions = None,
     limits: Limits | None = None,
 ) -> list[Finding]:
-    """Everything that is wrong with a scene (errors) or odd about it (notes), at every level.
+    """Report everything that is wrong with a scene, or odd about it, at every level of detail.
 
-    It reads the JSON and the images' headers, or lists a store's chunks. With `deep` it also
-    decodes every image, or checks every chunk and box of a store.
+    It reads a SOG scene's JSON and its images' headers. Of a store it reports missing chunks, where
+    it can list them. It raises no `SogError`: a source that cannot be read is a finding too.
+
+    Args:
+        source: What `open` takes.
+        deep: Also decode every image, or check every chunk and box of a store.
+        storage_options: Credentials, headers and other options of the fsspec filesystem.
+        limits: A `Limits`, to accept more or less than the defaults.
+
+    Returns:
+        A `Finding` for each error and note. A sound scene has no error.
+
+    Example:
+        >>> sogstream.validate("assets/demo.sog", deep=True)
+        []
     """
     limits, findings = limits or Limits(), Findings(go_on=True)
     with findings.check():

@@ -57,48 +57,131 @@ class _FieldArray:
 
 
 class Scene:
-    """Gaussian splats, read lazily. Get one from `sogstream.open`, `open_many` or `from_arrays`.
+    """A table of Gaussian splats, read lazily. Get one from `open`, `open_many` or `from_arrays`.
 
-    A Scene never changes, and it pickles. Selections return a new one.
+    A splat is a coloured, translucent ellipsoid, and a field is a value that each splat has.
+    `scene.means` or `scene["means"]` is a dask array, whose `compute()` gives a NumPy array. Fields
+    are float32 unless noted, in the frame of a trainer's PLY file. These are stored:
+
+    ==============  =========  =============================================  ================
+    Field           Shape      Meaning                                        Table columns
+    ==============  =========  =============================================  ================
+    means           N, 3       The centre                                     x y z
+    quats           N, 4       The rotation, a quaternion `w x y z`           quat_w ...
+    log_scales      N, 3       Logarithms of the standard deviations          log_scale_x ...
+    opacities       N          Linear; above 1 only in SOG version 3          opacity
+    sh0             N, 3       The base colour, as harmonics of band 0        sh0_r ...
+    shN             N, K, 3    Spherical harmonics: how the colour changes    shN_0_r ...
+                               with the direction of view
+    scene_id        N          uint32: the splat's scene in `open_many`       scene_id
+    ==============  =========  =============================================  ================
+
+    These are derived when asked for:
+
+    ==============  =========  =============================================  ================
+    Field           Shape      Meaning                                        Table columns
+    ==============  =========  =============================================  ================
+    scales          N, 3       `exp(log_scales)`                              scale_x ...
+    opacity_logits  N          The logit of the opacity                       opacity_logit
+    colors          N, 3       The base colour, 0 to 1                        color_r ...
+    covariances     N, 3, 3    `R diag(scales)^2 R^T`                         cov_xx ...
+    splat_id        N          int64: the row in the scene as it was opened   splat_id
+    ==============  =========  =============================================  ================
+
+    `means quats scales opacities colors` are what gsplat's rasterizer takes. A file's custom values
+    are fields too: a PLY's other columns, and SOG 3's "blind" fields, which are uint32 or float32.
+    A custom name that clashes or is not plain gets the prefix `blind_`. A PLY's `normals` can be
+    asked for, but are not in `fields`.
+
+    A Scene never changes, and it pickles. Selections and edits return a new Scene, which may be
+    empty. A large scene is kept in parts, and parts with no selected row are not read. In a
+    notebook, a Scene shows a table of its fields, with nothing fetched.
+
+    Any call that reads values may raise `SourceError`, `FormatError` or `LimitError`, and on a dask
+    cluster `ClusterError`. In the methods' examples, `scene` is the one that is opened here.
+
+    Example:
+        >>> scene = sogstream.open("assets/demo.sog")
+        >>> scene.means.shape == (len(scene), 3)
+        True
+        >>> scene.means.max(axis=0).compute().shape  # decodes only the centres
+        (3,)
     """
 
-    means = _FieldArray("(N, 3): the centres.")
-    quats = _FieldArray("(N, 4): the rotations, `w x y z`.")
-    log_scales = _FieldArray("(N, 3): the logarithms of the standard deviations.")
-    opacities = _FieldArray("(N,): linear; above 1 only in SOG version 3.")
-    sh0 = _FieldArray("(N, 3): the harmonic coefficients of the base colour.")
-    shN = _FieldArray("(N, K, 3): the higher harmonics; K is 0 without bands.")
-    scales = _FieldArray("(N, 3): `exp(log_scales)`.")
-    opacity_logits = _FieldArray("(N,): the logits of the opacities, always finite.")
-    colors = _FieldArray("(N, 3): the base colours, 0 to 1.")
-    covariances = _FieldArray("(N, 3, 3): `R diag(scales)^2 R^T`.")
-    scene_id = _FieldArray("(N,): after `open_many`, the position of each splat's scene.")
-    splat_id = _FieldArray("(N,): each splat's row in the scene as it was opened.")
+    means = _FieldArray("The centres, of shape (N, 3).")
+    quats = _FieldArray("The rotations, of shape (N, 4), as `w x y z`.")
+    log_scales = _FieldArray("The logarithms of the standard deviations, of shape (N, 3).")
+    opacities = _FieldArray("The linear opacities, of shape (N,).")
+    sh0 = _FieldArray("The harmonic coefficients of the base colour, of shape (N, 3).")
+    shN = _FieldArray(
+        "The higher harmonics, of shape (N, K, 3). K is 3, 8, 15 or 24 for 1 to 4 bands. "
+        "Without bands K is 0, and `shN` is not in `fields`."
+    )
+    scales = _FieldArray("The standard deviations along each splat's own axes, of shape (N, 3).")
+    opacity_logits = _FieldArray(
+        "The logits of the opacities, of shape (N,). The opacities are first clipped to "
+        "between 1e-6 and 1 - 1e-6, so the logits are finite."
+    )
+    colors = _FieldArray("`0.5 + 0.28209479177387814 * sh0`, clipped to 0 to 1, of shape (N, 3).")
+    covariances = _FieldArray("The covariance matrices, of shape (N, 3, 3).")
+    scene_id = _FieldArray("After `open_many`, the position of each splat's scene in `sources`.")
+    splat_id = _FieldArray(
+        "Each splat's row in the scene as it was opened. It survives selections. "
+        "A file's own field of this name wins."
+    )
 
     def __init__(self, view: View) -> None:
         self._view = view
 
+    # What the scene holds
+
     def __len__(self) -> int:
+        """The number of splats."""
         return len(self._view)
 
     @property
     def fields(self) -> tuple[str, ...]:
-        """The names of the stored fields, or of those that `select` chose."""
+        """The names of the stored fields, or of those that `select` chose.
+
+        Readers and writers take these by default, and iterating over a Scene gives them.
+        `name in scene` is true of derived fields too.
+
+        Example:
+            >>> "colors" in scene.fields, "colors" in scene
+            (False, True)
+        """
         return self._view.fields
 
     @cached_property
     def info(self) -> Info:
-        """The metadata. Where the bounds are not known, asking for them takes a pass."""
+        """The metadata, as an `Info`. It takes a pass over the centres if no bounds are known.
+
+        Example:
+            >>> scene.info.format, scene.info.sh_bands
+            ('sog', 1)
+        """
         return info_of(self._view)
 
     @property
     def sources(self) -> tuple[str, ...]:
-        """The names of the scenes that this one was made of, by `scene_id`."""
+        """The names of the scenes that this one was made of, by `scene_id` and without secrets.
+
+        Stores and Parquet files keep them.
+
+        Example:
+            >>> scene.sources
+            ('...demo.sog',)
+        """
         return self._view.sources
 
     @property
     def lod(self) -> int | str | None:
-        """The level of a streamed scene that this is; None for any other scene."""
+        """The level of detail of a streamed scene that this is; None for any other scene.
+
+        Example:
+            >>> sogstream.open("assets/fixtures/streamed", lod=-1).lod
+            2
+        """
         return self._view.level
 
     def __iter__(self) -> Iterator[str]:
@@ -109,12 +192,32 @@ class Scene:
         """Whether `scene[name]` is a field, stored or derived."""
         return name in self._view.schema.offered
 
+    # Selecting and editing
+
     @overload
     def __getitem__(self, key: str) -> da.Array: ...
     @overload
     def __getitem__(self, key: slice | Array | da.Array | Sequence[bool]) -> Scene: ...
     def __getitem__(self, key: Any) -> Any:
-        """A field by name, as a dask array; or the rows of a slice or a mask, as a Scene."""
+        """Get a field by its name, or select rows by a slice or a mask.
+
+        Args:
+            key: A field's name, a slice, or a boolean array with a value for each splat. A dask
+                mask is computed immediately. A table's column goes by position, as in `assign`.
+
+        Returns:
+            A dask array for a name, and otherwise a Scene of those rows.
+
+        Raises:
+            FieldError: There is no such field.
+            OptionError: The mask is not boolean, or has another length.
+            TypeError: The key is one number, or a list of names. Use `[i:i+1]`, or `select`.
+
+        Example:
+            >>> solid = scene[scene["opacities"] > 0.5]
+            >>> len(solid[:10])
+            10
+        """
         if isinstance(key, str):
             from sogstream.engine.dask_arrays import field_array
 
@@ -132,39 +235,161 @@ class Scene:
         return Scene(masked(self._view, mask))
 
     def crop(self, lo: Sequence[float], hi: Sequence[float]) -> Scene:
-        """The splats whose centres have `lo <= x <= hi`, in the file's own frame.
+        """Select the splats whose centres are in a box: `lo <= x <= hi`, compared as float64.
 
-        PlayCanvas viewers and splat-transform's `--filter-box` show `(-x, -y, z)`.
+        It immediately decodes the centres of the parts that the box cuts. The box is in the file's
+        own frame. PlayCanvas viewers and splat-transform's `--filter-box` show `(-x, -y, z)`, so
+        their box `(x, y, z)` to `(X, Y, Z)` is `crop((-X, -Y, z), (-x, -y, Z))`.
+
+        Args:
+            lo: The low corner, `(x, y, z)`. An infinity leaves a side open.
+            hi: The high corner.
+
+        Returns:
+            A Scene of those splats.
+
+        Raises:
+            OptionError: A corner is not three numbers.
+
+        Example:
+            >>> crown = scene.crop((-2, -9, -2), (2, -1, 2))
+            >>> bool(crown.means[:, 1].max() <= -1)
+            True
         """
         return Scene(cropped(self._view, lo, hi))
 
     def select(self, fields: Fields = None, sh_bands: int | None = None) -> Scene:
-        """Choose the fields, derived ones too, and cut the bands or pad them with zeros."""
+        """Choose the fields that readers and writers take, and the bands of harmonics.
+
+        Args:
+            fields: A name or a list of names, derived ones too. None keeps the present choice.
+            sh_bands: Cut the harmonics to 0 to 4 bands, or pad them with zeros. Fewer bands make a
+                smaller file, whose colours change less with the direction of view.
+
+        Returns:
+            A Scene with these `fields`.
+
+        Raises:
+            FieldError: There is no such field.
+            OptionError: No field is left, or `sh_bands` is out of range.
+
+        Example:
+            >>> scene.select(["means", "colors"]).fields
+            ('means', 'colors')
+            >>> scene.select(sh_bands=3).shN.shape[1:]
+            (15, 3)
+        """
         return Scene(self._view.select(fields, sh_bands))
 
     def assign(self, /, **arrays: Any) -> Scene:
-        """Add or replace fields, lazily, by NumPy or dask arrays with a row for each splat."""
+        """Add or replace fields, lazily. Every selection, reader and writer takes the result.
+
+        A new field is boolean or real, has one or two dimensions, and keeps its dtype. In tables,
+        a field `a` of two dimensions has the columns `a_0`, `a_1` and so on. A stored field keeps
+        its shape and float32, and derived fields, crops and `info.bounds` follow it. xarray's
+        labels, or a dimension called `xyzw`, put a stored field's components in order.
+
+        Values go by position, so a table's column is refused if its rows may have moved:
+
+        - A pandas column, or xarray with a `splat` index, needs an index of ascending row numbers.
+          A filter's gaps are fine; an index from `set_index` is not.
+        - A dask column also needs known divisions, or to come row by row from files, as from
+          `dd.read_parquet`. Checking takes one pass over the column.
+        - After a sort, a `shuffle` or `groupby(...).transform`, pass `column.sort_index()`, after
+          `compute()` for dask. If you know that the order is the scene's, pass `to_numpy()` or
+          `to_dask_array()`.
+        - A pandas `merge` or `reset_index` numbers the rows anew, and then nothing shows that they
+          moved. `merge(how="left")` keeps the order; `"right"`, `"outer"` and `sort=True` do not.
+          `table.label.map(values_by_label)` is safe.
+
+        Args:
+            **arrays: An array with a row for each splat, by a name of letters, digits and
+                underscores. A NumPy array is copied. A dask array may have any chunks; it is
+                computed once in each job, shares what the other fields decode, and is checked
+                block by block then. pandas, dask DataFrame and xarray objects are taken too.
+
+        Returns:
+            A Scene with these fields.
+
+        Raises:
+            OptionError: The name is a derived field's, or the name, shape, type or order of rows
+                does not fit. Also refused are centres that float32 would spoil, such as float64 map
+                coordinates (subtract an origin first); opacities below 0 or above 4, which are most
+                likely logits; a DataFrame whose column names say another order; and `quats` with
+                labels that neither name nor number the components.
+
+        Example:
+            >>> labelled = scene.assign(height=-scene.means[:, 1])
+            >>> labelled[:5].read("height")["height"].shape
+            (5,)
+        """
         from sogstream.model.assigning import assigned
 
         return Scene(assigned(self._view, arrays))
 
     def tiles(self, size: float | Sequence[float]) -> dict[tuple[int, int, int], Scene]:
-        """The occupied cells `floor(means / size)`. Each splat is in exactly one.
+        """Cut the scene along a grid, with one pass over the centres.
 
-        `size` is one number or three, and `inf` leaves an axis uncut.
+        Each splat is in exactly one tile, whereas crops share their edges.
+
+        Args:
+            size: The side of a cell, as one number or three. `inf` leaves an axis uncut.
+
+        Returns:
+            A Scene for each occupied cell, by its `(i, j, k)`, which is `floor(means / size)`.
+
+        Raises:
+            OptionError: A size is not above 0, or a centre is not finite.
+
+        Example:
+            >>> tiles = scene.tiles((4, float("inf"), 4))
+            >>> sorted(tiles)
+            [(-1, 0, -1), (-1, 0, 0), (0, 0, -1), (0, 0, 0)]
         """
         from sogstream.ops.tiling import tiles
 
         return {cell: Scene(view) for cell, view in tiles(self._view, size).items()}
 
     def knn_distances(self, k: int = 8) -> da.Array:
-        """Each centre's mean distance to its `k` nearest others: exact, lazy and float32."""
+        """Measure each centre's mean distance to its nearest others, exactly, across parts too.
+
+        Args:
+            k: How many neighbours to take.
+
+        Returns:
+            A lazy float32 dask array. A centre that is not finite gets NaN, and is no neighbour.
+
+        Raises:
+            OptionError: `k` is below 1, or the scene has some splats but no more than `k`.
+
+        Example:
+            >>> import numpy as np
+            >>> line = sogstream.from_arrays({"means": np.outer([0, 1, 5], [1.0, 0, 0])})
+            >>> line.knn_distances(1).compute().tolist()
+            [1.0, 1.0, 4.0]
+        """
         from sogstream.ops.neighbours.graph import knn_distances
 
         return knn_distances(self._view, k)
 
     def floaters(self) -> da.Array:
-        """A boolean dask array: splats far from their neighbours, for the scene and their size."""
+        """Mark the stray splats that training leaves in the air.
+
+        A floater's mean distance to its 8 nearest neighbours is over 4 times the scene's average,
+        and over 5 times its own largest scale. The second test spares walls of a few large splats.
+
+        Returns:
+            A lazy boolean dask array, true for each floater.
+
+        Raises:
+            FieldError: The scene lacks centres or scales.
+
+        Example:
+            >>> is_floater = scene.floaters()
+            >>> clean = scene[~is_floater]
+            >>> len(scene) - len(clean) == int(is_floater.sum())
+            True
+        """
         from sogstream.ops.floaters import floaters
 
         return floaters(self._view)
@@ -172,7 +397,29 @@ class Scene:
     def transform(
         self, rotation: Any = None, scale: float = 1, translation: Sequence[float] = (0, 0, 0)
     ) -> Scene:
-        """Apply `scale * rotation @ x + translation` to centres, rotations, sizes and harmonics."""
+        """Turn, scale and move: `scale * rotation @ x + translation`, in the file's frame.
+
+        Centres, rotations, sizes, harmonics and normals all follow. It is lazy, and later crops
+        still skip parts.
+
+        Args:
+            rotation: A 3 x 3 matrix, or a quaternion `w x y z`.
+            scale: One factor above 0, for all axes.
+            translation: The `(x, y, z)` to add last.
+
+        Returns:
+            The transformed Scene.
+
+        Raises:
+            OptionError: The matrix is no rotation (a mirror, for example), the scale is not above
+                0, or the translation is so large that float32 would spoil the centres.
+
+        Example:
+            >>> z_up_to_viewer = [[1, 0, 0], [0, 0, -1], [0, 1, 0]]
+            >>> point = sogstream.from_arrays({"means": [[0.0, 0.0, 1.0]]})
+            >>> point.transform(z_up_to_viewer, 2, (5, 0, 0)).means.compute().tolist()
+            [[5.0, -2.0, 0.0]]
+        """
         from sogstream.ops.transforming import Transform, transformed
 
         return Scene(transformed(self._view, Transform.of(rotation, scale, translation)))
@@ -184,30 +431,108 @@ class Scene:
         comments: str | Iterable[str] | EllipsisType | None = ...,
         model: str | EllipsisType = ...,
     ) -> Scene:
-        """Return a Scene with this metadata. What is not given stays."""
+        """Set the metadata that writers record. What is not given stays.
+
+        Args:
+            extras: Any JSON of your own, in which NumPy values are welcome; None removes it. It
+                survives in SOG, stores, Parquet and PLY.
+            comments: A text or a list of texts; None removes them.
+            model: How viewers draw the splats: `default`, `antialiased` or `2dgs`.
+
+        Returns:
+            A Scene with this `info`.
+
+        Raises:
+            OptionError: The extras are not JSON, a comment is not text, or the model is unknown.
+            LimitError: The extras are nested more than 100 deep.
+
+        Example:
+            >>> scene.with_info(extras={"crs": "EPSG:32633"}).info.extras
+            {'crs': 'EPSG:32633'}
+        """
         given = {"extras": extras, "comments": comments, "model": model}
         changes = {name: value for name, value in given.items() if value is not ...}
         return Scene(replace(self._view, info=with_metadata(self._view.info, changes)))
 
     def simplify(self, target: float, *, progress: Progress | None = None) -> Scene:
-        """Merge neighbours until about `target` splats are left, or that fraction if below 1."""
+        """Make a lighter scene that looks alike, by merging neighbouring splats.
+
+        Custom fields take the value of the heavier splat. The work is done immediately, on this
+        machine's threads, in bounded memory and with temporary files.
+
+        Args:
+            target: About how many splats to keep, or which fraction if it is below 1. A scene that
+                has no more than that stays as it is.
+            progress: A function that is told the fraction done.
+
+        Returns:
+            The simplified Scene, whose rows are in a new order.
+
+        Raises:
+            OptionError: The target is not above 0, or a splat has a NaN, an infinity or a rotation
+                of four zeros.
+            DestinationError: A temporary file cannot be written. `TMPDIR` says where they go.
+
+        Example:
+            >>> len(scene[:2000].simplify(0.25))
+            500
+        """
         from sogstream.ops.simplifying import simplified
 
         with reporting(progress) as report:
             return Scene(simplified(self._view, target, progress=report))
 
+    # Reading
+
     def read(self, fields: Fields = None, rows: Any = None) -> dict[str, Array]:
-        """Decode fields (by default `self.fields`) into NumPy arrays, on all cores."""
+        """Decode fields into NumPy arrays, all at once and on all cores.
+
+        Each image or chunk that is needed is fetched and decoded once, and no other. A whole image
+        is the smallest read of SOG, so for random access write a store with `to_zarr`.
+
+        Args:
+            fields: A name or a list of names, derived ones too; by default `fields`.
+            rows: Row numbers, in any order and with repeats, or a slice; by default all rows.
+
+        Returns:
+            An array for each field, by name.
+
+        Raises:
+            FieldError: There is no such field.
+            OptionError: `rows` is not a list of integers, or one is out of range (which is also an
+                `IndexError`).
+
+        Example:
+            >>> arrays = scene.read(["means", "colors"], rows=[7, 0, 7])
+            >>> arrays["colors"].shape
+            (3, 3)
+        """
         from sogstream.engine.reading import read, read_rows
 
         view, names = self._view, self._view.names(fields)
         return read(view, names) if rows is None else read_rows(view, names, rows)
 
     def iter_chunks(self, fields: Fields = None) -> Iterator[dict[str, Array]]:
-        """What `read` gives, block by block, in order and in bounded memory."""
+        """Decode fields block by block, in order and in bounded memory.
+
+        Args:
+            fields: A name or a list of names, derived ones too; by default `fields`.
+
+        Returns:
+            An iterator of dicts as from `read`, each of at most the `chunks` rows given to `open`.
+
+        Raises:
+            FieldError: There is no such field.
+
+        Example:
+            >>> sum(len(block["means"]) for block in scene.iter_chunks("means")) == len(scene)
+            True
+        """
         from sogstream.engine.reading import iterate
 
         return iterate(self._view, self._view.names(fields))
+
+    # Writing
 
     def to_zarr(
         self,
@@ -220,11 +545,29 @@ class Scene:
         storage_options: StorageOptions = None,
         progress: Progress | None = None,
     ) -> None:
-        """Write a Zarr store to a path, an fsspec URL or a Zarr store object, on any dask cluster.
+        """Write `fields` to a Zarr store, which `open` reads back with random access.
 
-        `packed` keeps SOG's codes instead of floats, and `compress` applies zstd. `spatial` orders
-        the rows so that small boxes cost small reads. If a call is interrupted, the same call
-        finishes the store. `progress` is told the fraction done.
+        It runs on the dask cluster, if a `Client` is active. If it is interrupted, the same call
+        finishes the store. Any Zarr 3 reader takes a store that is not packed.
+
+        Args:
+            store: A path, an fsspec URL or a Zarr store object.
+            packed: Keep SOG's codes, the small integers that stand for its values, instead of
+                floats. The store is then close to the source's size, and only sogstream decodes it.
+            compress: Compress with zstd, which is smaller and slower to write.
+            spatial: Order the rows in space, so that small boxes cost small reads.
+            overwrite: Replace an earlier store, but never the source.
+            storage_options: Credentials and other fsspec options for writing.
+            progress: A function that is told the fraction done.
+
+        Raises:
+            DestinationError: The store cannot be written, or exists already (`ExistsError`).
+            OptionError: `packed` is asked of a scene that has no codes, such as a PLY file's.
+
+        Example:
+            >>> scene.to_zarr("demo.zarr", packed=True)
+            >>> len(sogstream.open("demo.zarr")) == len(scene)
+            True
         """
         output = Output("zarr", {"packed": packed, "compress": compress, "spatial": spatial})
         self._write(output, store, overwrite, storage_options, progress)
@@ -237,7 +580,31 @@ class Scene:
         storage_options: StorageOptions = None,
         progress: Progress | None = None,
     ) -> None:
-        """Write a PLY file in the trainer's layout. It appears whole or not at all."""
+        """Write `fields` to a PLY file in the trainer's layout. It appears whole or not at all.
+
+        The properties are `x y z nx ny nz f_dc_* f_rest_* opacity scale_* rot_*`, then the other
+        fields. `select(sh_bands=3)` gives the 62 floats that strict importers want. `opacity` is a
+        finite logit, and `opacity_linear` is added where opacity may exceed 1. A 2dgs scene has no
+        `scale_2`. Booleans become `uchar`, and 64-bit integers become 32-bit ones. The model,
+        extras and comments are header comments, with line breaks and non-ASCII text escaped.
+
+        gsply 0.4.6 refuses 2dgs and four bands, and misreads files with integer properties: for
+        it, `select` away `scene_id` and other integer fields.
+
+        Args:
+            path: A path or an fsspec URL.
+            overwrite: Replace an earlier file, but never the source.
+            storage_options: Credentials and other fsspec options for writing.
+            progress: A function that is told the fraction done.
+
+        Raises:
+            DestinationError: The file cannot be written, or exists already (`ExistsError`).
+            OptionError: An integer does not fit 32 bits, an assigned field has two dimensions, or a
+                name holds a word that readers search the header for, such as `end_header`.
+
+        Example:
+            >>> scene.select(sh_bands=3).to_ply("demo.ply")
+        """
         self._write(Output("ply", {}), path, overwrite, storage_options, progress)
 
     def to_parquet(
@@ -249,7 +616,26 @@ class Scene:
         storage_options: StorageOptions = None,
         progress: Progress | None = None,
     ) -> None:
-        """Write a Parquet file with a row group for each block. It appears whole or not at all."""
+        """Write `fields` to a Parquet file. It appears whole or not at all.
+
+        The columns are those that `Scene` lists, in a row group for each block. All but the `shN`
+        columns have statistics, so readers can skip by position. `info` is JSON under the metadata
+        key `sogstream`, and `sources` under `sogstream_sources`.
+
+        Args:
+            path: A path or an fsspec URL.
+            compress: Compress with zstd.
+            overwrite: Replace an earlier file, but never the source.
+            storage_options: Credentials and other fsspec options for writing.
+            progress: A function that is told the fraction done.
+
+        Raises:
+            DestinationError: The file cannot be written, or exists already (`ExistsError`).
+            MissingExtraError: The `parquet` extra is not installed.
+
+        Example:
+            >>> scene.select(["means", "colors"]).to_parquet("points.parquet")
+        """
         output = Output("parquet", {"compress": compress})
         self._write(output, path, overwrite, storage_options, progress)
 
@@ -266,10 +652,41 @@ class Scene:
         storage_options: StorageOptions = None,
         progress: Progress | None = None,
     ) -> None:
-        """Write a bundle if `path` ends in `.sog`, else a folder. It appears whole or not at all.
+        """Write SOG, the compact format that web viewers load. It appears whole or not at all.
 
-        Rows keep their order, and their codes wherever they can. `version` is 2 or 3: by default
-        the scene's, at least 2, and 3 where only that can hold it.
+        SOG keeps each value as a code, a small integer in an image, and the harmonics as a palette
+        that splats share. Rows from SOG keep their codes wherever they can, so a crop of one file
+        loses nothing. Other values are quantized, and harmonics that do not fit a palette are
+        clustered. No GPU is needed.
+
+        Args:
+            path: A path or an fsspec URL. `NAME.sog` is one file, a bundle. `NAME/lod-meta.json`
+                is a streamed scene with levels of detail. Any other name is a folder.
+            version: 2 opens in every viewer, and leaves out custom fields and a fourth band, and
+                caps opacities at 1. 3 keeps everything, if custom fields are uint32 or float32. The
+                default is 3 if the source is SOG 3, else 2, and leaves out nothing but `scene_id`.
+            palette: The most entries in the palette. Clustering takes half the splats by default,
+                up to 65,536. Fewer entries make a smaller file.
+            reorder: Put neighbours in nearby rows (Morton order), which makes the file smaller. By
+                default, only rows that came from PLY, SPZ or `.splat` are reordered.
+            levels: How many levels a streamed scene gets, 1 to 16. Each has half the splats of the
+                last; by default they go down to about 100,000. The rows are always reordered.
+            drop_invalid: Leave out splats with a NaN, an infinity or a rotation of four zeros.
+            overwrite: Replace an earlier result, but never the source.
+            storage_options: Credentials and other fsspec options for writing.
+            progress: A function that is told the fraction done.
+
+        Raises:
+            DestinationError: The result cannot be written, or exists already (`ExistsError`).
+            OptionError: The scene is empty, has invalid splats, or has what the version cannot
+                hold. The message names the remedy.
+
+        Example:
+            >>> small = scene[:2000]
+            >>> small.to_sog("small.sog", version=2)
+            >>> small.to_sog("site/lod-meta.json", levels=2)
+            >>> sogstream.open("site").info.lod_counts
+            (2000, 1000)
         """
         from sogstream.ops.invalid import without_invalid
 
@@ -292,33 +709,105 @@ class Scene:
             request = Request(overwrite, report, output.fingerprint(self._view))
             output.write(self._view, location, request)
 
+    # Other libraries
+
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        """The table's columns as an Arrow stream, so DuckDB, Polars and pyarrow take a Scene."""
+        """Give `fields` as an Arrow stream, so that DuckDB, Polars and pyarrow take a Scene.
+
+        The stream runs in bounded memory. It has every column of `fields`, so `select` first.
+        DuckDB takes no float16 field.
+
+        Args:
+            requested_schema: The schema that the consumer would like, as Arrow's protocol has it.
+
+        Returns:
+            A capsule of Arrow's C stream interface.
+
+        Raises:
+            MissingExtraError: The `parquet` extra is not installed.
+
+        Example:
+            >>> import pyarrow
+            >>> pyarrow.table(scene.select(["means", "opacities"])).column_names
+            ['x', 'y', 'z', 'opacity']
+        """
         require("parquet")
         from sogstream.interop.arrow import reader
 
         return reader(self._view).__arrow_c_stream__(requested_schema)
 
     def to_xarray(self) -> xr.Dataset:
-        """The fields as a lazy Dataset with labelled dimensions."""
+        """Give `fields` as a lazy xarray Dataset, which `from_arrays` takes back.
+
+        The dimensions are `splat xyz wxyz rgb sh xyz2`, each variable has a `domain` attribute, and
+        the Dataset's attributes hold `info`. Blocks end where parts do, so xarray's own `to_zarr`
+        needs `.chunk(splat=...)` first.
+
+        `xarray.open_dataset` gives the same, and takes `lod`, `storage_options` and `limits`. It
+        knows scenes' suffixes and local SOG folders; otherwise pass `engine="sogstream"`.
+
+        Returns:
+            A Dataset of dask arrays.
+
+        Raises:
+            MissingExtraError: The `xarray` extra is not installed.
+
+        Example:
+            >>> scene.to_xarray().means.sel(xyz="y").dims
+            ('splat',)
+        """
         require("xarray")
         from sogstream.interop.dataset import dask_dataset
 
         return dask_dataset(self._view)
 
     def to_dataframe(self) -> dd.DataFrame:
-        """The fields as a lazy table. Choosing columns fetches only their images."""
+        """Give `fields` as a lazy table, with the columns that `Scene` lists.
+
+        Choosing columns fetches only their images. Dask cannot move that choice through `query` or
+        `loc`, so choose columns before those.
+
+        Returns:
+            A dask DataFrame, indexed by row number.
+
+        Raises:
+            MissingExtraError: The `dataframe` extra is not installed.
+
+        Example:
+            >>> table = scene.to_dataframe()
+            >>> table[table.opacity > 0.5][["x", "y", "z"]].mean().compute().shape
+            (3,)
+        """
         require("dataframe")
         from sogstream.interop.dataframe import to_dataframe
 
         return to_dataframe(self._view)
 
-    def stats(self, *, progress: Progress | None = None) -> dict[str, Any]:
-        """`{"count", "columns": {column: {min, max, mean, std, median, histogram, ...}}}`.
+    # Statistics and pictures
 
-        `std` is the population's, and `histogram` counts 16 equal bins from `min` to `max`.
-        Where a column says `approximate`, its median and histogram are from rounded values.
-        NaN and infinities are left out, and counted as `not_finite`.
+    def stats(self, *, progress: Progress | None = None) -> dict[str, Any]:
+        """Summarise each table column of `fields`, in bounded memory.
+
+        Args:
+            progress: A function that is told the fraction done.
+
+        Returns:
+            A dict of `count` and `columns`, which has a dict for each column, with these keys.
+
+            - `min`, `max`, `mean`, `std` and `median` are of the finite values, and None if there
+              are none. `std` is the population's.
+            - `histogram` has the counts of 16 equal bins from `min` to `max`.
+            - `approximate` is true if there are too many distinct values to count each. The median
+              and the histogram are then of rounded values.
+            - `not_finite` counts the NaNs and infinities that were left out.
+
+        Raises:
+            SogError: The source cannot be read.
+
+        Example:
+            >>> opacity = scene.select("opacities").stats()["columns"]["opacity"]
+            >>> sum(opacity["histogram"]) == len(scene)
+            True
         """
         from sogstream.ops.stats import stats
 
@@ -333,7 +822,30 @@ class Scene:
         *,
         progress: Progress | None = None,
     ) -> Image:
-        """An upright picture of the whole scene, `size` pixels along its longer side."""
+        """Draw the whole scene, framed for you, in its base colours on dark grey.
+
+        The frame leaves out haze, a far sky and outliers, and tiny splats of a crowded picture are
+        thinned. A room is seen from outside: `crop` it, or use `render`. Centres, scales and
+        opacities are read twice, and up to 256 MB of their images are held meanwhile.
+
+        Args:
+            view: `front`, `back`, `left`, `right` (or `side`), `top` or `bottom`, which are
+                orthographic; or `orbit`, a three-quarter view in perspective.
+            size: The pixels along the longer side, at most 2048.
+            up: The file's axis that points up: `-y` as viewers have it, `y`, `z`, `-z`, `x` or
+                `-x`. It is never guessed. With `z`, the `top` view is a map with x right and y up.
+            progress: A function that is told the fraction done.
+
+        Returns:
+            An RGB Pillow image.
+
+        Raises:
+            OptionError: The view, the size or the axis cannot be used.
+            FieldError: The scene lacks a field that drawing needs.
+
+        Example:
+            >>> scene.preview("orbit", size=128).save("orbit.png")
+        """
         from sogstream.ops.drawing.preview import preview
 
         with reporting(progress) as report:
@@ -351,7 +863,35 @@ class Scene:
         background: str | Sequence[int] | None = None,
         progress: Progress | None = None,
     ) -> Image:
-        """Draw the scene as a viewer does, from a camera at `eye` that looks at `target`."""
+        """Draw the scene as the PlayCanvas viewer does, from a camera of your choice.
+
+        It is a dask job in bounded memory, and parts outside the view are not fetched. Splats
+        behind the eye are not drawn, so an eye under the ceiling gives a floor plan. Splats with a
+        NaN or an infinity are skipped. A streamed scene's sky is drawn only if you join it.
+
+        Args:
+            eye: The camera's `(x, y, z)`, in the file's frame.
+            target: The point in the middle of the picture.
+            up: The direction of the picture's top edge.
+            fov: The vertical field of view, in degrees, between 0 and 180.
+            height: Draw an orthographic picture that is so many units high, and ignore `fov`.
+            size: `(width, height)` in pixels, each at most 8192.
+            background: A Pillow colour name, `"#rrggbb"` or three integers of 0 to 255.
+            progress: A function that is told the fraction done.
+
+        Returns:
+            A Pillow image, which is RGB with a background, and RGBA with straight alpha without.
+
+        Raises:
+            OptionError: The eye is at the target, the camera looks along `up`, or a number or the
+                background cannot be used.
+            FieldError: The scene lacks centres, rotations, scales, opacities or colours.
+
+        Example:
+            >>> picture = scene.render(eye=(0, -2, -6), target=(0, 0, 0), size=(160, 90))
+            >>> picture.mode, picture.size
+            ('RGBA', (160, 90))
+        """
         from sogstream.ops.drawing.render import render
 
         with reporting(progress) as report:
@@ -368,7 +908,21 @@ class Scene:
             )
 
     def images(self, most_parts: int | None = None) -> list[ImageInfo]:
-        """The size of each SOG image, from its header, in the first `most_parts` parts or all."""
+        """List the images in which a SOG scene keeps its values, reading only their headers.
+
+        Args:
+            most_parts: Look only at the first so many parts; by default at all.
+
+        Returns:
+            An `ImageInfo` for each image. Stores and other formats have none.
+
+        Raises:
+            SogError: An image is missing, or its header is damaged.
+
+        Example:
+            >>> [image.role for image in scene.images()][:3]
+            ['means_low', 'means_high', 'quats']
+        """
         from sogstream.formats.sog.inventory import images
 
         return images(self._view, most_parts)

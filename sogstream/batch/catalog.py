@@ -36,10 +36,37 @@ def catalog(
     storage_options: StorageOptions = None,
     limits: Limits | None = None,
 ) -> pd.DataFrame:
-    """A pandas DataFrame of each scene's metadata, and of the keys of `measure(scene)`.
+    """Make a table of many scenes, with their metadata and your own measurements.
 
-    Each scene is one dask task. A `SogError` fills `error`, and stops no other scene. With
-    `recursive`, the sources are folders to search. The other arguments are those of `open`.
+    Each scene is one dask task. Without `measure`, only metadata is read, and the centres of files
+    that state no bounds.
+
+    Args:
+        sources: A list of Scenes and of what `open` takes, or a glob.
+        measure: A function from a Scene to a dict, whose keys become columns. Dask values are
+            computed. An exception that is no `SogError` is raised.
+        recursive: The sources are folders. Take every scene under them.
+        formats: What `recursive` looks for, as in `find`; by default `sog` and `zarr`.
+        lod: The level of each streamed scene, as in `open`.
+        chunks: The most splats in a block of rows, as in `open`.
+        storage_options: Credentials, headers and other options of the fsspec filesystem.
+        limits: A `Limits`, to accept more or less than the defaults.
+
+    Returns:
+        A pandas DataFrame with a row for each scene. The columns are `source`, `count`, `version`,
+        `model`, `sh_bands`, `levels`, the bounds `x_min` to `z_max`, `error` and those of
+        `measure`. A `SogError` fills `error`, and stops no other scene.
+
+    Raises:
+        OptionError: `measure` gave a key that is a column already.
+        MissingExtraError: The `dataframe` extra is not installed.
+
+    Example:
+        >>> def measure(scene):
+        ...     return {"solid": (scene.opacities > 0.5).mean()}
+        >>> table = sogstream.catalog("assets/fixtures/v2-*.sog", measure)
+        >>> table.sh_bands.tolist(), table.columns[-1]
+        ([0, 2, 3], 'solid')
     """
     require("dataframe")
     import pandas as pd

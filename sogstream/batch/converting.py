@@ -43,15 +43,43 @@ def convert_many(
     progress: Progress | None = None,
     **options: Unpack[Options],
 ) -> list[Outcome]:
-    """Convert each scene of a list or a glob to `folder/<name>.<to>`, several at a time.
+    """Convert many scenes, several at a time, each to a result of its own.
 
-    With `recursive`, the sources are folders, and every scene under them keeps its path. A scene
-    that fails does not stop the others: its outcome holds the error. Run it again and only what is
-    left is done. With `processes`, many small local scenes are converted in a process for each
-    core; the calling script then needs an `if __name__ == "__main__"` guard. The other options
-    are those of `convert`.
+    A scene that fails does not stop the others: its outcome holds the error. Run the batch again,
+    and only what is left is done. A finished result of the same source and options is skipped,
+    even with `overwrite`; one whose source or options have changed needs `overwrite`. A batch never
+    replaces one of its sources, nor a file that no batch wrote. It runs on the dask cluster, if a
+    `Client` is active.
+
+    Args:
+        sources: A list of Scenes and of what `open` takes, or a glob.
+        folder: A path or an fsspec URL. `scan.sog` becomes `folder/scan.zarr`, and so on.
+        to: `zarr`, `ply`, `parquet`, `png`, `sog` (a bundle) or `streamed`.
+        recursive: The sources are folders. Convert every scene under them, and keep its path.
+        formats: What `recursive` looks for, as in `find`; by default `sog` and `zarr`.
+        processes: Convert many small local scenes in a process for each core. The calling script
+            then needs an `if __name__ == "__main__":` guard.
+        progress: A function that is told the fraction of scenes done.
+        **options: Every keyword option of `convert`, applied to each scene.
+
+    Returns:
+        An `Outcome` for each scene, in order.
+
+    Raises:
+        NotFoundError: There is no scene to convert.
+        OptionError: An option cannot be used, or two scenes would have one result.
+
+    Example:
+        >>> for run in range(2):
+        ...     outcomes = sogstream.convert_many("assets/fixtures/v2-*.sog", "out", to="ply")
+        ...     print(outcomes[0].status, outcomes[0].destination)
+        written out/v2-sh0.ply
+        skipped out/v2-sh0.ply
     """
-    items = plan(sources, folder, to, Search.of(recursive, formats), options)
+    search = Search.of(recursive, formats)
+    items = plan(sources, folder, to, search, options)
+    if search and search.advice():
+        _log.info(search.advice())
     with reporting(progress) as report:
         return run(items, lambda done: report(done / len(items)), processes=processes)
 
@@ -140,8 +168,6 @@ def plan(
             "no scene was found: "
             + ((search and search.advice()) or "expected .sog bundles, scene folders or stores")
         )
-    if search and search.advice():
-        _log.info(search.advice())
     home = locate_destination(folder, options.get("dest_storage_options"))
     shown = without_secrets(os.fspath(folder))
     pairs, protected = paired(scenes, home, conversion.output.format.writes[0])

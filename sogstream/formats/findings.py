@@ -11,7 +11,17 @@ from sogstream.text import printable
 
 @dataclass(frozen=True)
 class Finding:
-    """One result of `validate`. An error stops the scene from being read; a note does not."""
+    """One result of `validate`.
+
+    Attributes:
+        severity: An `error` stops the scene, or a field of it, from being read; a `note` does not.
+        message: One line that names the file and the cause.
+
+    Example:
+        >>> [finding] = sogstream.validate("missing.sog")
+        >>> print(finding)
+        error: ...missing.sog: no such file or folder
+    """
 
     severity: Literal["error", "note"]
     message: str

@@ -15,28 +15,39 @@ MODELS = ("default", "antialiased", "2dgs")
 
 @dataclass(frozen=True)
 class Info:
-    """A scene's metadata."""
+    """A scene's metadata, from `Scene.info`. It is frozen; `Scene.with_info` sets new values.
+
+    Attributes:
+        count: The number of splats.
+        version: The SOG version, 1 to 3; of many parts, the highest. None if the splats did not
+            come from SOG.
+        model: How the splats are drawn: `default`, `antialiased`, or `2dgs` for flat discs.
+        sh_bands: The bands of harmonics, 0 to 4; of many parts, the highest. With 0, a splat has
+            one colour from every direction.
+        bounds: `(lo, hi)`, the corners of a box that holds every centre.
+        generator: The program that wrote the scene, if it says.
+        lod_counts: The splats at each level of detail of a streamed scene; None for any other.
+        extras: The scene's own JSON, unchanged. After `open_many`, a list of each scene's.
+        comments: The scene's own text, unchanged.
+        format: `sog`, `ply`, `compressed-ply`, `spz`, `splat` or `zarr`. None for arrays, or for
+            several kinds of file.
+
+    Example:
+        >>> info = sogstream.open("assets/fixtures/streamed").info
+        >>> info.format, info.lod_counts, info.extras["crs"]
+        ('sog', (4124, 1436, 404), 'EPSG:32633')
+    """
 
     count: int
-    """The number of splats."""
     version: int | None
-    """The SOG version, 1 to 3; of many parts, the highest. None if the splats had no SOG."""
     model: str
-    """`default`, `antialiased` or `2dgs`."""
     sh_bands: int
-    """Bands of higher spherical harmonics, 0 to 4."""
     bounds: Box
-    """`(lo, hi)`: a box that holds every centre. It takes a pass if the file states none."""
     generator: str | None = None
-    """The program that wrote the scene, if it says."""
     lod_counts: tuple[int, ...] | None = None
-    """The splats at each level of a streamed scene; None for any other."""
     extras: Any = None
-    """The scene's own JSON, unchanged."""
     comments: tuple[str, ...] = ()
-    """The scene's own text, unchanged."""
     format: str | None = field(default=None, compare=False)
-    """The kind of file, such as `sog`, `ply` or `zarr`. None for arrays, or for several kinds."""
 
 
 def as_json(info: Info) -> dict[str, Any]:

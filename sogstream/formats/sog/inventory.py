@@ -9,18 +9,30 @@ from sogstream.model.view import View
 
 @dataclass(frozen=True)
 class ImageInfo:
-    """One image of a SOG scene."""
+    """One of the images in which a SOG scene keeps its values, from `Scene.images`.
+
+    Attributes:
+        name: The image's path or URL.
+        role: What the image holds: `means_low`, `quats`, `centroids` and so on.
+        format: The kind of image, such as `WebP`.
+        width: The width in pixels.
+        height: The height in pixels.
+        bytes: The size of the image's file.
+        bytes_per_splat: That size, divided by the splats of the image's own part.
+
+    Example:
+        >>> image = scene.images()[0]
+        >>> image.role, image.format
+        ('means_low', 'WebP')
+    """
 
     name: str
-    """Its path or URL."""
     role: str
-    """What it holds: `means_low`, `quats`, `centroids` and so on."""
     format: str
     width: int
     height: int
     bytes: int
     bytes_per_splat: float
-    """Of its own part."""
 
 
 def images(view: View, most_parts: int | None) -> list[ImageInfo]:
