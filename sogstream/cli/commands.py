@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from sogstream import public
+from sogstream import __version__, public
 from sogstream.api.conversion import Conversion, format_for
 from sogstream.batch import converting
 from sogstream.cli import options, reports
@@ -27,12 +27,15 @@ from sogstream.spelling import for_the_shell
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="sogstream")
+@click.version_option(__version__)
+@options.verbose
 def main() -> None:
     """Convert, edit, inspect and draw Gaussian-splat scenes, local or remote.
 
     A SOURCE is a path or a URL: a .sog bundle, a SOG folder or its JSON, a streamed or LCC2 scene,
-    a PLY, SPZ or .splat file, or a store that sogstream wrote.
+    a PLY, SPZ or .splat file, or a Zarr store that sogstream wrote.
+
+    Each command has help of its own, with examples: sogstream convert -h.
     """
     if isinstance(sys.stdout, io.TextIOWrapper):  # a scene's text may not fit its encoding
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -41,15 +44,27 @@ def main() -> None:
 @main.command()
 @click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
 @options.as_json
-@click.option("--images", is_flag=True, help="List every part's images, in JSON too.")
+@click.option("--images", is_flag=True, help="List the images of every part, in JSON too.")
 @options.search_options
 @options.source_options
+@options.verbose
 def info(
     sources: tuple[str, ...], as_json: bool, images: bool, search: Search | None, **opening: Any
 ) -> None:
     """Show a scene's metadata.
 
-    It also shows the size of a SOG scene's images. Many scenes get a row each.
+    It also shows a streamed scene's levels, and the size of a SOG scene's images. Several sources,
+    a glob or -r give a row for each scene, and then the errors of those that did not open.
+
+    The JSON has the attributes of sogstream.Info, and "fields". Of many scenes it is a list, in
+    which each has "source", and these or "error".
+
+    Examples:
+
+    \b
+      sogstream info assets/demo.sog
+      sogstream info assets/fixtures/streamed --lod -1 --json
+      sogstream info -r assets/stores
     """
     scenes = _scenes(sources, search, opening)
 
@@ -80,10 +95,14 @@ def info(
 @main.command()
 @click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
 @click.argument("destination", metavar="DEST")
-@click.option("--to", type=click.Choice(WRITTEN), help="The format of a batch.  [default: zarr]")
+@click.option(
+    "--to",
+    type=click.Choice(WRITTEN),
+    help="The format of the results in a FOLDER/.  [default: zarr]",
+)
 @options.editing_options
 @options.writing_options
-@click.option("--overwrite", is_flag=True, help="Replace an earlier result.")
+@click.option("--overwrite", is_flag=True, help="Replace an earlier result, but never the source.")
 @options.search_options
 @options.quiet
 @options.source_options
@@ -91,9 +110,10 @@ def info(
     "--dest-storage-options",
     metavar="JSON",
     callback=options.json_object,
-    help="Credentials and other options for writing.",
+    help="Credentials and other fsspec options for writing.",
 )
 @options.compute_options
+@options.verbose
 def convert(
     sources: tuple[str, ...],
     destination: str,
@@ -104,11 +124,22 @@ def convert(
 ) -> None:
     """Edit a scene and write it in another format.
 
-    DEST ends in .zarr, .ply, .parquet, .png or .sog. DEST/meta.json is a SOG folder, and
-    DEST/lod-meta.json a streamed scene with levels of detail. Many scenes go into a FOLDER/.
+    DEST is a path or a URL that ends in .zarr, .ply, .parquet, .png (a preview) or .sog.
+    NAME/meta.json is a SOG folder, and NAME/lod-meta.json a streamed scene with levels of detail.
 
-    The steps run in this order: crop and where, floaters, rotate and scale and translate, simplify.
-    If the command is interrupted, running it again finishes the work.
+    With a FOLDER/ as DEST, each scene gets a result of its own there, and with -r it keeps its
+    path. Finished results are skipped, and a scene that fails does not stop the others.
+
+    The steps run in this order: crop and where; floaters; rotate, scale and translate; invalid
+    splats; simplify. If the command is interrupted, running it again finishes the work.
+
+    Examples:
+
+    \b
+      sogstream convert assets/demo.sog demo.zarr
+      sogstream convert assets/demo.sog solid.ply --where 'opacity>0.5'
+      sogstream convert assets/fixtures/v2-sh3.ply web.sog --remove-floaters
+      sogstream convert assets/stores thumbnails/ -r --to png
     """
     shown = without_secrets(destination)
     with options.as_usage_errors():
@@ -155,10 +186,17 @@ def convert(
 @options.as_json
 @options.source_options
 @options.compute_options
+@options.verbose
 def stats(source: str, as_json: bool, **opening: Any) -> None:
     """Show the statistics of each column.
 
-    They are its range, mean, deviation, median and histogram.
+    They are its range, mean, deviation, median and histogram. A ~ marks an approximate median.
+    The JSON is what Scene.stats returns.
+
+    Example:
+
+    \b
+      sogstream stats assets/fixtures/v2-sh0.sog
     """
     with options.progress_bar("counting") as progress:
         result = public.open(source, **opening).stats(progress=progress)
@@ -170,17 +208,27 @@ def stats(source: str, as_json: bool, **opening: Any) -> None:
 
 @main.command()
 @click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
-@click.option("--deep", is_flag=True, help="Also decode every image, or check every chunk.")
+@click.option(
+    "--deep", is_flag=True, help="Also decode every image, or check every chunk of a store."
+)
 @options.as_json
 @options.source_options
 @options.search_options
 @options.compute_options
+@options.verbose
 def validate(
     sources: tuple[str, ...], deep: bool, as_json: bool, search: Search | None, **opening: Any
 ) -> None:
     """Report what is wrong with scenes.
 
-    Every level of a streamed scene is checked.
+    It reads a SOG scene's JSON and its images' headers, at every level whatever the lod. The exit
+    status is 1 if there is an error, and not for a note. The JSON is a list of "source" and
+    "findings", each with "severity" and "message".
+
+    Example:
+
+    \b
+      sogstream validate assets/demo.sog "assets/fixtures/v2-*.sog" --deep
     """
     scenes = _scenes(sources, search, opening)
 
@@ -203,7 +251,12 @@ def validate(
 @click.argument("destination", metavar="OUT.png")
 @options.view
 @options.up
-@click.option("--eye", metavar="X,Y,Z", callback=options.vector, help="Put the camera here.")
+@click.option(
+    "--eye",
+    metavar="X,Y,Z",
+    callback=options.vector,
+    help="Put a camera at this point of the file.",
+)
 @click.option(
     "--target", metavar="X,Y,Z", callback=options.vector, help="With --eye: look at this point."
 )
@@ -214,11 +267,17 @@ def validate(
     help="With --eye: the vertical field of view.  [default: 60]",
 )
 @click.option(
-    "--size", type=click.IntRange(1, LARGEST_SIZE), default=512, help="Pixels, the longer side."
+    "--size",
+    type=click.IntRange(1, LARGEST_SIZE),
+    default=512,
+    metavar="N",
+    show_default=True,
+    help="The pixels along the longer side.",
 )
 @click.option("--overwrite", is_flag=True, help="Replace an earlier picture.")
 @options.source_options
 @options.compute_options
+@options.verbose
 def preview(
     source: str,
     destination: str,
@@ -235,6 +294,12 @@ def preview(
 
     The whole scene is framed for you, unless --eye and --target place a camera. A camera's picture
     is 16:9.
+
+    Examples:
+
+    \b
+      sogstream preview assets/demo.sog orbit.png --view orbit --size 256
+      sogstream preview assets/demo.sog near.png --eye 0,-2,-6 --target 0,0,0
     """
     from sogstream.formats.png import save
     from sogstream.ops.drawing.preview import BACKGROUND

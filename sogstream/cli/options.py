@@ -64,7 +64,25 @@ level = parsed(
     f"a number or {ENVIRONMENT}", lambda text: text if text == ENVIRONMENT else int(text)
 )
 
-as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+_log = logging.getLogger("sogstream")
+
+
+def _show_log(context: click.Context, option: click.Parameter, is_wanted: bool) -> None:
+    """Only sogstream's own log is shown, because other libraries' logs may hold secrets."""
+    if is_wanted:
+        _log.handlers = [logging.StreamHandler()]
+        _log.setLevel(logging.INFO)
+
+
+verbose = click.option(
+    "--verbose",
+    "-v",
+    is_flag=True,
+    expose_value=False,
+    callback=_show_log,
+    help="Report HTTP retries and skipped results on standard error, in place of a progress bar.",
+)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
 quiet = click.option("--quiet", "-q", is_flag=True, help="Print nothing but errors.")
 view = click.option(
     "--view", type=click.Choice(list(DIRECTIONS)), help="PNG: from where to look.  [default: front]"
@@ -82,23 +100,32 @@ def _together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
 
 
 editing_options = _together(
-    click.option("--fields", metavar="A,B", callback=names, help="Write only these fields."),
+    click.option(
+        "--fields",
+        metavar="A,B",
+        callback=names,
+        help="Write only these fields, as in means,colors,opacities.",
+    ),
     click.option(
         "--sh-bands",
         type=click.IntRange(0, MOST_BANDS),
-        help="Cut the bands of harmonics, or pad with zeros.",
+        metavar="N",
+        help="Cut the harmonics (colour by direction of view) to N bands, or pad them with zeros. "
+        "0 is the smallest; strict PLY importers want 3.",
     ),
     click.option(
         "--crop",
         metavar="x,y,z,X,Y,Z",
         callback=box,
-        help="Keep the centres in this box, low corner first. Viewers show x and y negated.",
+        help="Keep the centres in this box, low corner first; inf is allowed. "
+        "Viewers show x and y negated.",
     ),
     click.option(
         "--where",
         metavar="TEST",
         multiple=True,
-        help="Keep the rows where a comparison holds, as in 'opacity>0.1'. It may be repeated.",
+        help="Keep the rows that pass a test such as 'opacity>0.1': a column as stats names it, "
+        "one of < <= > >= == !=, and a number. If it is repeated, all must hold.",
     ),
     click.option(
         "--remove-floaters", is_flag=True, help="Remove stray splats that hang in the air."
@@ -132,13 +159,17 @@ writing_options = _together(
     click.option(
         "--spatial", is_flag=True, help="Zarr: order the rows, so that small boxes are quick."
     ),
-    click.option("--packed", is_flag=True, help="Zarr: keep SOG's codes, about 20 bytes a splat."),
+    click.option(
+        "--packed",
+        is_flag=True,
+        help="Zarr: keep SOG's compact codes instead of floats, about 20 bytes a splat.",
+    ),
     click.option("--compress", is_flag=True, help="Zarr and Parquet: compress with zstd."),
     click.option(
         "--chunks",
         type=click.IntRange(1),
         metavar="N",
-        help="The most splats in a chunk or a row group.  [default: 65536]",
+        help="Zarr and Parquet: the most splats in a chunk or a row group.  [default: 65536]",
     ),
     click.option(
         "--sog-version",
@@ -151,18 +182,20 @@ writing_options = _together(
         "--palette",
         type=click.IntRange(1),
         metavar="N",
-        help="SOG: the most entries in the palette of harmonics.",
+        help="SOG: the most entries in the palette of harmonics. Fewer make a smaller file.",
     ),
     click.option(
         "--reorder/--no-reorder",
         default=None,
-        help="SOG: put the rows in Morton order.  [default: if they came from PLY, SPZ or .splat]",
+        help="SOG: put neighbours in nearby rows (Morton order), which makes the file smaller.  "
+        "[default: if they came from PLY, SPZ or .splat]",
     ),
     click.option(
         "--levels",
         type=click.IntRange(1),
         metavar="N",
-        help="Streamed SOG: make so many levels of detail.  [default: down to about 100,000]",
+        help="Streamed SOG: make N levels of detail, each half the last.  "
+        "[default: down to about 100,000 splats]",
     ),
     view,
     up,
@@ -173,7 +206,10 @@ def search_options(command: Callable[..., None]) -> Callable[..., None]:
     """The command gets a `search`, which is None without -r."""
 
     @click.option(
-        "--recursive", "-r", is_flag=True, help="Take every scene under each SOURCE, a folder."
+        "--recursive",
+        "-r",
+        is_flag=True,
+        help="Each SOURCE is a folder or a prefix: take every scene under it.",
     )
     @click.option(
         "--from",
@@ -197,19 +233,20 @@ def source_options(command: Command) -> Command:
         default="0",
         metavar="N",
         callback=level,
-        help="The level of a streamed scene: 0 is the finest, -1 the coarsest; or 'environment'.",
+        help="A streamed scene's level of detail: 0 (the default) is the finest, -1 the coarsest, "
+        "and 'environment' the sky.",
     )
     storage = click.option(
         "--storage-options",
         metavar="JSON",
         callback=json_object,
-        help="Credentials, headers and other options for reading.",
+        help="Credentials, headers and other fsspec options for reading.",
     )
     limits = click.option(
         "--limits",
         metavar="JSON",
         callback=parsed("a JSON object of numbers, by the names of Limits", _limits),
-        help='Accept a larger scene, as in {"splats": 2e8}.',
+        help='Raise limits by name, as in {"splats": 2e8} or {"lossy": true}.',
     )
     return lod(storage(limits(command)))
 
@@ -217,8 +254,17 @@ def source_options(command: Command) -> Command:
 def compute_options(command: Callable[..., None]) -> Callable[..., None]:
     """Add --threads and --scheduler to a command that decodes, and run it under them."""
 
-    @click.option("--threads", type=click.IntRange(1), metavar="N", help="Compute on N threads.")
-    @click.option("--scheduler", metavar="ADDRESS", help="Run on this dask cluster.")
+    @click.option(
+        "--threads",
+        type=click.IntRange(1),
+        metavar="N",
+        help="Compute on N threads, or in N processes in a large batch.  [default: one a core]",
+    )
+    @click.option(
+        "--scheduler",
+        metavar="ADDRESS",
+        help="Run on the dask cluster whose scheduler has this address.",
+    )
     @wraps(command)
     def configured(threads: int | None, scheduler: str | None, **options: Any) -> None:
         with ExitStack() as stack:
@@ -261,7 +307,7 @@ def progress_bar(
     label: str, *, quiet: bool = False, scenes: int | None = None
 ) -> Iterator[Progress]:
     """A callback that takes the fraction done or, if `scenes` is given, how many are done."""
-    if quiet or not sys.stderr.isatty():
+    if quiet or _log.isEnabledFor(logging.INFO) or not sys.stderr.isatty():
         yield lambda _: None
         return
     from tqdm import tqdm
