@@ -1,14 +1,31 @@
-"""Stream SOG Gaussian-splat scenes into dask arrays, Zarr, PLY and Parquet.
+"""Read, edit, draw and publish Gaussian-splat scenes of any size, as NumPy and dask arrays.
 
->>> scene = sogstream.open("scan.sog")    # reads metadata only
->>> scene.opacities.mean().compute()      # decodes one image
->>> scene.to_zarr("scan.zarr")
+A splat is a coloured, translucent ellipsoid, and a scene is a table with a row for each splat.
+sogstream reads SOG (the format that packs that table into images for the web), PLY, SPZ and
+`.splat`, from disks, URLs and buckets. It writes SOG, PLY, Zarr and Parquet.
+
+- `open`, `open_many` and `from_arrays` give a `Scene`. Start with `help(sogstream.Scene)`.
+- `convert` opens, edits and writes in one call, and `convert_many` does so for a batch.
+- `find` lists the scenes under a folder, `catalog` tabulates them, and `validate` checks one.
+- `Info`, `ImageInfo`, `Outcome`, `Finding` and `Limits` are plain records.
+- Every failure of a source, a destination or a request is a `SogError`.
+
+Nothing is printed. `logging.getLogger("sogstream")` records HTTP retries and the results that a
+batch skips, at level INFO and without secrets.
+
+Example:
+    >>> import sogstream
+    >>> scene = sogstream.open("assets/demo.sog")  # reads only the metadata
+    >>> solid = scene[scene.opacities > 0.5]
+    >>> solid.read("means")["means"].shape == (len(solid), 3)
+    True
+    >>> solid.to_ply("solid.ply")
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 if TYPE_CHECKING:
     from sogstream.public import *  # noqa: F403
