@@ -24,7 +24,7 @@ class Output:
             raise OptionError(f"the format to write is {format!r}; expected {', '.join(WRITTEN)}")
         self.format = WRITTEN[format]
         self.options = {
-            name: value
+            name: True if name in _FLAGS else value
             for name, value in sorted(options.items())
             if (value if name in _FLAGS else value is not None)
         }

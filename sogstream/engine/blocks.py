@@ -61,7 +61,7 @@ class Block(NamedTuple):
     def slices(self, name: str) -> Iterator[Array]:
         """The values, a megabyte at a time in scratch memory: each is good until the next."""
         decoder = self.decoders[name]
-        row_bytes = np.dtype(decoder.dtype).itemsize * math.prod(decoder.shape)
+        row_bytes = np.dtype(decoder.dtype).itemsize * max(1, math.prod(decoder.shape))
         for block in self.split(-(-_SLICE_BYTES // row_bytes)):
             out = scratch("slice", (len(block.rows), *decoder.shape), decoder.dtype)
             block.fill(name, out)

@@ -28,7 +28,7 @@ Keep: TypeAlias = Callable[[FileBuffer], bool]
 
 
 def keep_nothing(buffer: FileBuffer) -> bool:
-    """For writers and statistics, whose memory must follow the part and not the cache."""
+    """For writers and statistics, which use each buffer once and should not fill the cache."""
     return False
 
 

@@ -9,11 +9,12 @@ import numpy as np
 from dask.highlevelgraph import HighLevelGraph
 
 from sogstream.engine import cache
+from sogstream.engine.job import tasks_of
 from sogstream.engine.loading import load
 from sogstream.engine.running import Graph, call
 from sogstream.fingerprints import fingerprint
 from sogstream.model.arrays import Array
-from sogstream.model.buffers import Buffer, DaskBuffer, DerivedBuffer, Key
+from sogstream.model.buffers import Buffer, DaskBuffer, Key
 from sogstream.model.decoders import Decoder
 from sogstream.model.rows import Selection, unpacked
 from sogstream.model.view import View
@@ -37,7 +38,7 @@ def field_array(view: View, name: str) -> da.Array:
             if isinstance(buffer, DaskBuffer):
                 inputs[buffer.graph.array.name] = buffer.graph.array
             elif buffer.key not in graph:
-                graph.update(_tasks_of(buffer))
+                graph.update(tasks_of(buffer, _loading))
         needed = tuple(dict.fromkeys(buffer.key for buffer in decoder.needs))
         graph[key] = call(key, partial(_block, decoder, piece.rows, needed), *needed)
     layers = HighLevelGraph.from_collections(array_name, graph, list(inputs.values()))
@@ -45,10 +46,7 @@ def field_array(view: View, name: str) -> da.Array:
     return da.Array(layers, array_name, chunks, meta=meta)
 
 
-def _tasks_of(buffer: Buffer) -> Graph:
-    if isinstance(buffer, DerivedBuffer):
-        made = call(buffer.key, buffer.function, buffer.source.key)
-        return {**_tasks_of(buffer.source), buffer.key: made}
+def _loading(buffer: Buffer) -> Graph:
     return {buffer.key: call(buffer.key, partial(load, buffer, cache.keep_everything))}
 
 

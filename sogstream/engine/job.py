@@ -174,23 +174,20 @@ class Job:
             inputs = [one for one in keys if one in shared]
             for one in (*inputs, *needed):
                 if one in self._buffers and one not in graph:
-                    graph.update(self._tasks_of(self._buffers[one], held, loader))
+                    graph.update(tasks_of(self._buffers[one], partial(self._loading, held, loader)))
             if plans is not None:
                 own = {one: self._buffers[one] for one in keys if one not in shared}
                 function = partial(_over_blocks, function, plans, inputs, own, self._keep, loader)
             graph[key] = call(key, function, *inputs, *needed)
         return {**theirs, **graph} if theirs else graph
 
-    def _tasks_of(self, buffer: Buffer, held: Mapping[Key, Any], loader: Loader | None) -> Graph:
-        """Return the tasks that give a shared buffer."""
+    def _loading(self, held: Mapping[Key, Any], loader: Loader | None, buffer: Buffer) -> Graph:
+        """Return the task that loads a shared buffer, unless a user's graph has that task."""
         key = buffer.key
         if key in held and not running.client_of(self.scheduler):  # a cluster knows it by its key
             return {key: _data(key, held[key])}
         if isinstance(buffer, DaskBuffer):
             return {}
-        if isinstance(buffer, DerivedBuffer):
-            made = call(key, buffer.function, buffer.source.key)
-            return {**self._tasks_of(buffer.source, held, loader), key: made}
         after = [self._after[key]] if key in self._after else []
         return {key: call(key, partial(_load, buffer, self._keep, loader), *after)}
 
@@ -245,6 +242,14 @@ class Job:
             elif isinstance(buffer, DaskBuffer):
                 shared.add(key)
         return shared | {key for key, count in users.items() if count > 1}
+
+
+def tasks_of(buffer: Buffer, loading: Callable[[Buffer], Graph]) -> Graph:
+    """Return the tasks that give a buffer. `loading` gives those of an underived one."""
+    if not isinstance(buffer, DerivedBuffer):
+        return loading(buffer)
+    made = call(buffer.key, buffer.function, buffer.source.key)
+    return {**tasks_of(buffer.source, loading), buffer.key: made}
 
 
 def with_dependencies(

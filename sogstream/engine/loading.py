@@ -59,7 +59,7 @@ class Loader:
         return cache.get(buffer.key) if may_be_there else None
 
     def _fetch(self, group: Sequence[FileBuffer]) -> list[Any]:
-        """The JSON is confirmed afterwards, so that it vouches for the bytes."""
+        """If the JSON is unchanged after the download, the bytes belong to that JSON."""
 
         def fetch(buffer: FileBuffer) -> Any:
             if isinstance(buffer, SelfCaching) and self._keep(buffer):

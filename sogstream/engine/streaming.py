@@ -42,22 +42,26 @@ def stream(
     The results are for this process, so a cluster computes them only if the caller asks for that,
     or if a user's dask array is among the fields.
     """
-    job, size = Job(view, here=not (on_cluster or view.has_graphs)), rows * max(1, CHUNKS // rows)
-    steps: list[list[Key]] = []
+    job = Job(view, here=not (on_cluster or view.has_graphs))
+    task_rows = rows * max(1, CHUNKS // rows)  # very small blocks share a task
     # Every thread gets as many tasks, or some would wait at the end of each step.
-    threads, room = min(job.threads, _MOST_THREADS), 0
-    step_rows = threads * size * max(1, round(_STEP_BYTES / (threads * size * row_bytes)))
-    for run in view.runs(view.stops(size)):
-        if room <= 0:
+    round_rows = min(job.threads, _MOST_THREADS) * task_rows
+    step_rows = round_rows * max(1, round(_STEP_BYTES / (round_rows * row_bytes)))
+    steps: list[list[Key]] = []
+    rows_left = 0  # in the last step
+    for run in view.runs(view.stops(task_rows)):
+        if rows_left <= 0:
             steps.append([])
-            room = step_rows
+            rows_left = step_rows
         steps[-1].append(job.over("block", partial(_map, function, rows), run, decoders))
-        room -= max(len(run[0][1].rows), size // 8)
+        # A tiny piece still costs its buffers, so a step takes only so many.
+        [(_, piece)] = run
+        rows_left -= max(len(piece.rows), task_rows // 8)
     stepper = _Stepper(job.graph(), [key for step in steps for key in step], job.scheduler)
     results: list[list[T]] = []
     for step, after in zip(steps, [*steps[1:], []], strict=False):
         compute = partial(stepper.compute, step, after)
-        if job.threads > 1 and results:  # the consumer has the last step meanwhile
+        if job.threads > 1 and results:  # compute this step while the caller takes the last
             compute = partial(result_of, in_background(compute))
         yield from _drained(results)
         results = compute()

@@ -1,4 +1,4 @@
-"""The note by which a batch knows a file for its own, and for finished."""
+"""The note that a batch leaves in each result, to recognise that result when it runs again."""
 
 import re
 from dataclasses import dataclass

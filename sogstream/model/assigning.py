@@ -142,13 +142,18 @@ class _Share(NamedTuple):
 
 
 class _Assigned(Edit):
-    is_assigned = True
-
     def __init__(self, token: str, field: Field, shares: list[_Share]) -> None:
         self._token, self._field = token, field
         self._shares = sorted(shares, key=lambda share: ends(share.rows))
         self._firsts = [ends(share.rows)[0] for share in self._shares]
-        self.has_graph = isinstance(shares[0].block, DaskBuffer)
+
+    @property
+    def is_assigned(self) -> bool:
+        return True
+
+    @property
+    def has_graph(self) -> bool:
+        return isinstance(self._shares[0].block, DaskBuffer)
 
     def __repr__(self) -> str:
         return self._token

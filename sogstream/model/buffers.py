@@ -37,8 +37,8 @@ class FileBuffer(Buffer):
     ) -> None:
         """`part` is the token of the part that the buffer belongs to.
 
-        A file that cannot vouch for itself has a `document`: the JSON that explains it. A part's
-        buffers are then downloaded together, and the JSON is confirmed once they have arrived.
+        If no checksum or stamp tells whether the file was replaced, give the scene's JSON as
+        `document`. The part's buffers then download together, and the JSON is checked afterwards.
         """
         super().__init__(key, nbytes)
         self.location, self.part, self.document = location, part, document

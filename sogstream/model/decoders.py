@@ -58,11 +58,11 @@ class Decoder(ABC):
 
     def elementwise(self, function: Callable[[Array], Array]) -> Decoder:
         """Apply a function to each number."""
-        return Formula(function, (self,), self.shape)
+        return Formula(function, (self,), self.shape, self.dtype)
 
     def mapped(self, function: Callable[[Array], Array], token: str) -> Decoder:
         """Apply a function that keeps the shape of each splat's value. `token` names it."""
-        return Formula(function, (self,), self.shape)
+        return Formula(function, (self,), self.shape, self.dtype)
 
     def transposed(self) -> Decoder:
         """Give (3, K) harmonics, as PLY has them, in place of (K, 3)."""

@@ -98,11 +98,10 @@ class _Confirmed(Edit):
     name: str
     given: Edit
     operands: tuple[Edit, ...]
-    is_assigned = True
 
     @property
-    def has_graph(self) -> bool:  # type: ignore[override]
-        return self.given.has_graph
+    def builds_on(self) -> Edit:
+        return self.given
 
     def decoder(self, original: Part, rows: Selection) -> Decoder:
         found = (edit.decoder(original, rows) for edit in (self.given, *self.operands))

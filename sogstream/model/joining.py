@@ -15,7 +15,7 @@ from sogstream.model.boxes import as_box
 from sogstream.model.decoders import Constant, Decoder, Formula
 from sogstream.model.fields import SCENE_ID, Field, is_known, known_field, own_field
 from sogstream.model.info import Info
-from sogstream.model.parts import Edit, Part, Piece, RowNumbers
+from sogstream.model.parts import Edit, Hidden, Part, Piece, RowNumbers
 from sogstream.model.rows import Selection
 from sogstream.model.schema import Schema
 from sogstream.model.view import View
@@ -44,15 +44,19 @@ def concatenate(views: Sequence[View], name: str) -> View:
         extras=[view.info.extras for view in views],
         comments=tuple(dict.fromkeys(text for view in views for text in view.info.comments)),
     )
-    pieces, start = [], 0
-    for piece in (piece for view in views for piece in view.pieces):
-        pieces.append(piece._replace(numbers=RowNumbers(start, piece.rows)))
-        start += len(piece.rows)
+    schema, pieces, start = _joined_schema(views, name, info.sh_bands), [], 0
+    for view in views:
+        # A later join must not bring back a field that this one leaves out.
+        left_out = {field: Hidden() for field in view.schema.custom if field not in schema.held}
+        for piece in view.pieces:
+            numbered = piece._replace(numbers=RowNumbers(start, piece.rows))
+            pieces.append(numbered.edited(left_out) if left_out else numbered)
+            start += len(piece.rows)
     return View(
         name=name,
         pieces=tuple(pieces),
         info=info,
-        schema=_joined_schema(views, name, info.sh_bands),
+        schema=schema,
         sources=tuple(source for view in views for source in view.sources),
         origins=tuple(origin for view in views for origin in view.origins),
         opacity_above_one=any(view.opacity_above_one for view in views),
@@ -105,8 +109,12 @@ class _SceneIds(Edit):
     earlier: Edit | None  # gives the ids that the part had, to which `first` is added
 
     @property
-    def has_graph(self) -> bool:  # type: ignore[override]
-        return bool(self.earlier and self.earlier.has_graph)
+    def builds_on(self) -> Edit | None:
+        return self.earlier
+
+    @property
+    def is_assigned(self) -> bool:
+        return False  # `sources` was given a name for each assigned id before the join
 
     def decoder(self, original: Part, rows: Selection) -> Decoder:
         ids = self.earlier.decoder(original, rows) if self.earlier else None
@@ -156,7 +164,7 @@ def _custom_fields(views: Sequence[View], listed: Container[str]) -> dict[str, F
                 )
     owners: dict[str, str] = {}
     for name, taken in ((name, taken) for name, field in own.items() for taken in field.all_names):
-        if (other := owners.setdefault(taken, name)) != name:
+        if (other := owners.setdefault(taken.lower(), name)) != name:
             raise FormatError(
                 f"the fields {other} and {name} both need the name {taken}; rename one"
             )

@@ -15,13 +15,14 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from sogstream.errors import FieldError
 from sogstream.fingerprints import fingerprint
 from sogstream.io.location import Location
 from sogstream.model.arrays import Array, Rows
 from sogstream.model.boxes import UNKNOWN, Box
 from sogstream.model.decoders import Buffers, Constant, Decoder, Formula, Rebanded
 from sogstream.model.derived import FORMULAS, operands
-from sogstream.model.fields import COEFFICIENTS, SPLAT_ID, Field, known_field
+from sogstream.model.fields import COEFFICIENTS, SPLAT_ID, Field, is_known, known_field
 from sogstream.model.rows import Selection, as_array, positions
 
 
@@ -75,10 +76,26 @@ class Part(ABC):
 
 
 class Edit(ABC):
-    """Gives one field of a part in place of the original. Its repr tells it from other edits."""
+    """Gives one field of a part in place of the original, with that field's shape and dtype."""
 
-    is_assigned = False  # the values are a user's array
-    has_graph = False  # and a dask graph computes them
+    @property
+    def builds_on(self) -> Edit | None:
+        """The earlier edit whose values this edit takes in."""
+        return None
+
+    @property
+    def is_assigned(self) -> bool:
+        """Whether the values come from a user's array."""
+        return self.builds_on is not None and self.builds_on.is_assigned
+
+    @property
+    def has_graph(self) -> bool:
+        """Whether a user's dask graph computes the values."""
+        return self.builds_on is not None and self.builds_on.has_graph
+
+    def __repr__(self) -> str:
+        """Fingerprints and dask keys are made of this, so edits that differ must differ here."""
+        raise NotImplementedError("an Edit is a dataclass, or has a repr of its own")
 
     @abstractmethod
     def decoder(self, original: Part, rows: Selection) -> Decoder | None: ...
@@ -109,8 +126,8 @@ class Unedited(Edit):
 
 
 @dataclass(frozen=True)
-class _Stale(Edit):
-    """Hides a derived field that the original holds, once one of its operands is edited."""
+class Hidden(Edit):
+    """Hides a field that the original holds."""
 
     def decoder(self, original: Part, rows: Selection) -> None:
         return None
@@ -119,10 +136,9 @@ class _Stale(Edit):
 class EditedPart(Part):
     """Editing it again makes another wrapper around the original, so wrappers never nest."""
 
-    def __init__(self, part: Part, edits: Mapping[str, Edit], sh_bands: int | None = None) -> None:
+    def __init__(self, part: Part, edits: Mapping[str, Edit]) -> None:
         self._original, self.name, self.count = part.original, part.name, part.count
-        self.location = part.location
-        self.sh_bands = part.sh_bands if sh_bands is None else sh_bands
+        self.location, self.sh_bands = part.location, part.sh_bands
         fresh = {
             name: edit
             for name, edit in part.edits.items()
@@ -147,8 +163,9 @@ class EditedPart(Part):
         return fingerprint(self._original.token, self._edits)
 
     def edit_of(self, name: str) -> Edit:
+        # A derived field that the original holds is stale once one of its operands is edited.
         is_stale = name not in self._edits and not self._edits.keys().isdisjoint(operands(name))
-        return _Stale() if is_stale else super().edit_of(name)
+        return Hidden() if is_stale else super().edit_of(name)
 
     def decoder(self, name: str, rows: Selection) -> Decoder | None:
         return self.edit_of(name).decoder(self._original, rows)
@@ -200,7 +217,7 @@ class Piece(NamedTuple):
         return self._replace(part=EditedPart(self.part, edits))
 
     def decoder(self, field: Field) -> Decoder:
-        """Return the decoder of a stored or derived field. What the part lacks is zeros."""
+        """Return the decoder of a stored or derived field. A missing custom field is zeros."""
         if field.name == "shN":
             return self._harmonics(field.shape[0])
         if held := self.part.decoder(field.name, self.rows):
@@ -213,6 +230,8 @@ class Piece(NamedTuple):
             return first.elementwise(function)
         if field.name == SPLAT_ID and not field.shape:  # another scene of a join has stored ids
             return Formula(np.asarray, (self.numbers,), (), field.dtype)
+        if is_known(field.name):
+            raise FieldError(f"{self.part.name} has no field {field.name}")
         return Constant(0, field.shape, field.dtype)
 
     def _harmonics(self, width: int) -> Decoder:

@@ -48,7 +48,7 @@ Selection: TypeAlias = range | Picked
 
 def packed(rows: Rows) -> Selection:
     if isinstance(rows, range):
-        return rows if len(rows) != 1 else range(rows[0], rows[0] + 1)  # any step fits NumPy
+        return rows if len(rows) != 1 else range(rows[0], rows[0] + 1)  # a step may overflow
     if not len(rows):
         return range(0)
     first, last = int(rows[0]), int(rows[-1])

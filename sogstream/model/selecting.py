@@ -4,16 +4,12 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from sogstream.model.arrays import Array, narrowed
 from sogstream.model.rows import Selection, as_array, packed, unpacked
 from sogstream.model.view import View
-
-if TYPE_CHECKING:
-    pass
 
 
 def sliced(view: View, rows: slice) -> View:

@@ -29,6 +29,8 @@ from sogstream.text import brief
 CHUNKS = 65_536
 _MOST_BLOCK_ROWS, _MOST_BLOCK_BYTES = 2**20, 2**26
 _FEWEST_BLOCKS = 16
+_FLOATS_WITHOUT_HARMONICS = 14
+_FULL_ENOUGH = 0.75  # of its size, at which a run of small pieces ends
 
 # Consecutive pieces that one task takes, each with the row of the scene at which it starts.
 Run = list[tuple[int, Piece]]
@@ -169,7 +171,7 @@ class View:
     @cached_property
     def block_rows(self) -> int:
         """The most splats in a block of a dask array. Small tasks would swamp a cluster."""
-        row_bytes = 56 + 12 * COEFFICIENTS[self.info.sh_bands]
+        row_bytes = 4 * (_FLOATS_WITHOUT_HARMONICS + 3 * COEFFICIENTS[self.info.sh_bands])
         most = min(_MOST_BLOCK_ROWS, _MOST_BLOCK_BYTES // row_bytes)
         return self.chunks or min(max(CHUNKS, len(self) // _FEWEST_BLOCKS), most)
 
@@ -202,11 +204,12 @@ class View:
         for piece, (start, end) in zip(self.pieces, pairwise(self.starts), strict=True):
             count = round((end - start) / size)
             if count > 1:
-                stops += [start] * bool(cost)
+                if cost:  # the small pieces before this piece end their run here
+                    stops.append(start)
                 stops += [start + (end - start) * (step + 1) // count for step in range(count)]
                 cost = 0
             # A part's buffers cost the same however few of its rows are chosen.
-            elif (cost := cost + piece.part.count) >= 0.75 * size or end == len(self):
+            elif (cost := cost + piece.part.count) >= _FULL_ENOUGH * size or end == len(self):
                 stops.append(end)
                 cost = 0
         return self.runs(stops)

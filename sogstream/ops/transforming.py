@@ -111,7 +111,8 @@ def quaternion_of_degrees(angles: Any) -> tuple[float, ...]:
 def transformed(view: View, transform: Transform) -> View:
     if not (names := sorted(transform.changed_fields)):
         return view
-    if (normals := view.schema.held.get("normals")) is None or normals.shape != (3,):
+    normals = view.schema.held.get("normals")
+    if normals is None or normals.shape != (3,) or not normals.dtype.startswith("float"):
         names = [name for name in names if name != "normals"]
     _check_keeps_precision(view, transform)
 
@@ -136,12 +137,8 @@ class _Transformed(Edit):
     transform: Transform
 
     @property
-    def is_assigned(self) -> bool:  # type: ignore[override]
-        return self.before.is_assigned
-
-    @property
-    def has_graph(self) -> bool:  # type: ignore[override]
-        return self.before.has_graph
+    def builds_on(self) -> Edit:
+        return self.before
 
     def decoder(self, original: Part, rows: Selection) -> Decoder | None:
         before = self.before.decoder(original, rows)

@@ -96,3 +96,16 @@ def test_scenes_can_be_joined_one_at_a_time():
         last_to_first = sogstream.open_many([one, last_to_first])
     for joined in first_to_last, pickle.loads(pickle.dumps(last_to_first)):
         assert joined.read("scene_id")["scene_id"].tolist() == [n // 2 for n in range(802)]
+
+
+def test_a_field_that_a_join_left_out_stays_out():
+    plain = sogstream.open(ASSETS / "fixtures/v2-sh0.sog")[:2]
+    joined = sogstream.open_many([plain.assign(label=[7.5, 7.5]).select(plain.fields), plain])
+    again = sogstream.open_many([joined, plain.assign(label=np.uint8([1, 1]))])
+    assert again["label"].compute().tolist() == [0, 0, 0, 0, 1, 1]
+
+
+def test_fields_that_differ_only_in_case_are_not_joined():
+    plain = sogstream.open(ASSETS / "fixtures/v2-sh0.sog")[:2]
+    with pytest.raises(sogstream.FormatError, match="rename one"):
+        sogstream.open_many([plain.assign(Label=[1, 2]), plain.assign(label=[1, 2])])

@@ -142,3 +142,10 @@ def test_a_far_scene_may_come_home_and_a_large_one_may_go_far():
     np.testing.assert_allclose(home, means, atol=0.01)
     large = sogstream.from_arrays({"means": 1000 * means})
     assert large.transform(translation=(20_000, 0, 0)).info.bounds[0][0] > 15_000
+
+
+def test_normals_turn_and_keep_their_type(tmp_path):
+    scene = sogstream.open(SINGLE["v2-sh0"])[:2].assign(normals=np.eye(3)[:2])
+    scene.transform(QUARTER_ABOUT_Z, 5, SHIFT).to_zarr(tmp_path / "a.zarr")
+    normals = sogstream.open(tmp_path / "a.zarr").read("normals")["normals"]
+    assert normals.dtype == np.float64 and normals.tolist() == [[0, 1, 0], [-1, 0, 0]]

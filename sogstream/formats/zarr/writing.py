@@ -38,7 +38,6 @@ def write(
     compress: bool = False,
     spatial: bool = False,
 ) -> None:
-    compress, spatial = bool(compress), bool(spatial)  # they go into JSON
     if spatial:
         view.field("means")
     view = with_metadata_to_record(view)
