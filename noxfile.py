@@ -1,4 +1,4 @@
-"""`nox` runs the linters and the tests. `real_scenes` and `benchmarks` need Node."""
+"""`nox` runs the linters and the tests. `real_scenes`, `viewer` and `benchmarks` need Node."""
 
 import os
 
@@ -46,6 +46,14 @@ def tests(session):
     session.run("pytest", *(session.posargs or EVERY_TEST))
 
 
+@nox.session
+def docs(session):
+    """Build the manual's site in build/site. Any warning fails, such as that of a broken link."""
+    session.install("-e", ".", *nox.project.dependency_groups(PROJECT, "docs"))
+    strictly = "--fail-on-warning", "--fresh-env", "--quiet"
+    session.run("sphinx-build", *strictly, "--conf-dir", "docs", ".", "build/site")
+
+
 @nox.session(venv_backend="uv")
 def lowest(session):
     """pytest with the oldest version of each dependency that pyproject.toml allows."""
@@ -66,11 +74,17 @@ def real_scenes(session):
 
 @nox.session
 def viewer(session):
-    """Render what sogstream writes in the PlayCanvas engine. It needs Chromium on PATH too."""
+    """Load what sogstream writes in Spark, and render it in PlayCanvas, which needs Chromium."""
     install(session, "test")
     prefix = session.cache_dir.absolute() / "viewer"
-    packages = "playcanvas@2.24.3", "playwright-core@1.66.1"
+    packages = (
+        "playcanvas@2.24.3",
+        "playwright-core@1.66.1",
+        "@sparkjsdev/spark@2.4.0",
+        "three@0.188.0",
+    )
     session.run("npm", "install", "--silent", "--prefix", prefix, *packages, external=True)
+    session.run("python", "-m", "tests.viewer.spark", prefix / "node_modules")
     command = "python", "-m", "tests.viewer", prefix / "node_modules", *session.posargs
     session.run(*command, env=with_reference(session))
 

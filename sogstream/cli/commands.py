@@ -228,7 +228,7 @@ def validate(
     Example:
 
     \b
-      sogstream validate assets/demo.sog "assets/fixtures/v2-*.sog" --deep
+      sogstream validate assets/demo.sog assets/fixtures/streamed --deep
     """
     scenes = _scenes(sources, search, opening)
 
