@@ -34,6 +34,8 @@ html_copy_source = False
 def setup(app):
     app.connect("source-read", link_folders_to_readmes)
     app.connect("doctree-read", allow_outside_the_contents)
+    app.connect("autodoc-process-docstring", keep_dots_of_suffixes)
+    app.connect("sphinx-click-process-description", show_examples_as_code)
     app.connect("build-finished", add_front_page)
 
 
@@ -51,6 +53,17 @@ def link_folders_to_readmes(app, docname, source):
 def allow_outside_the_contents(app, doctree):
     if f"{app.env.docname}.md" in OUTSIDE_THE_CONTENTS:
         app.env.metadata[app.env.docname]["orphan"] = True
+
+
+def keep_dots_of_suffixes(app, what, name, member, options, lines):
+    """Sphinx would take `.sog` for a relative Python name, and drop the dot."""
+    lines[:] = [re.sub(r"(?<!\S)`(\.[^`]+)`", r"``\1``", line) for line in lines]
+
+
+def show_examples_as_code(app, context, lines):
+    """sphinx-click gives the lines that click does not wrap a leading bar."""
+    text = re.sub(r"(?m)^(Examples?):$", r"\1::", "\n".join(lines))
+    lines[:] = re.sub(r"(?m)^\| ", "  ", text).split("\n")
 
 
 def add_front_page(app, error):
