@@ -1,4 +1,4 @@
-"""Remake fixtures/, demo.sog and manifest.json: `python assets/make.py`."""
+"""Remake scenes and their manifest: `python assets/make.py [fixtures] [demo.sog] [archive]`."""
 
 import hashlib
 import json
@@ -6,6 +6,7 @@ import os
 import shlex
 import shutil
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from recipes import Recipe
 from version1 import write_version1
 
 ASSETS = Path(__file__).resolve().parent
+MANIFEST = ASSETS / "manifest.json"
 DEFAULT_TOOL = "npx --yes @playcanvas/splat-transform@3.13.1"
 
 
@@ -52,10 +54,11 @@ class Workshop:
         return "--sog-extras", "inputs/extras.json"
 
     def encode(self, recipe: Recipe, destination: str) -> str:
-        source = f"inputs/{scene_name(recipe.path)}.ply"
+        source = f"inputs/{Path(scene_name(recipe.path)).stem}.ply"
         write_ply(self.root / source, recipe.splats, recipe.comments)
-        (self.root / destination).parent.mkdir(exist_ok=True)
-        return self.run(*recipe.options, *self.extras_options(recipe.extras), source, destination)
+        (self.root / destination).parent.mkdir(parents=True, exist_ok=True)
+        options = *recipe.options, *self.extras_options(recipe.extras)
+        return self.run(*options, source, *recipe.actions, destination)
 
     def decode(self, scene: str, name: str, *options: str) -> dict[str, str]:
         ply = f"fixtures/{name}.ply"
@@ -118,8 +121,26 @@ def make_demo(workshop: Workshop) -> dict[str, dict]:
     return {recipe.path: {"made": workshop.encode(recipe, recipe.path)}}
 
 
+def make_fixtures(workshop: Workshop) -> dict[str, dict]:
+    return (
+        make_version1_scenes(workshop)
+        | make_single_scenes(workshop)
+        | make_streamed_scene(workshop)
+    )
+
+
+def make_archive(workshop: Workshop) -> dict[str, dict]:
+    by_path = {f"archive/{recipe.path}": recipe for recipe in recipes.archive_scenes()}
+    return {path: {"made": workshop.encode(recipe, path)} for path, recipe in by_path.items()}
+
+
+MAKERS = {"demo.sog": make_demo, "fixtures": make_fixtures, "archive": make_archive}
+
+
 def checksums() -> dict[str, str]:
-    paths = [ASSETS / "demo.sog", *sorted((ASSETS / "fixtures").rglob("*"))]
+    paths = [
+        path for name in MAKERS for path in (ASSETS / name, *sorted(ASSETS.glob(f"{name}/**/*")))
+    ]
     return {
         path.relative_to(ASSETS).as_posix(): hashlib.sha256(path.read_bytes()).hexdigest()
         for path in paths
@@ -127,23 +148,23 @@ def checksums() -> dict[str, str]:
     }
 
 
-def main() -> None:
+def main(names: list[str]) -> None:
+    if unknown := set(names) - set(MAKERS):
+        raise SystemExit(f"cannot make {min(unknown)}; expected {', '.join(MAKERS)}")
+    scenes = json.loads(MANIFEST.read_text())["scenes"]
+    scenes = {path: record for path, record in scenes.items() if Path(path).parts[0] not in names}
     with tempfile.TemporaryDirectory() as scratch:
         workshop = Workshop(Path(scratch))
         tool = workshop.tool_version()
-        scenes = {
-            **make_version1_scenes(workshop),
-            **make_single_scenes(workshop),
-            **make_streamed_scene(workshop),
-            **make_demo(workshop),
-        }
+        for name in names:
+            scenes |= MAKERS[name](workshop)
         # Only now, so that a failed run leaves the old files whole.
-        shutil.rmtree(ASSETS / "fixtures", ignore_errors=True)
-        shutil.move(workshop.root / "fixtures", ASSETS / "fixtures")
-        shutil.move(workshop.root / "demo.sog", ASSETS / "demo.sog")
+        for name in names:
+            shutil.rmtree(ASSETS / name, ignore_errors=True)
+            shutil.move(workshop.root / name, ASSETS / name)
     manifest = {"tool": tool, "scenes": scenes, "sha256": checksums()}
-    (ASSETS / "manifest.json").write_text(json.dumps(manifest, indent=2) + "\n")
+    MANIFEST.write_text(json.dumps(manifest, indent=2) + "\n")
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:] or list(MAKERS))

@@ -1,10 +1,13 @@
-"""What each fixture holds, and the options that splat-transform writes it with."""
+"""What each fixture and each scene of the archive holds, and how splat-transform writes it."""
 
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
+from apartment import apartment
+from island import island
 from procedural import Splats, random_splats
 
 EXTRAS = {
@@ -26,6 +29,7 @@ class Recipe:
     options: tuple[str, ...] = ()
     comments: tuple[str, ...] = ()
     extras: dict | None = None
+    actions: tuple[str, ...] = ()  # what the tool does to the splats before it writes them
 
 
 def seeded(name: str) -> np.random.Generator:
@@ -141,3 +145,54 @@ def streamed_environment() -> Splats:
     splats.log_scales += 5
     splats.blind = {"label": np.zeros(ENVIRONMENT_COUNT, np.uint32)}
     return splats
+
+
+def archive_scenes() -> Iterator[Recipe]:
+    """Scans as they come from trainers and scanners: in five formats, and not yet cleaned."""
+    z_up, y_up, no_bands = ("-r", "90,0,0"), ("-r", "180,0,0"), ("-H", "0")
+    whole = island()
+
+    garden = as_trained("garden", thinned("garden", whole, 14_000))
+    garden.means[[100, 2_000, 9_000]] = np.nan
+    yield Recipe("park/garden.ply", garden, comments=("Vertical Axis: z",), actions=z_up)
+
+    tree = as_trained("tree", thinned("tree", rows_of(whole, whole.means[:, 1] < -0.55), 10_000))
+    yield Recipe("park/tree.spz", tree, actions=y_up)
+
+    # The eastern scan has an origin, a heading and a unit of its own.
+    astray = ("-s", "0.8", "-r", "0,0,35", "-t", "-4,2,0.4")
+    for path, between, actions in (
+        ("apartment/whole.sog", (-1, 9), ()),
+        ("apartment/halves/west.compressed.ply", (-1, 5.2), ()),
+        ("apartment/halves/east.splat", (3.2, 9), astray),
+    ):
+        scan = as_trained(path, apartment(seeded(path), *between))
+        options = ("--sog-version", "2") if path.endswith(".sog") else ()
+        yield Recipe(path, scan, options, actions=(*no_bands, *z_up, *actions))
+
+
+def rows_of(splats: Splats, rows: np.ndarray) -> Splats:
+    return Splats(**{name: one[rows] for name, one in vars(splats).items() if name != "blind"})
+
+
+def thinned(name: str, splats: Splats, count: int) -> Splats:
+    """Fewer splats in no order, enlarged to cover the same surfaces."""
+    total = len(splats.means)
+    fewer = rows_of(splats, seeded(name).permutation(total)[:count])
+    fewer.log_scales += np.log(total / count) / 2
+    return fewer
+
+
+def as_trained(name: str, splats: Splats) -> Splats:
+    """Add what training leaves behind: floaters in the air, and splats too faint to see."""
+    rng, count = seeded(f"{name} flaws"), len(splats.means)
+    extra = rng.choice(count, count // 25, replace=False)
+    flawed = rows_of(splats, np.concatenate([np.arange(count), extra]))
+    floaters, faint = np.split(np.arange(count, len(flawed.means)), [count // 100])
+    low, high = splats.means.min(axis=0), splats.means.max(axis=0)
+    places = rng.uniform(low - 0.8, high + 0.8, (10 * len(floaters), 3))
+    in_the_air = (one for one in places if np.linalg.norm(splats.means - one, axis=1).min() > 0.55)
+    flawed.means[floaters] = list(islice(in_the_air, len(floaters)))
+    flawed.log_scales[floaters] = rng.normal(-4, 0.15, (len(floaters), 3))
+    flawed.opacities[faint] = rng.uniform(0.002, 0.012, len(faint))
+    return flawed

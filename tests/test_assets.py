@@ -9,10 +9,11 @@ from tests.support.reference import assert_matches_reference, read_ply_fields
 
 
 def test_the_manifest_has_the_checksum_of_every_file():
-    files = [DEMO, *(path for path in FIXTURES.rglob("*") if path.is_file())]
+    paths = [DEMO, *FIXTURES.rglob("*"), *(ASSETS / "archive").rglob("*")]
     found = {
         path.relative_to(ASSETS).as_posix(): hashlib.sha256(path.read_bytes()).hexdigest()
-        for path in files
+        for path in paths
+        if path.is_file()
     }
     assert found == json.loads((ASSETS / "manifest.json").read_text())["sha256"]
 
