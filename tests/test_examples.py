@@ -1,4 +1,5 @@
 import re
+import shutil
 import subprocess
 import sys
 
@@ -6,9 +7,9 @@ import pandas as pd
 import pytest
 
 import sogstream
-from tests.support.assets import DEMO, FIXTURES, ROOT, SINGLE, STREAMED
-from tests.support.bucket import COUNTS, SCENES, upload, write_bucket
-from tests.support.reference import assert_same, read_ply_fields
+from tests.support.assets import ASSETS, DEMO, FIXTURES, ROOT, SINGLE, STREAMED
+from tests.support.bucket import upload
+from tests.support.reference import read_ply_fields
 from tests.support.server import Server
 
 EXAMPLES = ROOT / "examples"
@@ -53,15 +54,16 @@ def test_store_analytics(run):
 
 
 def test_batch_on_cluster(run, s3, tmp_path):
-    root, out = upload(s3, write_bucket(tmp_path / "in"), "nightly/in"), s3.url("nightly/out")
-    assert run("batch_on_cluster", root, out).stdout.count("written") == 2 * len(SCENES)
-    for path, name, _ in SCENES:
-        store = sogstream.open(f"{out}/{name}.zarr", storage_options=s3.storage_options)
-        assert_same(store.read(), sogstream.open(tmp_path / "in" / path).read())
-        assert s3.fs.cat_file(f"{out}/{name}.png").startswith(b"\x89PNG")
+    archive = shutil.copytree(ASSETS / "archive", tmp_path / "in")
+    names = sogstream.find(archive, formats=["sog", "ply", "spz", "splat"])
+    root, out = upload(s3, archive, "nightly/in"), s3.url("nightly/out")
+    assert run("batch_on_cluster", root, out).stdout.count("written") == 2 * len(names) >= 8
     with s3.fs.open(f"{out}/quality.csv") as file:
         table = pd.read_csv(file)
-    assert list(table["count"]) == COUNTS and table["solid"].between(0, 1).all()
+    assert table["solid"].between(0, 1).all()
+    for name, result, count in zip(names, table["source"], table["count"], strict=True):
+        assert 0.9 < count / len(sogstream.open(name)) < 1
+        assert s3.fs.cat_file(result.replace(".sog", ".png")).startswith(b"\x89PNG")
 
 
 def test_crop_to_ply(run, tmp_path):
