@@ -1,68 +1,102 @@
-"""The manual's snippets run, and its links lead somewhere."""
+"""The manual's snippets run and give what its pages show, and its links lead somewhere.
 
+With REDRAW=1 in the environment, the pictures that the snippets draw replace those of the manual.
+"""
+
+import logging
+import os
 import re
 import shlex
-import subprocess
-import sys
+import shutil
+from contextlib import ExitStack
 
+import numpy as np
 import pytest
+from click.testing import CliRunner
+from distributed import LocalCluster
+from PIL import Image
 
+from sogstream.cli.commands import main
 from tests.support.assets import ASSETS, ROOT
-from tests.support.command import run
 from tests.support.server import Server
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+# A block of text that directly follows a snippet is the snippet's output.
+SNIPPET = re.compile(r"^```(python|sh)\n(.*?)^```\n(?:\n```text\n(.*?)^```\n)?", re.M | re.S)
+SCHEDULER = "tcp://scheduler:8786"
+MOST_MEAN_ERROR = 2  # in levels of 255; JPEG encoders and BLAS libraries differ a little
 
 
-def blocks(text, language):
-    return re.findall(rf"^```{language}\n(.*?)^```$", text, re.MULTILINE | re.DOTALL)
+def name_of(page):
+    return page.relative_to(ROOT).as_posix()
 
 
-def commands(text):
-    lines = "".join(blocks(text, "sh")).replace("\\\n", " ").splitlines()
-    return [line for line in lines if line.startswith("sogstream ")]
+def commands(script):
+    lines = script.replace("\\\n", " ").splitlines()
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("sogstream ")]
 
 
-def pages_with(find):
-    return [pytest.param(page, id=page.name) for page in PAGES if find(page.read_text("utf-8"))]
+def has_snippets(page):
+    found = SNIPPET.findall(page.read_text("utf-8"))
+    return any(language == "python" or commands(code) for language, code, _ in found)
 
 
 @pytest.fixture
-def served(tmp_path):
-    """A page's text, with example.com replaced by a server of the assets."""
+def text(page, request, tmp_path, monkeypatch):
+    """The page's text. Its website, buckets and cluster are stand-ins on this machine."""
     (tmp_path / "assets").symlink_to(ASSETS)
-    with Server(ASSETS) as server:
-        address = server.url("").rstrip("/")
-
-        def text_of(page):
-            text = page.read_text("utf-8").replace("https://example.com", address)
-            code = "\n".join([*blocks(text, "python"), *commands(text)])
-            assert not re.findall(r"(?:https?|s3|gs|az)://(?!127\.0\.0\.1)\S*", code), "not local"
-            return text
-
-        yield text_of
-
-
-@pytest.mark.parametrize("page", pages_with(lambda text: blocks(text, "python")))
-def test_python_snippets_run_and_print_what_is_shown(page, served, tmp_path):
-    text = served(page)
-    program = "\n".join(blocks(text, "python"))
-    result = subprocess.run(
-        [sys.executable, "-c", program], cwd=tmp_path, capture_output=True, encoding="utf-8"
-    )
-    assert result.returncode == 0, result.stderr
-    for shown in blocks(text, "output"):
-        assert shown in result.stdout
+    monkeypatch.chdir(tmp_path)
+    text = page.read_text("utf-8")
+    with ExitStack() as stack:
+        for log in map(logging.getLogger, ["sogstream", "distributed"]):  # snippets configure these
+            monkeypatch.setattr(log, "handlers", [*log.handlers])
+            stack.callback(log.setLevel, log.level)
+        server = stack.enter_context(Server(ASSETS))
+        text = text.replace("https://example.com", server.url("").rstrip("/"))
+        code = "".join(code for _, code, _ in SNIPPET.findall(text))
+        if "s3://" in code:
+            buckets = request.getfixturevalue("s3").fs
+            buckets.mkdir("scans")
+            buckets.mkdir("web")
+            buckets.put(f"{ASSETS / 'archive'}/", "scans/", recursive=True)
+        if SCHEDULER in code:
+            options = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None}
+            cluster = stack.enter_context(LocalCluster(n_workers=1, processes=False, **options))
+            text = text.replace(SCHEDULER, cluster.scheduler_address)
+        assert not re.findall(r"(?:https?|gs|az|hf)://(?!127\.0\.0\.1)\S*", code), "not local"
+        yield text
 
 
-@pytest.mark.parametrize("page", pages_with(commands))
-def test_commands_run(page, served, tmp_path):
-    for line in commands(served(page)):
-        result = run(*shlex.split(line, comments=True)[1:], cwd=tmp_path)
-        assert result.returncode == 0, f"{line}\n{result.stderr}"
+@pytest.mark.parametrize("page", list(filter(has_snippets, PAGES)), ids=name_of)
+def test_snippets_give_the_output_and_the_pictures_that_are_shown(page, text, capsys):
+    variables = {"__name__": "__main__"}
+    for language, code, shown in SNIPPET.findall(text):
+        if language == "python":
+            exec(compile(code, page.name, "exec"), variables)
+            printed = capsys.readouterr().out
+        else:
+            printed = "".join(map(run_command, commands(code)))
+        assert re.search(".*".join(map(re.escape, shown.split("..."))), printed, re.S), printed
+    for path in re.findall(r"!\[[^]]*\]\(([^)]+)\)", text):
+        check_picture(page.parent / path)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def run_command(arguments):
+    result = CliRunner().invoke(main, arguments, catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.output
+
+
+def check_picture(shown):
+    """A snippet has drawn a picture of the same name in the current folder."""
+    if os.environ.get("REDRAW"):
+        shutil.copy(shown.name, shown)
+    with Image.open(shown.name) as drawn, Image.open(shown) as kept:
+        assert drawn.size == kept.size, shown.name
+        assert abs(np.asarray(drawn, float) - np.asarray(kept)).mean() < MOST_MEAN_ERROR, shown.name
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=name_of)
 def test_links_lead_to_files_and_headings(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
         target = page.parent / path if path else page
