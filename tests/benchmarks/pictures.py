@@ -45,6 +45,15 @@ def camera_for(source, distance):
     return cameras(scene[:: len(scene) // 10_000 + 1], [distance], each=1)[0]
 
 
+def three_islands(folder):
+    """300,000 splats of usual sizes. The engine would skip most generated splats as too small."""
+    islands = sogstream.open_many([DEMO] * 3)
+    means = islands.read("means")["means"]
+    means += np.repeat([[-2, 0, -2], [0, 0, 2], [2, 0, -2]], len(means) // 3, axis=0)
+    islands.assign(means=means).to_sog(folder / "islands.sog", version=3)
+    return folder / "islands.sog"
+
+
 def shuffled_ply(folder):
     """As a trainer writes a scene: floats, in no spatial order."""
     path = folder / f"shuffled-{LARGE}.ply"
@@ -71,7 +80,7 @@ def beside_engine(timed, source, scratch, node_modules):
 def rows(timed, arguments, scratch):
     folder, earlier = arguments.folder.absolute(), checked_out(arguments.against, scratch / "old")
     if arguments.node_modules:
-        source = arguments.scene or scenes.bundle(folder, 300_000)
+        source = arguments.scene or three_islands(scratch)
         yield beside_engine(timed, source.absolute(), scratch, arguments.node_modules.resolve())
     large = {"one bundle": scenes.bundle(folder, LARGE), "streamed": scenes.streamed(folder, LARGE)}
     for name, source in (large | {"shuffled PLY": shuffled_ply(folder)}).items():

@@ -19,7 +19,7 @@ from pathlib import Path
 import sogstream
 from tests.real_scenes import DEFAULT_TOOL, run
 from tests.support.assets import DEMO, SINGLE, STREAMED
-from tests.viewer import drawing
+from tests.viewer import drawing, levels
 from tests.viewer.browser import View, render
 
 ISLAND = View("demo.sog", eye=(0, -3, -5.5), target=(0, -0.6, 0))
@@ -113,7 +113,7 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         folder = arguments.keep or Path(scratch)
         folder.mkdir(parents=True, exist_ok=True)
-        checks = list(prepare(folder))
+        checks = [*prepare(folder), *(Check(*one) for one in levels.checks(folder))]
         views = [view for one in checks for view in (one.ours, one.other, one.unlike) if view]
         drawn = list(drawing.prepare(folder, arguments.scenes))
         pictures = render(folder, [*views, *drawn], arguments.node_modules)
