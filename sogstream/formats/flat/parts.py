@@ -34,6 +34,7 @@ class Recipe(NamedTuple):
     """How to decode one field."""
 
     # Gets contiguous memory for the values, and each array's records as (splats, width) bytes.
+    # Records that splats share come once for each run of splats, followed by the runs' lengths.
     unpack: Callable[..., object]
     arrays: tuple[Records, ...]
     shape: tuple[int, ...] = ()
@@ -75,11 +76,17 @@ class Unpacker(Decoder):
         records = []
         for key, place, start, width, splats_each in self._windows:
             shift = self._first - start * splats_each
-            if isinstance(rows, range) and splats_each == 1:
+            array = buffers[key][place].reshape(-1, width)
+            if isinstance(rows, range):
                 own: Rows = range(rows.start + shift, rows.stop + shift, rows.step)
             else:
-                own = (as_array(rows) + np.intp(shift)) // splats_each
-            records.append(pick(buffers[key][place].reshape(-1, width), own))
+                own = rows + np.intp(shift)
+            if splats_each == 1:
+                records.append(pick(array, own))
+            else:
+                shared = as_array(own) // splats_each
+                firsts = np.flatnonzero(np.concatenate([[True], shared[1:] != shared[:-1]]))
+                records += pick(array, shared[firsts]), np.diff(firsts, append=len(shared))
         return records
 
     def transposed(self) -> Decoder:

@@ -55,12 +55,10 @@ def compressed_recipes(
         recipes["sh0"] = ranged(colour, ranges(*"rgb"), _COLOUR_BITS)
     if "sh" in elements and (names := harmonics_columns(elements["sh"].properties, name)).size:
         _check_count(elements, "sh", count, name)
-        by_coefficient, by_channel = (
-            partial(_harmonics, _columns(elements["sh"], order.ravel().tolist(), "uint8", name))
-            for order in (names, names.T)
-        )
+        columns = _columns(elements["sh"], names.T.ravel().tolist(), "uint8", name)
+        by_coefficient, by_channel = (partial(_harmonics, columns, planes) for planes in (3, 1))
         recipes["shN"] = Recipe(by_coefficient, (arrays["sh"],), names.shape, "float32", by_channel)
-    return recipes, Recipe(box, chunks, (2, 3))
+    return recipes, Recipe(partial(_box, box), chunks, (2, 3))
 
 
 def _check_count(elements: Mapping[str, Element], label: str, expected: int, name: str) -> None:
@@ -95,13 +93,23 @@ def _ranged(
     out: Array,
     splats: Array,
     chunks: Array,
+    lengths: Array,
 ) -> None:
     """Worked in float64, so that no value leaves its range or loses digits near zero."""
-    words, corners = _words(packed, splats), ends.stored(chunks)
+    words, corners = _words(packed, splats), ends.stored(chunks).T.astype(np.float64)
     for axis, (shift, width) in enumerate(fields):
         t = bits(words, shift, width) / (2**width - 1)
-        values = corners[:, axis] * (1 - t) + corners[:, 3 + axis] * t
-        out[:, axis] = (values - 0.5) / SH0_TO_COLOUR if fields == _COLOUR_BITS else values
+        values = corners[3 + axis].repeat(lengths)
+        values *= t
+        values += np.multiply(corners[axis].repeat(lengths), np.subtract(1, t, out=t), out=t)
+        if fields == _COLOUR_BITS:
+            values -= 0.5
+            values *= 1 / SH0_TO_COLOUR
+        out[:, axis] = values
+
+
+def _box(ends: Columns, out: Array, chunks: Array, lengths: Array) -> None:
+    ends(out, chunks.repeat(lengths, axis=0))
 
 
 def _bytes(packed: Columns, table: Array, shifts: Sequence[int], out: Array, splats: Array) -> None:
@@ -116,11 +124,18 @@ def _quats(packed: Columns, out: Array, splats: Array) -> None:
     fill_quats(out, three, words >> 30, order=(0, 1, 2, 3))
 
 
-def _harmonics(columns: Columns, out: Array, records: Array) -> None:
-    """A byte stands for the middle of its 256th of -4 to 4, but 0 and 255 for the very ends."""
-    codes, values = columns.stored(records).reshape(-1), out.reshape(-1)
-    np.multiply(codes, np.float32(1 / 32), out=values)
+def _harmonics(by_channel: Columns, planes: int, out: Array, records: Array) -> None:
+    """Interleave so many planes: 3 for values by coefficient, and 1 to leave them by channel.
+
+    A byte stands for the middle of its 256th of -4 to 4, but 0 and 255 for the very ends.
+    """
+    stored = by_channel.stored(records)
+    codes = stored.view(f"V{stored.shape[1] // planes}").T.ravel().view(np.uint8)
+    values = out.reshape(-1, planes)
+    for column, plane in zip(values.T, codes.reshape(planes, -1), strict=True):
+        column[...] = plane
+    values *= 1 / 32
     values += 1 / 64 - 4
     if codes.min() == 0 or codes.max() == 255:
         ends = np.flatnonzero(codes + 1 < 2)
-        values[ends] = np.where(codes[ends], 4, -4)
+        values.T[np.divmod(ends, len(values))] = np.where(codes[ends], 4, -4)
