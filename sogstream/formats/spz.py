@@ -122,9 +122,7 @@ def _streams(
             )
         contents.check_size(start + packed)
         span, inflate = range(start, start + packed), partial(_inflated, contents.name, plain)
-        buffer = ByteRange(
-            contents, span, convert=inflate, nbytes=plain, label=f"zstd{len(arrays)}"
-        )
+        buffer = ByteRange(contents, span, convert=inflate, nbytes=plain, label=str(len(arrays)))
         arrays.append(Records(0, width, buffer=buffer))
         start += packed
     contents.check_inflation(count * sum(widths), limits)

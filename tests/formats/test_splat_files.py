@@ -83,7 +83,7 @@ def test_selections(large, name):
     scene = sogstream.open(path)
     whole = scene.read()
     assert_close(whole, fields)
-    for rows in np.s_[65_000:65_900], np.s_[::-7], np.s_[300::5000], fields["opacities"] > 0.8:
+    for rows in np.s_[65_000:65_900], np.s_[::-7], np.s_[-300::-5000], fields["opacities"] > 0.8:
         assert_same(scene[rows].read(), rows_of(whole, rows))
     low, high = (0.2, 0.2, 0.2), (9, 9, 0.7)
     inside = ((whole["means"] >= low) & (whole["means"] <= high)).all(axis=1)
@@ -128,6 +128,21 @@ def test_only_the_wanted_rows_are_fetched_and_each_once(large, tmp_path, no_cach
             server.reset()
             job()
             assert size / 2 < server.bytes_sent <= size
+
+
+@pytest.mark.parametrize("name", BY_RANGES)
+def test_shuffled_rows_are_fetched_alone_or_else_cached(large, name):
+    path, fields = large[name]
+    with Server(path.parent) as server:
+        scene = sogstream.open(server.url(name))
+        rows = [40_000, 7, 65_999, 7, 20_000]
+        assert_close(scene.read(rows=rows), rows_of(fields, rows))
+        assert server.bytes_sent < 30_000
+        for seed in range(2):
+            server.reset()
+            rows = np.random.default_rng(seed).integers(65_536, size=200)
+            assert_close(scene.read(rows=rows), rows_of(fields, rows))
+        assert not server.requests
 
 
 def test_a_crop_of_a_compressed_file_skips_the_ranges_outside_it(large):

@@ -158,10 +158,13 @@ class ByteRange(FileBuffer):
         *,
         convert: Callable[[Array], Array] | None = None,
         nbytes: int | None = None,
-        label: str = "range",
+        label: str = "",
     ) -> None:
-        """`convert` turns the range, such as text or a zstd stream, into `nbytes` of records."""
-        key = (f"read-{label}", f"{contents.token}-{span.start}-{span.stop}")
+        """`convert` turns the range, such as text or a zstd stream, into `nbytes` of records.
+
+        `label` tells apart the buffers that are made from one range.
+        """
+        key = ("read-range", f"{contents.token}-{span.start}-{span.stop}-{label}")
         super().__init__(key, nbytes or len(span), contents.file.location, contents.token)
         self._contents, self._span, self._convert = contents, span, convert
         self.is_costly = contents.is_gzip or convert is not None
@@ -178,3 +181,18 @@ class ByteRange(FileBuffer):
         if self._contents.is_gzip:
             data = self._contents.inflated(data)[self._span.start : self._span.stop]
         return self._convert(data) if self._convert else data
+
+
+class ScatteredRecords(ByteRange):
+    """A few records of a plain file, each fetched by itself, one after the other in the array."""
+
+    def __init__(self, contents: Contents, starts: Array, width: int) -> None:
+        span, label = range(starts[0], starts[-1] + width), fingerprint(starts.tobytes())
+        super().__init__(contents, span, nbytes=len(starts) * width, label=label)
+        self._starts, self._width = starts, width
+
+    def fetch(self) -> Array:
+        records = np.empty((len(self._starts), self._width), np.uint8)
+        for start, record in zip(self._starts.tolist(), records, strict=True):
+            self._contents.file.read_into(start, record)
+        return records.reshape(-1)

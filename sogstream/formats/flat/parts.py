@@ -10,15 +10,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sogstream.formats.flat.contents import ByteRange, Contents
+from sogstream.formats.flat.contents import ByteRange, Contents, ScatteredRecords
 from sogstream.model.arrays import Array, Rows, pick, scratch
 from sogstream.model.boxes import UNKNOWN, Box, as_box
+from sogstream.model.buffers import Key
 from sogstream.model.decoders import Buffers, Decoder
 from sogstream.model.fields import COEFFICIENTS
 from sogstream.model.parts import Part
-from sogstream.model.rows import Selection, as_array, ends
+from sogstream.model.rows import Selection, as_array, ends, unpacked
 
 _STEP_BYTES = 2**19  # of values at a time, so that temporaries stay in the processor's cache
+# One more request costs as much as reading so many splats, by whether the file is remote.
+_SPLATS_PER_REQUEST = {False: 512, True: 4096}
 
 
 class Records(NamedTuple):
@@ -42,52 +45,68 @@ class Recipe(NamedTuple):
     unpack_transposed: Callable[..., object] | None = None  # where that is less work
 
 
+class _Window(NamedTuple):
+    """Where a decoder finds the records of an array."""
+
+    key: Key
+    place: slice  # of the records, in the buffer
+    first: int  # the number of the first record
+    width: int
+    splats_each: int
+    only: Array | None  # the numbers of all the records, if they are scattered
+
+    def records(self, buffers: Buffers, splats: Rows) -> list[Array]:
+        array = buffers[self.key][self.place].reshape(-1, self.width)
+        if self.splats_each > 1:
+            shared = as_array(splats) // self.splats_each - self.first
+            firsts = np.flatnonzero(np.concatenate([[True], shared[1:] != shared[:-1]]))
+            return [pick(array, shared[firsts]), np.diff(firsts, append=len(shared))]
+        if self.only is not None:
+            return [pick(array, self.only.searchsorted(as_array(splats)))]
+        return [pick(array, _shifted(splats, -self.first))]
+
+
 class Unpacker(Decoder):
-    """Follows a recipe for the splats of a file that `span` covers. Rows count from `first`."""
+    """Follows a recipe for some splats of a file: a run, or an ascending list of a few."""
 
     needs: tuple[ByteRange, ...] = ()
 
-    def __init__(self, contents: Contents, recipe: Recipe, first: int, span: range) -> None:
+    def __init__(self, contents: Contents, recipe: Recipe, splats: Rows, first: int) -> None:
+        """`first` is the splat from which the decoder's rows count."""
         self.shape, self.dtype, self._first = recipe.shape, recipe.dtype, first
         self._unpack, self._unpack_transposed = recipe.unpack, recipe.unpack_transposed
         self._windows = []
-        for array in recipe.arrays:
-            start, stop = span.start // array.splats_each, -(-span.stop // array.splats_each)
-            wanted = range(array.offset + start * array.width, array.offset + stop * array.width)
-            if buffer := array.buffer or (contents.is_gzip and whole(contents)):
-                place = slice(wanted.start, wanted.stop)
+        for offset, width, each, buffer in recipe.arrays:
+            start, stop = int(splats[0]) // each, int(splats[-1]) // each + 1
+            span, place, only = (
+                range(offset + start * width, offset + stop * width),
+                slice(None),
+                None,
+            )
+            if buffer or contents.is_gzip:
+                buffer = buffer or ByteRange(contents, range(contents.size))
+                place = slice(span.start, span.stop)
+            elif isinstance(splats, range) or each > 1:
+                buffer = ByteRange(contents, span)
             else:
-                buffer, place = ByteRange(contents, wanted), slice(None)
+                buffer, only = ScatteredRecords(contents, offset + splats * width, width), splats
             self.needs += (buffer,)
-            self._windows.append((buffer.key, place, start, array.width, array.splats_each))
+            self._windows.append(_Window(buffer.key, place, start, width, each, only))
 
     def _fill(self, out: Array, buffers: Buffers, rows: Rows) -> None:
         step = _STEP_BYTES // (out.itemsize * math.prod(self.shape))
         for start in range(0, len(rows), step):
-            some, values = rows[start : start + step], out[start : start + step]
+            splats, values = (
+                _shifted(rows[start : start + step], self._first),
+                out[start : start + step],
+            )
+            records = [one for window in self._windows for one in window.records(buffers, splats)]
             is_direct = values.flags.c_contiguous
             target = values if is_direct else scratch("unpacked", values.shape, values.dtype)
             with np.errstate(all="ignore"):  # a file may hold any value
-                self._unpack(target, *self._records(buffers, some))
+                self._unpack(target, *records)
             if not is_direct:
                 values[...] = target
-
-    def _records(self, buffers: Buffers, rows: Rows) -> list[Array]:
-        records = []
-        for key, place, start, width, splats_each in self._windows:
-            shift = self._first - start * splats_each
-            array = buffers[key][place].reshape(-1, width)
-            if isinstance(rows, range):
-                own: Rows = range(rows.start + shift, rows.stop + shift, rows.step)
-            else:
-                own = rows + np.intp(shift)
-            if splats_each == 1:
-                records.append(pick(array, own))
-            else:
-                shared = as_array(own) // splats_each
-                firsts = np.flatnonzero(np.concatenate([[True], shared[1:] != shared[:-1]]))
-                records += pick(array, shared[firsts]), np.diff(firsts, append=len(shared))
-        return records
 
     def transposed(self) -> Decoder:
         if self._unpack_transposed is None:
@@ -98,8 +117,10 @@ class Unpacker(Decoder):
         return other
 
 
-def whole(contents: Contents) -> ByteRange:
-    return ByteRange(contents, range(contents.size))
+def _shifted(rows: Rows, by: int) -> Rows:
+    if isinstance(rows, range):
+        return range(rows.start + by, rows.stop + by, rows.step)
+    return rows + np.intp(by)
 
 
 @dataclass(frozen=True)
@@ -132,7 +153,7 @@ class FlatFile:
         """Of all the boxes, (boxes, 2, 3)."""
         assert self.boxes
         span = range(0, self.count, self.boxes.arrays[0].splats_each)
-        decoder = Unpacker(self.contents, self.boxes, 0, range(self.count))
+        decoder = Unpacker(self.contents, self.boxes, range(self.count), 0)
         return decoder.evaluate({one.key: one.decode(one.fetch()) for one in decoder.needs}, span)
 
 
@@ -149,8 +170,18 @@ class FlatPart(Part):
     def decoder(self, name: str, rows: Selection) -> Decoder | None:
         if (recipe := self._file.recipes.get(name)) is None:
             return None
-        least, greatest = (self._first + row for row in ends(rows))
-        return Unpacker(self._file.contents, recipe, self._first, range(least, greatest + 1))
+        splats = _shifted(self._to_fetch(rows), self._first)
+        return Unpacker(self._file.contents, recipe, splats, self._first)
+
+    def _to_fetch(self, rows: Selection) -> Rows:
+        least, greatest = ends(rows)
+        span = range(least, greatest + 1)
+        if len(rows) == len(span):
+            return span
+        if len(rows) * _SPLATS_PER_REQUEST[self._file.contents.file.location.remote] <= len(span):
+            return np.sort(as_array(unpacked(rows)))
+        # Shuffled batches differ a little in their spans, but can share a whole part in the cache.
+        return range(self.count) if 8 * len(span) > 7 * self.count else span
 
     @property
     def bounds(self) -> Box:

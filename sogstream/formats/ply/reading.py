@@ -22,7 +22,6 @@ from sogstream.formats.ply.trainer import TrainerColumns
 from sogstream.formats.table import SceneFile
 from sogstream.limits import Limits
 from sogstream.model.arrays import Array
-from sogstream.model.fields import is_known
 from sogstream.text import brief
 
 _LONGEST_ENDING = 16  # bytes of line ends that may follow the last row
@@ -47,13 +46,11 @@ def _describe(contents: Contents, limits: Limits) -> FlatFile:
     if is_compressed:
         recipes, boxes = compressed.compressed_recipes(elements, arrays, name)
     else:
-        columns = TrainerColumns(elements, arrays["vertex"], comments, name)
+        columns = TrainerColumns(elements, arrays["vertex"], comments, name, limits)
         recipes, unlisted, notes = columns.recipes, columns.unlisted, notes + columns.notes
         model = "2dgs" if columns.is_flat else model
         if not recipes:
             raise FormatError(f"{name}: the element vertex has no properties")
-        own = [field for field in recipes if not is_known(field) and field not in unlisted]
-        limits.check("blind_fields", len(own), name, "columns besides a splat's own")
     if not header.is_ascii:
         notes += _check_size(contents, header, allows_more=is_compressed)
     return FlatFile(

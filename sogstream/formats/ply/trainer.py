@@ -15,6 +15,7 @@ from sogstream.formats.flat.parts import Recipe, Records
 from sogstream.formats.flat.unpacking import BYTE_TO_SH0, Columns, look_up
 from sogstream.formats.ply.comments import Comments
 from sogstream.formats.ply.header import Element
+from sogstream.limits import Limits
 from sogstream.model.arrays import Array
 from sogstream.model.derived import FORMULAS
 from sogstream.model.fields import COEFFICIENTS, SCENE_ID, known_field, safe_names
@@ -38,7 +39,12 @@ class TrainerColumns:
     """Takes the columns of each field in turn. Those that are left are fields of their own."""
 
     def __init__(
-        self, elements: Mapping[str, Element], rows: Records, comments: Comments, name: str
+        self,
+        elements: Mapping[str, Element],
+        rows: Records,
+        comments: Comments,
+        name: str,
+        limits: Limits,
     ) -> None:
         self._rows, self._name = (rows,), name
         self.recipes: dict[str, Recipe] = {}
@@ -54,7 +60,7 @@ class TrainerColumns:
         for field, names in wanted.items():
             if names:
                 self.recipes[field] = self._recipe(field, names)
-        self._take_others(has_ids=comments.scenes is not None)
+        self._take_others(limits, has_ids=comments.scenes is not None)
 
     def _plain(self, record: np.dtype[Any]) -> dict[str, tuple[np.dtype[Any], int]]:
         """Return each column's type and offset, without the quirks of some programs."""
@@ -108,13 +114,14 @@ class TrainerColumns:
             columns = self._take_floats(names.ravel().tolist())
             self.recipes["shN"] = Recipe(columns, self._rows, names.shape, "float32", by_channel)
 
-    def _take_others(self, *, has_ids: bool) -> None:
+    def _take_others(self, limits: Limits, *, has_ids: bool) -> None:
         names = {label: label for label in NORMALS if label in self._left}
         self.unlisted += names
         normals = [self._left[label] for label in names]
         if has_ids and SCENE_ID in self._left and self._left[SCENE_ID][0].name == "uint32":
             names[SCENE_ID] = SCENE_ID
         others = [label for label in self._left if label not in names]
+        limits.check("blind_fields", len(others), self._name, "columns besides a splat's own")
         names = dict(zip(others, safe_names(others), strict=True)) | names
         for label, field in names.items():
             dtype = self._left[label][0].name
