@@ -16,7 +16,7 @@ from sogstream.errors import OptionError
 from sogstream.fingerprints import fingerprint
 from sogstream.model.arrays import Array
 from sogstream.model.boxes import Box, as_box
-from sogstream.model.decoders import Decoder
+from sogstream.model.decoders import Decoder, Formula
 from sogstream.model.derived import axes
 from sogstream.model.fields import COEFFICIENTS
 from sogstream.model.parts import Edit, Part, Piece
@@ -117,17 +117,30 @@ def transformed(view: View, transform: Transform) -> View:
     _check_keeps_precision(view, transform)
 
     def edited(piece: Piece) -> Piece:
-        edits = {}
+        edits: dict[str, Edit] = {}
         for name in names:
             before = piece.part.edit_of(name)
             if isinstance(before, _Transformed):  # one step, so rounding does not pile up
                 edits[name] = replace(before, transform=transform.after(before.transform))
             else:
                 edits[name] = _Transformed(name, before, transform)
+        for axis, column in enumerate(("nx", "ny", "nz")):  # a PLY file's normals, by column
+            if "normals" in edits and column in view.schema.held:
+                edits[column] = _Column(edits["normals"], axis)
         return piece.edited(edits)
 
     moved = view.with_pieces(map(edited, view.pieces))
     return replace(moved, info=replace(moved.info, bounds=transform.box(view.info.bounds)))
+
+
+@dataclass(frozen=True)
+class _Column(Edit):
+    vectors: Edit
+    axis: int
+
+    def decoder(self, original: Part, rows: Selection) -> Decoder | None:
+        vectors = self.vectors.decoder(original, rows)
+        return vectors and Formula(partial(np.take, indices=self.axis, axis=1), (vectors,), ())
 
 
 @dataclass(frozen=True)

@@ -144,6 +144,14 @@ def test_other_columns_are_fields_under_safe_names():
     assert "filter_3D is kept" in notes(data) and "'../up' is the field blind____up" in notes(data)
 
 
+def test_normals_turn_with_the_scene_under_either_name():
+    quarter = [[0, -1, 0], [1, 0, 0], [0, 0, 1]]
+    turned = sogstream.open(CLEAN).transform(quarter).read(["normals", "nx", "ny", "nz"])
+    expected = [-COLUMNS["ny"], COLUMNS["nx"], COLUMNS["nz"]]
+    np.testing.assert_allclose(turned.pop("normals").T, expected, atol=1e-6)
+    np.testing.assert_allclose([*turned.values()], expected, atol=1e-6)
+
+
 def test_rows_that_cannot_be_drawn_are_kept_and_counted():
     columns = as_type("f4")
     columns["x"][0], columns["opacity"][1:4] = np.nan, (np.inf, -np.inf, -1000)
