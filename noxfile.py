@@ -1,11 +1,11 @@
-"""`nox` runs the linters and the tests. `real_scenes`, `viewer` and `benchmarks` need Node."""
+"""`nox` lints, builds the manual and tests. `real_scenes`, `viewer` and `benchmarks` need Node."""
 
 import os
 
 import nox
 
 nox.needs_version = ">=2025.2.9"
-nox.options.sessions = ["lint", "tests"]
+nox.options.sessions = ["lint", "docs", "tests"]
 nox.options.default_venv_backend = "uv|virtualenv"
 
 PROJECT = nox.project.load_toml("pyproject.toml")
