@@ -291,7 +291,7 @@ class Scene:
 
         Values go by position, so a table's column is refused if its rows may have moved:
 
-        - A pandas column, or xarray with a `splat` index, needs an index of ascending row numbers.
+        - A pandas column, or xarray with an index of its rows, needs ascending row numbers there.
           A filter's gaps are fine; an index from `set_index` is not.
         - A dask column also needs known divisions, or to come row by row from files, as from
           `dd.read_parquet`. Checking takes one pass over the column.
@@ -301,6 +301,8 @@ class Scene:
         - A pandas `merge` or `reset_index` numbers the rows anew, and then nothing shows that they
           moved. `merge(how="left")` keeps the order; `"right"`, `"outer"` and `sort=True` do not.
           `table.label.map(values_by_label)` is safe.
+        - Nor does anything show after `to_xarray().sortby(...)`, a dask column's `values`,
+          `dd.from_delayed`, or a merge inside `map_partitions`.
 
         Args:
             **arrays: An array with a row for each splat, by a name of letters, digits and
