@@ -10,10 +10,10 @@ The tasks' rows depend only on the number of splats, so threads and chunks never
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial, reduce
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from sogstream.engine.blocks import Block
 from sogstream.engine.job import Job
 from sogstream.engine.progress import Progress, share
 from sogstream.model.arrays import Array
+from sogstream.model.buffers import Key
 from sogstream.model.view import Run, View
 from sogstream.ops.clustering import kmeans
 
@@ -73,8 +74,7 @@ def cluster_harmonics(view: View, most: int, progress: Progress) -> Clusters:
 
     job = Job(view)
     source = job.add("clusters", partial(_Model, *model))
-    runs = even_runs(view)
-    keys = [job.over("assign", _assign, run, view.decoders(_FIELDS), source) for run in runs]
+    keys = _over_runs(job, view, "assign", _assign, source)
     found = _together(*job.run(job.merge("add-up", _together, keys), share(progress, training, 1)))
     entries, weights, labels = kmeans.means(found.sums, np.concatenate(found.labels))
     error = math.sqrt(found.squared_error / float(weights.sum()) / entries.shape[1])
@@ -87,9 +87,14 @@ def even_runs(view: View) -> Iterator[Run]:
     return view.runs([len(view) * (index + 1) // count for index in range(count)])
 
 
+def rows_of(run: Run) -> range:
+    (start, _), (last_start, last) = run[0], run[-1]
+    return range(start, last_start + len(last.rows))
+
+
 def _train(view: View, most: int, sampled: int, progress: Progress) -> _Model:
-    job, draw = Job(view), partial(_draw, sampled / len(view))
-    drawn = [job.over("sample", draw, run, view.decoders(_FIELDS)) for run in even_runs(view)]
+    job = Job(view)
+    drawn = _over_runs(job, view, "sample", partial(_draw, sampled / len(view)))
     sample = job.add("sample", _joined, *drawn)
     cells = job.add("cells", partial(_cut_into_cells, most), sample)
     tasks = min(_FITTING_TASKS, math.ceil(most / _CELL_ENTRIES))
@@ -99,18 +104,29 @@ def _train(view: View, most: int, sampled: int, progress: Progress) -> _Model:
     return _Model(*([*chain(*field)] for field in zip(*models, strict=True)))
 
 
-def _read(blocks: Iterator[Block]) -> tuple[int, _Sample]:
-    """A run's first row, and its splats."""
-    start, runs = math.inf, []
-    for block in blocks:
-        start = min(start, block.start)
-        points = np.ones((len(block.rows), math.prod(block.decoders["shN"].shape) + 1), np.float32)
-        block.fill("shN", points[:, :-1].reshape(len(points), -1, 3, copy=False))
-        np.clip(points, -_LARGEST_VALUE, _LARGEST_VALUE, out=points)
-        runs.append(
-            _Sample(points, _weights(block.values("opacities"), block.columns("log_scales")))
+def _over_runs(
+    job: Job, view: View, label: str, function: Callable[..., Any], *needed: Key
+) -> list[Key]:
+    """A task for each run, which gets the run's place in the scene and its splats."""
+    decoders, columns = view.decoders(_FIELDS), math.prod(view.field("shN").shape)
+    return [
+        job.over(
+            label, partial(_on_splats, function, rows_of(run), columns), run, decoders, *needed
         )
-    return int(start), _joined(*runs)
+        for run in even_runs(view)
+    ]
+
+
+def _on_splats(
+    function: Callable[..., Any], rows: range, columns: int, blocks: Iterator[Block], *results: Any
+) -> Any:
+    points, weights = np.ones((len(rows), columns + 1), np.float32), np.empty(len(rows), np.float32)
+    for block in blocks:
+        at = slice(block.start - rows.start, block.stop - rows.start)
+        block.fill("shN", points[at, :-1].reshape(len(block.rows), -1, 3, copy=False))
+        weights[at] = _weights(block.values("opacities"), block.columns("log_scales"))
+    np.clip(points, -_LARGEST_VALUE, _LARGEST_VALUE, out=points)
+    return function(rows, _Sample(points, weights), *results)
 
 
 def _weights(opacities: Array, log_scales: Array) -> Array:
@@ -121,14 +137,11 @@ def _weights(opacities: Array, log_scales: Array) -> Array:
 
 
 def _joined(*samples: _Sample) -> _Sample:
-    if len(samples) == 1:
-        return samples[0]
     return _Sample(*map(np.concatenate, zip(*samples, strict=True)))
 
 
-def _draw(fraction: float, blocks: Iterator[Block]) -> _Sample:
-    start, run = _read(blocks)
-    return _subsample(run, math.ceil(fraction * len(run.points)), seed=start)
+def _draw(fraction: float, rows: range, splats: _Sample) -> _Sample:
+    return _subsample(splats, math.ceil(fraction * len(rows)), seed=rows.start)
 
 
 def _subsample(sample: _Sample, count: int, seed: int) -> _Sample:
@@ -173,8 +186,8 @@ def _fit_cells(some: slice, sample: _Sample, cells: _Cells) -> _Model:
     return model
 
 
-def _assign(blocks: Iterator[Block], model: _Model) -> _Assignment:
-    points, weights = _read(blocks)[1]
+def _assign(_: range, splats: _Sample, model: _Model) -> _Assignment:
+    points, weights = splats
     with one_blas_thread():
         cells = kmeans.nearest(points, np.array(model.centres, np.float32), _SEARCHED_CELLS)[0]
         labels, distances = np.empty(cells.size, np.uint32), np.empty(cells.size, np.float32)

@@ -14,6 +14,7 @@ import numpy as np
 from sogstream.model.arrays import Array
 
 _PRODUCT_VALUES = 2**17  # distances at a time, which stay in the processor's cache
+_SUMMED_ROWS = 2**13  # at a time, for the same reason
 _SPLIT_SHARE = 0.6  # of the clusters, in one round
 _MOST_ROUNDS = 40
 
@@ -48,10 +49,13 @@ def members(labels: Array, count: int) -> list[Array]:
 
 
 def sums_by_label(rows: Array, labels: Array, count: int) -> Array:
-    sizes = np.bincount(labels, minlength=count)
-    sums, used = np.zeros((count, rows.shape[1]), np.float32), sizes > 0
-    ordered = rows.take(_by_label(labels, count), axis=0)
-    sums[used] = np.add.reduceat(ordered, (sizes.cumsum() - sizes)[used])
+    sums = np.zeros((count, rows.shape[1]), np.float32)
+    order = _by_label(labels, count)
+    for start in range(0, len(order), _SUMMED_ROWS):
+        some = order[start : start + _SUMMED_ROWS]
+        ordered = labels.take(some)
+        firsts = np.append(0, np.flatnonzero(ordered[1:] != ordered[:-1]) + 1)
+        sums[ordered[firsts]] += np.add.reduceat(rows.take(some, axis=0), firsts)
     return sums
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import ChainMap
 from collections.abc import Callable
 from functools import partial
 from numbers import Integral
@@ -20,8 +21,8 @@ from sogstream.formats.sog.writing.blind import BlindColumn
 from sogstream.formats.sog.writing.columns import InvalidSplatsError, Summary
 from sogstream.formats.sog.writing.gathering import Gathered, gather
 from sogstream.formats.sog.writing.palettes import MOST_ENTRIES, Palette
+from sogstream.io.background import check_cancelled
 from sogstream.model.arrays import Array
-from sogstream.model.buffers import Key
 from sogstream.model.fields import STORED
 from sogstream.model.view import View
 from sogstream.ops.clustering.harmonics import cluster_harmonics
@@ -218,15 +219,20 @@ def _image_tasks(
 def _compressed(
     view: View, tasks: dict[str, Callable[[], bytes]], progress: Progress
 ) -> dict[str, bytes]:
-    """Compress the images on this process's threads, because the codes are already here."""
-    job, at_once = Job(view, here=True), max(1, _TEXELS_AT_ONCE // len(view))
-    keys: list[Key] = []
-    for task in tasks.values():
-        earlier = [keys[-at_once]] if len(keys) >= at_once else []
-        keys.append(job.add("encode", partial(_after, task), *earlier, weight=1))
-    return dict(zip(tasks, job.run(keys, progress), strict=True))
+    """Compress the images on this process's threads, because the codes are already here.
 
+    Large images take turns in few tasks, since each thread keeps the memory that it once used.
+    """
+    job, names = Job(view, here=True), list(tasks)
+    count = min(len(names), max(1, _TEXELS_AT_ONCE // len(view)))
 
-def _after(task: Callable[[], bytes], *_: object) -> bytes:
-    """The results of earlier tasks only delay this task, to bound memory."""
-    return task()
+    def compress(some: list[str]) -> dict[str, bytes]:
+        files = {}
+        for name in some:
+            check_cancelled()
+            files[name] = tasks[name]()
+        return files
+
+    keys = [job.add("encode", partial(compress, names[n::count]), weight=1) for n in range(count)]
+    files = ChainMap(*job.run(keys, progress))
+    return {name: files[name] for name in names}

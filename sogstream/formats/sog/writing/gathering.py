@@ -29,7 +29,7 @@ from sogstream.model.decoders import Decoder
 from sogstream.model.parts import Piece
 from sogstream.model.view import Run, View
 from sogstream.ops.clustering import repeats
-from sogstream.ops.clustering.harmonics import even_runs
+from sogstream.ops.clustering.harmonics import even_runs, rows_of
 from sogstream.ops.clustering.repeats import Distinct
 from sogstream.ops.invalid import thickened
 
@@ -58,7 +58,7 @@ def gather(
     keys["shN"] += [_add_palette(job, run) for run in coded]
     for run in even_runs(view):
         if has_floats:
-            find = partial(_distinct, most_entries)
+            find = partial(_distinct, most_entries, rows_of(run), view.field("shN").shape)
             keys["shN"].append(job.over("repeats", find, run, view.decoders(["shN"])))
         for name in ROLES:
             keys[name] += _add_columns(job, view, run, name, version)
@@ -152,8 +152,14 @@ def _floats(name: str, version: int, model: str, blocks: Iterator[Block]) -> tup
     return column.summary(), column
 
 
-def _distinct(most: int, blocks: Iterator[Block]) -> Distinct | None:
-    return repeats.at_most(most, repeats.distinct(columns.require_finite(_values(blocks), "shN")))
+def _distinct(
+    most: int, rows: range, shape: tuple[int, ...], blocks: Iterator[Block]
+) -> Distinct | None:
+    values = np.empty((len(rows), *shape), np.float32)
+    for block in blocks:
+        block.fill("shN", some := values[block.start - rows.start : block.stop - rows.start])
+        columns.require_finite(some, "shN")
+    return repeats.at_most(most, repeats.distinct(values))
 
 
 def _used_palette(tables: Tables, bands: int, blocks: Iterator[Block], centroids: Array) -> Palette:

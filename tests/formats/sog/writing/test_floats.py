@@ -63,6 +63,15 @@ def test_repeated_floats_are_not_clustered(out):
     assert_near(decoded(out), arrays)
 
 
+def test_a_turned_palette_is_not_clustered(out):
+    made = make_scene(400, bands=2, palette=400)
+    made.texels("shN_labels.webp")[:400] = label_texels(np.arange(400))
+    turned = sogstream.open(made.bundle_bytes()).transform(rotation=(0.5, 0.1, 0.7, 0.5))
+    turned.to_sog(out.with_name("direct.sog"))
+    assert_near(by_way_of_a_store(turned, out), turned.read())
+    assert entries(out) == entries(out.with_name("direct.sog")) == 400
+
+
 def test_a_palette_joins_floats(out):
     scene = sogstream.open(SINGLE["v2-sh1"])
     floats = sogstream.from_arrays(random_arrays(30, bands=2))
