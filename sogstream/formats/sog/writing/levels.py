@@ -20,7 +20,7 @@ import numpy as np
 from sogstream.engine.progress import Progress, share
 from sogstream.engine.reading import read
 from sogstream.engine.running import chosen_scheduler
-from sogstream.errors import OptionError
+from sogstream.errors import NotFoundError, OptionError
 from sogstream.formats.finding import find_scene_file
 from sogstream.formats.records import BatchRecord, record_of_tail
 from sogstream.formats.sog.opening import single_view
@@ -93,7 +93,13 @@ def check_options(
 
 
 def read_record(target: Location) -> BatchRecord | None:
-    return record_of_tail(index_at(target), rb"\}\Z")
+    index = index_at(target)
+    try:
+        return record_of_tail(index, rb"\}\Z")
+    except NotFoundError:
+        # Writing would also replace a single scene in this folder, and no batch wrote that.
+        index.parent.child(meta.NAME).entry()
+        return None
 
 
 def write(

@@ -159,3 +159,11 @@ def test_a_batch_skips_finished_scenes(tmp_path):
     written, counts = statuses()
     assert written == {"written"} and statuses() == ({"skipped"}, counts)
     assert statuses(levels=2, overwrite=True) == ({"written"}, counts)
+
+
+@pytest.mark.parametrize("name", ["meta.json", "lod-meta.json"])
+def test_a_batch_never_replaces_a_users_own_scene(name, tmp_path):
+    sogstream.from_arrays(ground(50)).to_sog(tmp_path / "v2-sh0" / name)
+    before = files_of(tmp_path)
+    [outcome] = sogstream.convert_many([SINGLE["v2-sh0"]], tmp_path, to="streamed", overwrite=True)
+    assert "no batch wrote it" in str(outcome.error) and files_of(tmp_path) == before
