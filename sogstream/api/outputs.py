@@ -8,7 +8,7 @@ from typing import Any
 from sogstream.errors import ExistsError, NotFoundError, OptionError
 from sogstream.extras import require
 from sogstream.fingerprints import fingerprint
-from sogstream.formats.table import WRITTEN, Request, check_name_fits
+from sogstream.formats.table import WRITTEN, Request, check_name_fits, endings
 from sogstream.io.location import Location
 from sogstream.model.view import View
 
@@ -29,8 +29,11 @@ class Output:
             if (value if name in _FLAGS else value is not None)
         }
         for name in self.options.keys() - self.format.options:
-            owners = " and ".join(one.name for one in WRITTEN.values() if name in one.options)
-            raise OptionError(f"{name} is for {owners}, not for {format}")
+            owners = [one for one in WRITTEN.values() if name in one.options]
+            raise OptionError(
+                f"{name} is for {' and '.join(one.name for one in owners)} "
+                f"(a name that ends in {endings(*owners)}), not for {format}"
+            )
         if self.format.extra:
             require(self.format.extra)
         if check := getattr(self.format.load_writer(), "check_options", None):

@@ -456,7 +456,9 @@ class Scene:
         changes = {name: value for name, value in given.items() if value is not ...}
         return Scene(replace(self._view, info=with_metadata(self._view.info, changes)))
 
-    def simplify(self, target: float, *, progress: Progress | None = None) -> Scene:
+    def simplify(
+        self, target: float, *, drop_invalid: bool = False, progress: Progress | None = None
+    ) -> Scene:
         """Make a lighter scene that looks alike, by merging neighbouring splats.
 
         Custom fields take the value of the heavier splat. The work is done immediately, on this
@@ -465,6 +467,7 @@ class Scene:
         Args:
             target: About how many splats to keep, or which fraction if it is below 1. A scene that
                 has no more than that stays as it is.
+            drop_invalid: Leave out splats with a NaN, an infinity or a rotation of four zeros.
             progress: A function that is told the fraction done.
 
         Returns:
@@ -481,8 +484,9 @@ class Scene:
         """
         from sogstream.ops.simplifying import simplified
 
+        view = self._valid_view(drop_invalid)
         with reporting(progress) as report:
-            return Scene(simplified(self._view, target, progress=report))
+            return Scene(simplified(view, target, progress=report))
 
     # Reading
 
@@ -690,13 +694,15 @@ class Scene:
             >>> sogstream.open("site").info.lod_counts
             (2000, 1000)
         """
-        from sogstream.ops.invalid import without_invalid
-
         target = locate_destination(path, storage_options)
         options = {"sog_version": version, "palette": palette, "reorder": reorder, "levels": levels}
         output = Output("streamed" if target.base_name == "lod-meta.json" else "sog", options)
-        scene = Scene(without_invalid(self._view)) if drop_invalid else self
-        scene._write(output, target, overwrite, None, progress)
+        Scene(self._valid_view(drop_invalid))._write(output, target, overwrite, None, progress)
+
+    def _valid_view(self, drop_invalid: bool) -> View:
+        from sogstream.ops.invalid import without_invalid
+
+        return without_invalid(self._view) if drop_invalid else self._view
 
     def _write(
         self,

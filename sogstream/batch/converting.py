@@ -6,6 +6,7 @@ import logging
 import os
 import posixpath
 import time
+import traceback
 from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
@@ -149,7 +150,10 @@ class Item:
         except (SogError, MemoryError, CancelledError):
             raise
         except Exception as error:  # the function's lazy arrays fail only as they are written
-            _log.info("apply failed on %s", printable(opened.view.name), exc_info=True)
+            # Only the places are logged: a traceback's messages and source lines may hold secrets.
+            frames = traceback.extract_tb(error.__traceback__)
+            places = "".join(f"\n  {one.filename}:{one.lineno} in {one.name}" for one in frames)
+            _log.info("apply failed on %s, at:%s", printable(opened.view.name), places)
             said = f"{type(error).__name__}: {describe(error, {})}"
             raise SogError(f"{opened.view.name}: apply failed with {said}") from None
 

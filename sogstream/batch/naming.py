@@ -111,8 +111,11 @@ def _check_results_differ(pairs: Sequence[Pair]) -> None:
         if scene.view is None and isinstance(scene.entry.filesystem, Unreachable):
             continue
         if (other := taken.setdefault(path.lower(), scene)) is not scene:  # some disks ignore case
-            advice = "rename one" if scene.path else "keep their folders with recursive=True"
-            advice = advice if scene.view is None else "convert each Scene by itself"
+            advice = "keep their folders with recursive=True"
+            if scene.view is not None:
+                advice = "convert each Scene by itself"
+            elif scene.path or scene.location.parent.name == other.location.parent.name:
+                advice = "rename one"
             raise OptionError(
                 f"{other.location.name} and {scene.location.name} have one name, and would both be "
                 f"written to {path}; {advice}, or convert them to different folders"

@@ -106,8 +106,8 @@ class View:
             near = get_close_matches(str(name), offered, n=1)
             raise FieldError(
                 f"{self.name} has no field {brief(name)}; "
-                + (f"did you mean {near[0]!r}? " if near else "")
-                + f"It has {', '.join(offered)}{self.schema.advice}"
+                + (f"did you mean {near[0]!r}? It" if near else "it")
+                + f" has {', '.join(offered)}{self.schema.advice}"
             )
         return offered[name]
 

@@ -157,3 +157,21 @@ def test_a_search_takes_the_formats_named_and_tells_of_the_others(tmp_path):
     ]
     with pytest.raises(sogstream.OptionError, match="expected some of"):
         sogstream.find(root, formats=["las"])
+
+
+def test_a_function_that_fails_shows_no_secret(tmp_path, caplog):
+    def fail(scene):
+        raise ValueError("https://me:hunter2@host/a?token=hunter2")
+
+    with caplog.at_level("INFO", "sogstream"):
+        [outcome] = sogstream.convert_many([BUNDLE], tmp_path, apply=fail)
+    assert "in fail" in caplog.text and "hunter2" not in caplog.text + str(outcome.error)
+
+
+def test_simplify_takes_the_remedy_that_it_names():
+    arrays = sogstream.open(BUNDLE).read()
+    arrays["means"][3] = np.nan
+    scene = sogstream.from_arrays(arrays)
+    with pytest.raises(sogstream.OptionError, match="drop_invalid=True"):
+        scene.simplify(100)
+    assert len(scene.simplify(100, drop_invalid=True)) == 100
