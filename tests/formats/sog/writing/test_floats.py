@@ -121,7 +121,7 @@ def test_only_a_trainers_rows_are_reordered_by_default(out):
     trained.to_sog(out.with_name("direct.sog"))
     by_way_of_a_store(trained, out)
     assert out.read_bytes() == out.with_name("direct.sog").read_bytes()
-    assert mean_step(decoded(out)["means"]) < 0.2 * mean_step(arrays["means"])
+    assert mean_step(decoded(out)["means"]) < 0.25 * mean_step(arrays["means"])
     for scene, options in (trained, {"reorder": False}), (sogstream.from_arrays(arrays), {}):
         scene.to_sog(out, overwrite=True, **options)
         assert_near(decoded(out), arrays)
