@@ -142,7 +142,8 @@ def sog_outputs(
     """Each kind, its path and level, and the source's rows that it must hold bit for bit."""
     scene = sogstream.open(source, lod=level or 0)
     solid = scene.read(["opacities"])["opacities"] > 0.5
-    is_lossless = scene.info.version > 1 and level in (None, "environment")
+    has_codebooks = scene.info.version in (2, 3)
+    is_lossless = has_codebooks and level in (None, "environment")
     scene.to_sog(scratch / "whole.sog")
     yield "whole", scratch / "whole.sog", None, slice(None) if is_lossless else None
     if solid.any():
@@ -153,7 +154,7 @@ def sog_outputs(
         yield "the other version", scratch / "other.sog", None, None
     row = np.arange(len(scene), dtype=np.uint32)
     changed = scene.assign(means=scene.means * 2, sh0=scene.sh0 / 3, row=row, y2=scene.means[:, 1])
-    changed.to_sog(scratch / "assigned.sog")
+    changed.to_sog(scratch / "assigned.sog", version=3)
     yield "assigned", scratch / "assigned.sog", None, None
     sogstream.open_many([scene[::2], scene[1::2].select(sh_bands=0)]).select(scene.fields).to_sog(
         scratch / "joined.sog"
@@ -163,7 +164,7 @@ def sog_outputs(
         index = scratch / "streamed/lod-meta.json"
         sogstream.convert(source, index, where=["opacity>0.5"])
         rows = slice(None) if level == "environment" else solid
-        yield "streamed", index, level, rows if scene.info.version > 1 else None
+        yield "streamed", index, level, rows if has_codebooks else None
 
 
 def agrees(source: Path, server: Server) -> bool:

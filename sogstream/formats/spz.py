@@ -18,9 +18,8 @@ from sogstream.formats.flat.unpacking import (
     BYTE_TO_OPACITY,
     FRACTIONS,
     Columns,
-    bits,
-    fill_quats,
     look_up,
+    smallest_three,
 )
 from sogstream.formats.table import SceneFile
 from sogstream.limits import Limits
@@ -196,9 +195,7 @@ def _first_three(out: Array, records: Array) -> None:
 
 
 def _smallest_three(out: Array, records: Array) -> None:
-    words = records.view("<u4")[:, 0]
-    three = [_COMPONENTS.take(bits(words, shift, 10)) for shift in (20, 10, 0)]
-    fill_quats(out, three, words >> 30, order=(1, 2, 3, 0))
+    smallest_three(_COMPONENTS, (1, 2, 3, 0), out, records.view("<u4")[:, 0])
 
 
 def _harmonics(out: Array, records: Array) -> None:

@@ -183,6 +183,22 @@ def test_a_replaced_file_is_never_mixed_with_the_opened_one(tmp_path, name):
                 scene.read()
 
 
+@pytest.mark.parametrize("name", ["a.ply", "a.zip"])
+def test_a_batch_skips_a_file_until_its_rows_change(tmp_path, name):
+    def run():
+        [result] = sogstream.convert_many([tmp_path / name], tmp_path / "out", overwrite=False)
+        return result.status
+
+    def save(data):
+        data = zip_bytes({"a.ply": data}) if name == "a.zip" else data
+        write_file(tmp_path / "new", data).replace(tmp_path / name)
+
+    save(data := trainer_file(300)[0])
+    assert [run(), run()] == ["written", "skipped"]
+    save(data[:-1] + b"?")
+    assert run() != "skipped"
+
+
 @pytest.mark.parametrize("name", KINDS)
 def test_the_limit_of_splats(large, name):
     with pytest.raises(sogstream.LimitError, match="66,000 splats"):

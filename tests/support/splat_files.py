@@ -124,7 +124,7 @@ def compressed_file(count, bands=1, seed=0, *, colour_ranges=True, **options):
     colour = packed("color", 8, 8, 8, 8)
     rgb = ranged(colour[:, :3], "rgb", 0) if colour_ranges else colour[:, :3]
     codes = bell_bytes(random, (count, 3, COEFFICIENTS[bands]), 6)
-    codes[::97, 1, :1], codes[::101, 2, -1:] = 0, 255
+    codes[0, 1, :1], codes[-1, 2, -1:] = 0, 255  # real scenes seldom reach the ends
     levels = 8 * (np.r_[0, (np.arange(1, 255) + 0.5) / 256, 1] - 0.5)
     fields = {
         "means": means,

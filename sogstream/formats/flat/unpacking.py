@@ -53,7 +53,9 @@ class Columns:
             records.view(out.dtype).take(self._places + skipped, axis=1, out=out, mode="wrap")
 
     def stored(self, records: Array) -> Array:
-        """Return (records, columns) in the first column's type, in scratch memory."""
+        """Return (records, columns) in the first column's type, in scratch memory or as a view."""
+        if self._is_run and self._span == slice(0, records.shape[1]):
+            return records.view(self._dtype)
         values = scratch("stored", (len(records), len(self._columns)), self._dtype)
         self(values, records)
         return values
@@ -68,15 +70,18 @@ def bits(words: Array, shift: int, width: int) -> Array:
     return np.asarray((words >> shift) & (2**width - 1))
 
 
-def fill_quats(out: Array, three: Sequence[Array], omitted: Array, order: Sequence[int]) -> None:
-    """Complete unit quaternions from three float64 components and the place of the omitted one.
+def smallest_three(components: Array, order: Sequence[int], out: Array, words: Array) -> None:
+    """Unit quaternions from the place of an omitted component, and three codes of `components`.
 
     `order` has the column of `out` for each place.
     """
-    a, b, c = three
-    fourth = np.sqrt(np.maximum(0, 1 - (a * a + b * b + c * c)))
-    flat, starts = out.reshape(-1), np.arange(0, out.size, 4)
+    wide, flat, starts = words.astype(np.intp), out.reshape(-1), np.arange(0, out.size, 4)
     places = np.array([[*(one for one in order if one != place), place] for place in order]).T
-    omitted = omitted.astype(np.intp)
-    for place, values in zip(places, (a, b, c, fourth), strict=True):
-        flat[starts + place.take(omitted)] = values.astype(np.float32)
+    omitted, squares = wide >> 30, np.zeros(len(out))
+    for place, shift in zip(places, (20, 10, 0, None), strict=True):
+        if shift is None:
+            values = np.sqrt(np.maximum(0, 1 - squares))
+        else:
+            values = components.take(bits(wide, shift, 10), mode="wrap")
+            squares += values * values
+        flat[starts + place.take(omitted, mode="wrap")] = values.astype(np.float32)

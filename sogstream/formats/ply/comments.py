@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from sogstream.errors import FormatError
 from sogstream.formats.documents import parse_json, parse_remarks
 from sogstream.limits import Limits
 
@@ -81,9 +82,11 @@ def parse_comments(lines: Sequence[str], name: str, limits: Limits) -> Comments:
         elif not line.startswith(_BATCH):
             texts.append(_unescaped(line))
     if pieces:
-        subject = f"{name}: the comment `{_EXTRAS.strip()}`"
         document = f'{{"extras":{"".join(pieces)}}}'.encode()
-        extras = parse_remarks(parse_json(document, subject), subject, limits).extras
+        try:
+            extras = parse_remarks(parse_json(document, name), name, limits).extras
+        except FormatError:  # another program has cut the lines, or merged two files' comments
+            texts += [_EXTRAS + piece for piece in pieces]
     return Comments(model, tuple(texts), extras, fields, scenes)
 
 

@@ -9,7 +9,13 @@ import numpy as np
 
 from sogstream.errors import FormatError
 from sogstream.formats.flat.parts import Recipe, Records
-from sogstream.formats.flat.unpacking import BYTE_TO_OPACITY, BYTE_TO_SH0, Columns, bits, fill_quats
+from sogstream.formats.flat.unpacking import (
+    BYTE_TO_OPACITY,
+    BYTE_TO_SH0,
+    Columns,
+    bits,
+    smallest_three,
+)
 from sogstream.formats.ply.header import Element
 from sogstream.formats.ply.trainer import harmonics_columns
 from sogstream.model.arrays import Array, scratch
@@ -73,7 +79,7 @@ def _check_count(elements: Mapping[str, Element], label: str, expected: int, nam
 
 def _columns(element: Element, labels: list[str], dtype: str, name: str) -> Columns:
     for label in labels:
-        if label not in element.properties or element.properties[label].name != dtype:
+        if label not in element.properties or element.properties[label].newbyteorder("=") != dtype:
             raise FormatError(
                 f"{name} is a compressed PLY file, so its element {element.name} needs "
                 f"the property {label}, as {dtype}"
@@ -119,9 +125,7 @@ def _bytes(packed: Columns, table: Array, shifts: Sequence[int], out: Array, spl
 
 
 def _quats(packed: Columns, out: Array, splats: Array) -> None:
-    words = _words(packed, splats)
-    three = [_COMPONENTS.take(bits(words, shift, 10)) for shift in (20, 10, 0)]
-    fill_quats(out, three, words >> 30, order=(0, 1, 2, 3))
+    smallest_three(_COMPONENTS, (0, 1, 2, 3), out, _words(packed, splats))
 
 
 def _harmonics(by_channel: Columns, planes: int, out: Array, records: Array) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, field
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,7 +39,7 @@ class Element:
     properties: dict[str, np.dtype[Any]] = field(default_factory=dict)
     lists: list[str] = field(default_factory=list)  # properties whose length differs by row
 
-    @property
+    @cached_property
     def dtype(self) -> np.dtype[Any]:
         """Of a row without lists."""
         return np.dtype(list(self.properties.items()))
@@ -77,7 +78,7 @@ def parse_header(head: bytes, name: str) -> Header | None:
         if keyword := _COMMENT.match(line):
             comments.append(line[keyword.end() :].strip(" \t"))
             continue
-        subject = f"{name}: line {number} of the PLY header, {brief(line)},"
+        refusal = partial(_refusal, name, number, line)
         match line.split():
             case []:
                 pass
@@ -85,23 +86,27 @@ def parse_header(head: bytes, name: str) -> Header | None:
                 encoding = stated
             case ["element", label, count] if re.fullmatch("[0-9]{1,30}", count):
                 if label in elements:
-                    raise FormatError(f"{subject} repeats an element")
+                    raise refusal("repeats an element")
                 element = elements[label] = Element(label, int(count))
             case ["property", "list", _, _, label] if element:
                 element.lists.append(label)
             case ["property", kind, *words] if element and encoding and words:
                 if kind not in _READ_TYPES:
-                    raise FormatError(f"{subject} has an unknown type; expected {', '.join(TYPES)}")
+                    raise refusal(f"has an unknown type; expected {', '.join(TYPES)}")
                 if (label := " ".join(words)) in element.properties:
-                    raise FormatError(f"{subject} repeats a property; each needs its own name")
+                    raise refusal("repeats a property; each needs its own name")
                 dtype = np.dtype(_READ_TYPES[kind])
                 element.properties[label] = dtype.newbyteorder(_BYTE_ORDERS[encoding])  # type: ignore[arg-type]
             case _:
-                raise FormatError(
-                    f"{subject} is malformed or out of place; expected `format` with one of "
+                raise refusal(
+                    "is malformed or out of place; expected `format` with one of "
                     f"{', '.join(_BYTE_ORDERS)}, then `element NAME COUNT` and `property TYPE NAME`"
                 )
     return Header(elements, comments, encoding == "ascii", newline, end.end())
+
+
+def _refusal(name: str, number: int, line: str, fault: str) -> FormatError:
+    return FormatError(f"{name}: line {number} of the PLY header, {brief(line)}, {fault}")
 
 
 def _text(line: bytes) -> str:

@@ -91,7 +91,9 @@ class TrainerColumns:
             case "sh0" if is_rgb and "f_dc_0" not in self._left:
                 return _RGB
             case _ if field in FORMULAS and field != "opacity_logits":
-                return known_field(field, 0).columns
+                # Another program may have dropped these columns, and kept the comment.
+                names = known_field(field, 0).columns
+                return names if self._left.keys() >= set(names) else []
         return _COLUMNS.get(field, [])
 
     def _recipe(self, field: str, names: list[str]) -> Recipe:
@@ -99,6 +101,8 @@ class TrainerColumns:
         if names == _RGB:
             self.notes.append("it has no f_dc, so the colours are those of red, green and blue")
             return Recipe(partial(look_up, BYTE_TO_SH0, self._take(names)), self._rows, shape)
+        if field == "means" and self._left["x"][0].itemsize == 8:
+            self.notes.append("the centres are doubles, and are rounded to float32's seven digits")
         columns = self._take_floats(names)
         if names == ["opacity"]:
             return Recipe(partial(_sigmoid, columns), self._rows)

@@ -130,6 +130,12 @@ def test_comments_set_the_model_and_turn_nothing(comments, model):
     assert_close(scene.read(), FIELDS)
 
 
+def test_comments_of_sogstreams_that_another_program_has_spoilt():
+    merged = ("sogstream extras {}", "sogstream extras []")
+    scene = sogstream.open(vertex(COLUMNS, f"sogstream fields colors {' '.join(FIELDS)}", *merged))
+    assert (scene.fields, scene.info.extras, scene.info.comments) == ((*FIELDS,), None, merged)
+
+
 def test_other_columns_are_fields_under_safe_names():
     numbers = np.arange(-10, 10)
     others = {"label": "i2", "filter_3D": "f4", "../up": "f8", "means": "u1", "scene_id": "u4"}
@@ -170,6 +176,12 @@ def test_sizes_that_look_linear_are_read_as_stated_with_a_note():
     data = vertex(COLUMNS | linear)
     np.testing.assert_array_equal(sogstream.open(data).log_scales[:, 1], linear["scale_1"])
     assert "linear" in notes(data) and not notes(CLEAN)
+
+
+def test_validate_tells_of_doubles_and_reads_a_text_file():
+    assert "rounded to float32" in notes(FORMS["double"])
+    [finding] = sogstream.validate(FORMS["ASCII"][:-100])
+    assert finding.severity == "error" and "truncated" in finding.message
 
 
 @pytest.mark.parametrize(
