@@ -24,7 +24,10 @@ UNLISTED = (".", "__MACOSX", SCRATCH)  # how the names of hidden files and folde
 _INDEX_KEYS = (b'"lodLevels"', b'"totalLevels"', b'"zarr_format"')
 _FILE_SUFFIXES = (*JSON_SUFFIXES, *BUNDLE_SUFFIXES, *SINGLE_FILE_SUFFIXES)
 _MOST_NESTED_ZIPS = 4
-_FOR_MANY = "for a folder of many scenes, use a glob such as FOLDER/*.sog, or recursive=True"
+_FOR_MANY = (
+    "for a folder of many scenes, use a glob such as FOLDER/*.sog or FOLDER/*.ply, or "
+    "recursive=True, with formats=[...] for PLY, SPZ and .splat files"
+)
 
 
 class WebPageError(FormatError):

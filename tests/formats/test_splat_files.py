@@ -177,7 +177,7 @@ def test_a_replaced_file_is_never_mixed_with_the_opened_one(tmp_path, name):
     path = write_file(tmp_path / name, KINDS[name](3000)[0])
     with Server(tmp_path) as server:
         scenes = [sogstream.open(path), sogstream.open(server.url(name))]
-        write_file(tmp_path / "new", path.read_bytes()[:-1] + b"?").replace(path)
+        write_file(tmp_path / "new", path.read_bytes()[:-4] + b"1234").replace(path)
         for scene in scenes:
             with pytest.raises(sogstream.ChangedError):
                 scene.read()
@@ -195,7 +195,7 @@ def test_a_batch_skips_a_file_until_its_rows_change(tmp_path, name):
 
     save(data := trainer_file(300)[0])
     assert [run(), run()] == ["written", "skipped"]
-    save(data[:-1] + b"?")
+    save(data[:-4] + bytes(4))
     assert run() != "skipped"
 
 

@@ -78,11 +78,8 @@ class Unpacker(Decoder):
         self._windows = []
         for offset, width, each, buffer in recipe.arrays:
             start, stop = int(splats[0]) // each, int(splats[-1]) // each + 1
-            span, place, only = (
-                range(offset + start * width, offset + stop * width),
-                slice(None),
-                None,
-            )
+            span = range(offset + start * width, offset + stop * width)
+            place, only = slice(None), None
             if buffer or contents.is_gzip:
                 buffer = buffer or ByteRange(contents, range(contents.size))
                 place = slice(span.start, span.stop)
@@ -96,10 +93,8 @@ class Unpacker(Decoder):
     def _fill(self, out: Array, buffers: Buffers, rows: Rows) -> None:
         step = _STEP_BYTES // (out.itemsize * math.prod(self.shape))
         for start in range(0, len(rows), step):
-            splats, values = (
-                _shifted(rows[start : start + step], self._first),
-                out[start : start + step],
-            )
+            splats = _shifted(rows[start : start + step], self._first)
+            values = out[start : start + step]
             records = [one for window in self._windows for one in window.records(buffers, splats)]
             is_direct = values.flags.c_contiguous
             target = values if is_direct else scratch("unpacked", values.shape, values.dtype)
