@@ -281,6 +281,7 @@ def test_progress_rises_to_one(scene):
         ({"up": "z"}, "up is"),
         ({"up": (0, 0, 0)}, "up is"),
         ({"eye": (0, -5, 0), "target": (0, 0, 0)}, "looks along"),
+        ({"eye": (0, 0, 1e7), "height": 1}, "too far"),
         *(({"fov": fov}, "fov") for fov in (0, 180, "wide", np.nan)),
         *(({"height": height}, "height") for height in (0, -1, np.inf)),
         *(({"size": size}, "size") for size in (512, (0, 5), (5.5, 5), (9000, 5), (1, 2, 3))),

@@ -14,6 +14,7 @@ from sogstream.model.arrays import Array
 from sogstream.text import brief
 
 LARGEST_SIDE = 8192
+_FURTHEST = 2**25  # in pixels; at this depth, float32 rounds to steps of four pixels
 
 
 class Camera(NamedTuple):
@@ -71,6 +72,11 @@ def look_at(
         span = 2 * math.tan(math.radians(fov) / 2)
     elif _is_between(0, height, math.inf):
         span = float(height)
+        if rows * math.hypot(*forward) > _FURTHEST * span:
+            raise OptionError(
+                "the eye is too far from the target to sort splats by depth at a height of "
+                f"{brief(height)}; move the eye nearer, which keeps the picture's scale"
+            )
     else:
         raise OptionError(f"the height is {brief(height)}; expected a number of units above 0")
     return Camera(position, axes_of(forward, upward), rows / span, columns, rows, height is None)

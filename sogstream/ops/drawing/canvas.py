@@ -22,11 +22,13 @@ _PAIRS = 2**17  # of a footprint and a tile, listed at a time
 _FRAGMENTS = 2**18  # blended at a time
 _OPAQUE = 1 / 512  # a transmittance below this hides all that is behind
 _RIM = math.exp(-4)  # the Gaussian's value at the end of a footprint, which is subtracted
-_SQUARINGS = 7
+_SQUARINGS = 7  # that stand in for the exponential; see _Tiles._alphas
 
 
 class Canvas:
     """Each pixel has a transmittance, a colour and a ceiling for that colour.
+
+    These are the seven planes: 0 is the transmittance, 1 to 3 the colour, and 4 to 6 the ceiling.
 
     Harmonics make colours brighter than white. A viewer blends back to front, and clips at white
     after each splat. From the front, that equals capping the result at the lowest value that the
@@ -61,6 +63,8 @@ class Canvas:
 
     def draw(self, footprints: Footprints) -> None:
         """Behind all that is drawn already. The nearest footprint comes first."""
+        if not len(footprints.depths):
+            return
         table = np.empty((9, len(footprints.depths)), np.float32)
         table[:2], table[2:] = footprints.centres.T, footprints.looks.T
         table[1] -= self.rows.start
@@ -69,6 +73,7 @@ class Canvas:
         heights = np.minimum(2 * half_height, len(self.rows))
 
         def pairs(side: int) -> Array:
+            """About how many tiles of this side each footprint touches."""
             return np.asarray((widths / side + 1) * (heights / side + 1))
 
         side = min(_SIDES, key=lambda side: pairs(side).sum() * (_PAIR_COST + side**2))
@@ -77,7 +82,7 @@ class Canvas:
         by_tile = by_tile.transpose(1, 3, 0, 2, 4)
         tiles = _Tiles(by_tile.reshape(-1, 7, side**2), side, width // side)
         totals = pairs(side).cumsum(dtype=np.float64)
-        cuts = np.searchsorted(totals, np.arange(0, totals[-1:].sum() + _PAIRS, _PAIRS), "right")
+        cuts = np.searchsorted(totals, np.arange(0, totals[-1] + _PAIRS, _PAIRS), "right")
         for start, stop in pairwise(cuts):
             tiles.draw(table[:, start:stop], self.width, len(self.rows))
         by_tile[...] = tiles.pixels.reshape(by_tile.shape)
@@ -109,10 +114,8 @@ class _Tiles:
 
     def draw(self, table: Array, width: int, height: int) -> None:
         x, y, half_width, slant, half_height, opacity, *colour = table
-        # An opacity above 1 is drawn as a plateau at 1, which takes this share of the radius.
-        excess = (opacity - 1).clip(0, 0.5625)
-        plateau = np.where(excess > 0, np.sqrt(0.28986718 + 0.62504992 * excess) - 0.53839315, 0)
-        peak = np.minimum(opacity, 1) / (1 - _RIM)
+        plateau, peak = _plateaus(opacity), np.minimum(opacity, 1) / (1 - _RIM)
+        # Past this share of the radius, the alpha is too faint to count.
         visible = np.sqrt(np.maximum(np.log(FAINTEST / peak + _RIM) / -4, 0))
         visible += plateau * (1 - visible)
         ellipses = x, y, half_width * visible, slant, half_height * visible
@@ -231,6 +234,15 @@ class _Tiles:
         alphas -= rim[..., None]
         alphas *= alphas >= FAINTEST
         return np.asarray(alphas)
+
+
+def _plateaus(opacities: Array) -> Array:
+    """An opacity above 1 is drawn as a plateau at 1, which takes this share of the radius.
+
+    The numbers are the PlayCanvas engine's, for SOG's opacities of up to 1.5625.
+    """
+    excess = (opacities - 1).clip(0, 0.5625)
+    return np.where(excess > 0, np.sqrt(0.28986718 + 0.62504992 * excess) - 0.53839315, 0)
 
 
 def _ranges(firsts: Array, counts: Array) -> tuple[Array, Array]:

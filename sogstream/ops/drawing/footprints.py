@@ -80,7 +80,7 @@ def project(
     if style.thinning > 1:
         # The specks that stay grow by the area of those that go.
         chances = (variances / _SPECK).clip(1 / style.thinning, 1)
-        is_wanted &= _lots(x, y) < chances
+        is_wanted &= _hashed_fractions(x, y) < chances
         scales /= np.sqrt(chances)
         variances /= chances
 
@@ -112,7 +112,7 @@ def project(
     return footprints if is_shown.all() else footprints.take(np.flatnonzero(is_shown))
 
 
-def _lots(x: Array, y: Array) -> Array:
+def _hashed_fractions(x: Array, y: Array) -> Array:
     """Fractions that look random, and depend only on each splat's place in the picture."""
     bits = (x.view(np.uint32) * 0x9E3779B1 ^ y.view(np.uint32)) * 0x85EBCA6B
     return np.asarray(bits.astype(np.float32) / 2**32)

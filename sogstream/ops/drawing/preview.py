@@ -56,5 +56,6 @@ def _sample(view: View) -> Sample:
 
 
 def _values(step: int, blocks: Iterator[Block]) -> Array:
+    """A row for each sampled splat: the centre, the opacity and the three scales."""
     columns = ([*map(block.values, block.decoders)] for block in every(step, blocks))
     return np.vstack([*map(np.column_stack, columns)])

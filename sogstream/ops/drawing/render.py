@@ -65,7 +65,8 @@ def render(
     colour = None if background is None else _colour(background)
     style = ANTIALIASED if view.info.model == "antialiased" else PLAIN
     offered = view.schema.offered
-    base = "colors" if "colors" in offered and "sh0" not in offered else "sh0"  # colors are clipped
+    # `colors` is clipped before the harmonics are added, and so is only the second choice.
+    base = "colors" if "colors" in offered and "sh0" not in offered else "sh0"
     harmonics = ["shN"] if view.info.sh_bands and "shN" in offered else []
     return draw(view, [*harmonics, base], camera, style, colour, progress)
 
@@ -121,6 +122,7 @@ def _slabs(
 
 
 def _cuts(sample: Array) -> Array:
+    """The keys at which a slab ends and the next begins."""
     return np.sort(sample)[_SAMPLE::_SAMPLE]
 
 
@@ -130,6 +132,7 @@ def _slab_keys(footprints: Footprints, rows: Array | slice = slice(None)) -> Arr
 
 
 def _depths(slab: Slab) -> list[float]:
+    """The nearest and the furthest, from the high halves of the slab's keys."""
     return list((np.array(slab) >> 32).astype(np.int32).view(np.float32).tolist())
 
 
@@ -143,7 +146,7 @@ def every(step: int, blocks: Iterator[Block]) -> Iterator[Block]:
 
 
 def _project(camera: Camera, style: Style, slab: Slab, blocks: Iterator[Block]) -> Footprints:
-    def of(block: Block) -> Footprints:
+    def within_slab(block: Block) -> Footprints:
         found = project(camera, style, block, *_depths(slab))
         if slab == _EVERYTHING:
             return found
@@ -151,7 +154,7 @@ def _project(camera: Camera, style: Style, slab: Slab, blocks: Iterator[Block]) 
         return found.take(np.flatnonzero((slab[0] <= keys) & (keys < slab[1])))
 
     with np.errstate(all="ignore"):
-        return joined(map(of, split(blocks, _BLOCK_ROWS)))
+        return joined(map(within_slab, split(blocks, _BLOCK_ROWS)))
 
 
 def _draw(width: int, rows: range, earlier: Canvas | None, *projected: Footprints) -> Canvas:
