@@ -21,7 +21,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from sogstream.errors import DestinationError, ExistsError, NotFoundError, SogError, SourceError
+from sogstream.errors import (
+    DestinationError,
+    ExistsError,
+    NotFoundError,
+    OptionError,
+    SogError,
+    SourceError,
+)
 from sogstream.io.background import gather
 from sogstream.io.filesystem import Entry, FolderError, is_litter
 from sogstream.io.location import Location, is_same_or_parent
@@ -490,7 +497,7 @@ def _locked(location: Location) -> Iterator[None]:
 
     def acquire(_: object) -> object:
         try:
-            # A neighbour that fails may remove the empty folder just after filelock has made it.
+            # A refused neighbour may remove the empty folder just after filelock has made it.
             with suppress(FileNotFoundError, FileExistsError):
                 return lock.acquire()
             return lock.acquire()
@@ -511,11 +518,11 @@ def _locked(location: Location) -> Iterator[None]:
 
 @contextmanager
 def _removing_new_parents(path: str) -> Iterator[None]:
-    """After a failure, remove the empty folders that were made on the way to a path."""
+    """A refusal leaves no trace, so remove the empty folders that were made for a path."""
     missing = [parent for parent in Path(path).parents if not os.path.lexists(parent)]
     try:
         yield
-    except BaseException:
+    except OptionError:
         with suppress(OSError):
             for parent in missing:
                 parent.rmdir()

@@ -10,7 +10,7 @@ from zarr.storage import FsspecStore
 
 import sogstream
 from tests.support import command
-from tests.support.assets import FIXTURES, SINGLE
+from tests.support.assets import ASSETS, FIXTURES, SINGLE
 from tests.support.reference import assert_same
 from tests.support.server import Server
 
@@ -113,10 +113,10 @@ def test_a_damaged_scene_leaves_no_store(tmp_path):
 
 
 def test_info_of_many_scenes_goes_on_past_a_bad_one():
-    sources = FIXTURES / "v2-*.sog", FIXTURES / "v2-sh0.ply"
+    sources = FIXTURES / "v2-*.sog", ASSETS / "README.md"
     result = command.run("info", *sources, "--json")
     *good, bad = json.loads(result.stdout)
     assert result.returncode == 1
     assert [record["sh_bands"] for record in good] == [0, 2, 3]
-    assert "PLY" in bad["error"]
+    assert "README.md" in bad["error"]
     assert len(command.run("info", *sources).stdout.splitlines()) == 5

@@ -219,7 +219,7 @@ def test_an_interrupted_batch_finishes_moving_its_stores_in(s3, signals, tmp_pat
 
 
 @pytest.mark.parametrize("name", ["a.sog", "a/meta.json", "a.ply", "a.parquet"])
-def test_a_failure_removes_only_the_folders_that_it_made(name, tmp_path):
+def test_a_refusal_removes_only_the_folders_that_it_made(name, tmp_path):
     logits = da.full(FIRST.count, -3.0)  # these are refused only as they are written
     scene = sogstream.open(FIRST.bundle_bytes()).assign(opacities=logits)
     (tmp_path / "mine").mkdir()
