@@ -1,35 +1,53 @@
-"""Keeping BLAS to one thread, so that dask alone decides how many cores a job takes."""
+"""Keeping BLAS to one thread, so that dask alone decides how many cores a job takes.
+
+Some libraries have a limit for each thread, and others one for the whole process. threadpoolctl
+lets only the thread that set a process's limit lift it again. Tasks end in any order, so a thread
+of its own holds that limit from the first task's start to the last task's end.
+"""
 
 import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any
 
 _lock = threading.Lock()
-_limit = ExitStack()
+_of_process = ExitStack()
 _users = 0
 
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """Also a decorator. The limit is the whole process's, so it lasts until its last user ends."""
+    """Also a decorator."""
     global _users
     with _lock:
         if not _users:
-            _limit.enter_context(_controller().limit(limits=1, user_api="blas"))
+            _of_process.enter_context(_limit_on_another_thread())
         _users += 1
     try:
-        yield
+        with _blas().limit(limits=1):
+            yield
     finally:
         with _lock:
             _users -= 1
             if not _users:
-                _limit.close()
+                _of_process.close()
+
+
+@contextmanager
+def _limit_on_another_thread() -> Iterator[None]:
+    with ThreadPoolExecutor(1, "sogstream-blas") as holder:
+        limit = ExitStack()
+        holder.submit(lambda: limit.enter_context(_blas().limit(limits=1))).result()
+        try:
+            yield
+        finally:
+            holder.submit(limit.close).result()
 
 
 @cache
-def _controller() -> Any:
+def _blas() -> Any:
     from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
 
-    return ThreadpoolController()
+    return ThreadpoolController().select(user_api="blas")

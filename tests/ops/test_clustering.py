@@ -6,11 +6,20 @@ import dask
 import dask.array as da
 import numpy as np
 import pytest
-from threadpoolctl import threadpool_info, threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 import sogstream
 from sogstream.ops.clustering import harmonics, kmeans
 from tests.formats.sog.writing.checks import decoded, load, random_arrays
+
+BLAS = ThreadpoolController().select(user_api="blas")
+
+
+def blas_threads():
+    return {library["num_threads"] for library in BLAS.info()}
+
+
+USUAL_BLAS_THREADS = blas_threads()  # before any test has run
 
 
 @pytest.fixture
@@ -89,21 +98,17 @@ def test_threads_and_chunks_never_change_the_bytes(tmp_path, short_runs):
     assert len(results) == 1
 
 
-def test_blas_has_one_thread_meanwhile(written, monkeypatch):
-    def blas_threads():
-        return {one["num_threads"] for one in threadpool_info() if one["user_api"] == "blas"}
-
+@pytest.mark.skipif({1} >= USUAL_BLAS_THREADS, reason="this BLAS has no threads to limit")
+def test_blas_has_one_thread_only_meanwhile(written, monkeypatch):
     def watched(*arguments):
         seen.update(blas_threads())
         return nearest(*arguments)
 
     seen, nearest = set(), kmeans.nearest
     monkeypatch.setattr(kmeans, "nearest", watched)
-    with threadpool_limits(2, "blas"):
-        if blas_threads() != {2}:
-            pytest.skip("this BLAS has no threads to limit")
-        written(random_arrays(1500, bands=1))
-        assert (seen, blas_threads()) == ({1}, {2})
+    with dask.config.set(num_workers=4):
+        written(random_arrays(4000, bands=1))
+    assert (seen, blas_threads()) == ({1}, USUAL_BLAS_THREADS)
 
 
 def test_the_floats_are_never_all_held(tmp_path, monkeypatch):
