@@ -4,7 +4,8 @@ python -m tests.benchmarks.encoding FOLDER [small|medium|plain|quality|memory|gr
 
 FOLDER keeps the generated scenes, which take 1.4 GB, and 7 GB more for `growth`, which runs only
 when it is named. `--scene` replaces them with a real one. Set SPLAT_TRANSFORM as for
-real_scenes.py. The peer would take hours for `medium`, so it is stopped after `--patience` seconds.
+real_scenes.py. The peer would take hours for `medium`, so it is stopped after `--patience` seconds;
+about 300 show a ratio of 100.
 """
 
 import argparse

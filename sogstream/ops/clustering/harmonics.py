@@ -25,6 +25,7 @@ from sogstream.model.arrays import Array
 from sogstream.model.buffers import Key
 from sogstream.model.view import Run, View
 from sogstream.ops.clustering import kmeans
+from sogstream.ops.clustering.repeats import distinct
 
 _FIELDS = ("shN", "opacities", "log_scales")
 _RUN_ROWS = 2**17
@@ -95,7 +96,7 @@ def rows_of(run: Run) -> range:
 def _train(view: View, most: int, sampled: int, progress: Progress) -> _Model:
     job = Job(view)
     drawn = _over_runs(job, view, "sample", partial(_draw, sampled / len(view)))
-    sample = job.add("sample", _joined, *drawn)
+    sample = job.add("sample", _without_repeats, job.add("sample", _joined, *drawn))
     cells = job.add("cells", partial(_cut_into_cells, most), sample)
     tasks = min(_FITTING_TASKS, math.ceil(most / _CELL_ENTRIES))
     fits = [partial(_fit_cells, slice(first, None, tasks)) for first in range(tasks)]
@@ -138,6 +139,12 @@ def _weights(opacities: Array, log_scales: Array) -> Array:
 
 def _joined(*samples: _Sample) -> _Sample:
     return _Sample(*map(np.concatenate, zip(*samples, strict=True)))
+
+
+def _without_repeats(sample: _Sample) -> _Sample:
+    """Joined palettes repeat their rows, and a cell needs no more entries than distinct rows."""
+    points, labels = distinct(sample.points)
+    return _Sample(points, np.bincount(labels, sample.weights).astype(np.float32))
 
 
 def _draw(fraction: float, rows: range, splats: _Sample) -> _Sample:
