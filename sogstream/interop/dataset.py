@@ -119,6 +119,12 @@ class _Field(BackendArray):
         return self._view.token, self._name
 
     def __getitem__(self, key: indexing.ExplicitIndexer) -> Any:
+        # xarray's adapter fails on an empty slice that runs backwards.
+        steps = (
+            slice(0, 0) if isinstance(step, slice) and not range(length)[step] else step
+            for step, length in zip(key.tuple, self.shape, strict=True)
+        )
+        key = type(key)(tuple(steps))
         return indexing.explicit_indexing_adapter(
             key, self.shape, indexing.IndexingSupport.OUTER_1VECTOR, self._read
         )

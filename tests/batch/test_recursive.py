@@ -173,7 +173,7 @@ def test_the_commands(root, tmp_path):
 def test_a_folder_of_scenes_suggests_r(root, tmp_path):
     [outcome] = sogstream.convert_many(root, tmp_path / "out")
     assert "recursive=True" in str(outcome.error)
-    assert "-r" in command.run("convert", root, f"{tmp_path}/out/").stderr.split()
+    assert "or -r" in command.run("convert", root, f"{tmp_path}/out/").stderr
 
 
 def test_stores_and_thumbnails_go_beside_their_sources(tmp_path):

@@ -17,7 +17,7 @@ from tests.support.command import COMMAND, run
     ("arguments", "message"),
     [
         (["info", "missing.sog"], "missing.sog"),
-        (["stats", FIXTURES / "blind.ply"], "PLY"),
+        (["stats", FIXTURES / "v2-sh1/sh0.webp"], "an image"),
         (["preview", STREAMED, "out.png", "--lod", 7], "no level 7"),
         (["convert", DEMO, "out.ply", "--fields", "mean"], "did you mean 'means'"),
     ],
