@@ -7,8 +7,8 @@ from dataclasses import replace
 from sogstream.api.outputs import Output
 from sogstream.api.steps import Steps
 from sogstream.formats.containers import is_index, is_lcc2
-from sogstream.formats.finding import find_scene_file
 from sogstream.formats.findings import Findings
+from sogstream.formats.scene_files import find_scene_file
 from sogstream.formats.sog.index import ENVIRONMENT, parse_index
 from sogstream.formats.sog.opening import streamed_view
 from sogstream.formats.sog.writing import levels

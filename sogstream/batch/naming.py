@@ -9,8 +9,8 @@ from urllib.parse import unquote
 
 from sogstream.errors import OptionError
 from sogstream.formats.containers import JSON_SUFFIXES
-from sogstream.formats.finding import DOCUMENT_NAMES
 from sogstream.formats.listing import Found
+from sogstream.formats.scene_files import DOCUMENT_NAMES
 from sogstream.formats.table import ending_of
 from sogstream.io.filesystem import Unreachable
 from sogstream.io.location import Location, is_same_or_parent

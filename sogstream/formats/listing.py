@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 from sogstream.errors import NotFoundError, OptionError, SogError, SourceError
 from sogstream.formats.containers import LCC2_SUFFIX, SOG_SUFFIXES
-from sogstream.formats.finding import UNLISTED, read_document
 from sogstream.formats.findings import Findings
+from sogstream.formats.scene_files import UNLISTED, read_document
 from sogstream.formats.sog.index import Index, parse_index
 from sogstream.formats.table import FORMATS, SINGLE_FILE_SUFFIXES, ending_of
 from sogstream.io.background import gather
@@ -62,13 +62,9 @@ class Search:
     """What a search of folders looks for. It counts the splat files of other formats."""
 
     def __init__(self, formats: str | Iterable[str] | None = None) -> None:
-        names = (
-            ["sog", "zarr"]
-            if formats is None
-            else [formats]
-            if isinstance(formats, str)
-            else formats
-        )
+        if formats is None:
+            formats = ["sog", "zarr"]
+        names = [formats] if isinstance(formats, str) else formats
         self._names = {str(name).lower() for name in names}
         known = [format.name for format in FORMATS if format.reads]
         if not self._names or not self._names <= set(known):
@@ -76,7 +72,8 @@ class Search:
                 f"the formats to look for are {brief(sorted(self._names))}; "
                 f"expected some of {', '.join(known)}"
             )
-        self._names |= {"compressed-ply"} if "ply" in self._names else set()
+        if "ply" in self._names:
+            self._names.add("compressed-ply")
         self.passed_over: Counter[str] = Counter()
 
     @classmethod
@@ -97,7 +94,8 @@ class Search:
     def takes(self, entry: str) -> bool:
         ending = ".zarr" if posixpath.basename(entry) == "zarr.json" else ending_of(entry)
         name = next(format.name for format in FORMATS if ending in format.reads)
-        self.passed_over.update([] if name in self._names else [name])
+        if name not in self._names:
+            self.passed_over[name] += 1
         return name in self._names
 
 
@@ -227,7 +225,7 @@ def _list_into(folder: _Folder, location: Location) -> set[str]:
 
 
 def _kind_behind_link(link: Location) -> str:
-    """A broken link may stand for a folder of scenes, unless it is named as a file is."""
+    """A broken link may stand for a folder of scenes, unless its name has a file's suffix."""
     with suppress(SogError):
         return str(link.reading(lambda fs: fs.info(link.path))["type"])
     return "file" if posixpath.splitext(link.path)[1][1:2].isalpha() else "directory"
@@ -251,7 +249,7 @@ class _Candidate(NamedTuple):
 
 
 def _candidates(tree: _Folder) -> Iterator[_Candidate]:
-    """Whatever is named as a scene is."""
+    """Yield every file or folder that has the name of a scene."""
     pending = [("", tree)]
     while pending:
         prefix, folder = pending.pop()
@@ -278,11 +276,8 @@ def _without_parts(root: Location, found: list[_Candidate], limits: Limits) -> l
 
     def parts_of(entry: str) -> list[str]:
         with suppress(SogError):  # a broken index hides nothing, and fails when it is opened
-            index, folder = (
-                _read_index(root.child(entry), limits),
-                "".join(entry.rpartition("/")[:2]),
-            )
-            return [folder + path for path in index.files]
+            folder = entry.removesuffix(posixpath.basename(entry))
+            return [folder + path for path in _read_index(root.child(entry), limits).files]
         return []
 
     indexes = [one.entry for one in found if _is_index(one.entry)]
@@ -329,17 +324,19 @@ def _check_is_one_level(matches: Sequence[Location], limits: Limits) -> None:
     # An LCC2 index has no fixed name, so a folder is listed only if its layout suggests one.
     lcc2_folders = {path.rpartition("/data/3dgs/")[0] for path in paths if "/data/3dgs/" in path}
 
+    def is_matched(file: Location) -> bool:
+        return file.path.removesuffix("/meta.json") in paths
+
     def levels_matched(folder: Location) -> tuple[str, int]:
         with suppress(SogError):
             names = folder.files(recursive=False) if folder.path in lcc2_folders else ()
             name = next((name for name in names if name.lower().endswith(LCC2_SUFFIX)), _INDEX)
             index = _read_index(folder.child(name), limits)
-            return index.name, (folder.child(name).path in paths) + sum(
-                any(
-                    folder.child(part).path.removesuffix("/meta.json") in paths for part, _ in parts
-                )
-                for parts in map(index.parts_of, index.readable_levels)
+            levels = sum(
+                any(is_matched(folder.child(part)) for part, _ in index.parts_of(level))
+                for level in index.readable_levels
             )
+            return index.name, levels + is_matched(folder.child(name))
         return "", 0
 
     for name, levels in gather(levels_matched, folders, at=matches[0]):

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from sogstream.errors import FormatError, NotFoundError, OptionError
-from sogstream.formats.finding import find_scene_file
 from sogstream.formats.findings import Findings
+from sogstream.formats.scene_files import find_scene_file
 from sogstream.formats.table import Format, SceneFile, format_of_file
 from sogstream.io.location import Location
 from sogstream.io.publishing import MOVING, has_marker, set_aside

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from sogstream.errors import FormatError
-from sogstream.formats.finding import find_scene_file
 from sogstream.formats.findings import Findings
+from sogstream.formats.scene_files import find_scene_file
 from sogstream.formats.sog.index import Index, parse_index
 from sogstream.formats.sog.meta import parse_meta
 from sogstream.formats.sog.parts import ImageFile, SogPart, fetch_header

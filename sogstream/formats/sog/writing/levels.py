@@ -21,8 +21,8 @@ from sogstream.engine.progress import Progress, share
 from sogstream.engine.reading import read
 from sogstream.engine.running import chosen_scheduler
 from sogstream.errors import NotFoundError, OptionError
-from sogstream.formats.finding import find_scene_file
 from sogstream.formats.records import BatchRecord, record_of_tail
+from sogstream.formats.scene_files import find_scene_file
 from sogstream.formats.sog.opening import single_view
 from sogstream.formats.sog.writing import meta, single, tree, versions
 from sogstream.formats.sog.writing.encoding import check_fields

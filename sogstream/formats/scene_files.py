@@ -31,7 +31,7 @@ _FOR_MANY = (
 
 
 class WebPageError(FormatError):
-    """Servers answer so for a folder, and some for any file that they lack."""
+    """A server sent HTML, as servers do for a folder, and some for any file that they lack."""
 
 
 def find_scene_file(location: Location, limits: Limits, nesting: int = 0) -> SceneFile:
@@ -70,7 +70,7 @@ def read_document(file: Location, limits: Limits) -> SceneFile:
 
 
 def _sniff(file: Location, limits: Limits, nesting: int) -> SceneFile:
-    """The tail comes first: it is all that opening most bundles takes."""
+    """Tell a file's kind by its bytes. The tail comes first, since it alone opens most bundles."""
     tail = file.tail(TAIL_BYTES)
     whole = len(tail.data) == tail.size
     head = bytes(tail.data) if whole else b"PK"
@@ -108,12 +108,16 @@ def _parse(file: Location, fetched: Fetched, limits: Limits) -> SceneFile:
 def _where_its_files_are(
     file: Location, final: Location, content: dict[str, Any], is_signed: bool
 ) -> Location:
-    """Beside the end of a short link. But a server may also keep only the JSON elsewhere."""
+    """A request for `file` was redirected to `final`. Return the URL that the images are beside.
+
+    A short link leads to the scene's real folder. But a server may also redirect only the JSON,
+    and keep the images at the URL that was asked for.
+    """
     if final.name == file.name or not final.base_name.lower().endswith(JSON_SUFFIXES):
         return file
     if not file.base_name.lower().endswith(JSON_SUFFIXES):
         return final
-    if is_signed and final.base_name == file.base_name:  # good for that one file
+    if is_signed and final.base_name == file.base_name:  # the signature covers only the JSON
         return file
     if (path := containers.first_file(content)) is None:
         return final if final.base_name == file.base_name else file
@@ -133,22 +137,24 @@ def _wrong_kind(file: Location, head: bytes) -> FormatError:
 
 
 def _in_folder(folder: Location, limits: Limits, as_file: SogError) -> SceneFile:
+    """`as_file` is the error that opening the location as a file gave."""
+
     def attempt(name: str) -> SceneFile | SogError:
         try:
             return read_document(folder.child(name), limits)
         except SogError as error:
             return error
 
-    # Asked side by side if that saves round trips, and otherwise only as far as needed.
+    # A server is asked for all the names at once, and a disk only until a name is found.
     names = DOCUMENT_NAMES
     failures = [as_file]
     for answer in gather(attempt, names, at=folder) if folder.remote else map(attempt, names):
         if isinstance(answer, SceneFile):
             # Other programs write a meta.json too.
             is_foreign = answer.location.base_name == "meta.json" and "means" not in answer.content
-            return (
-                is_foreign and folder.filesystem.listable and _among_files(folder, limits)
-            ) or answer
+            if is_foreign and folder.filesystem.listable:
+                return _among_files(folder, limits) or answer
+            return answer
         # A bucket that may not be listed answers 403 for a file that is not there.
         hidden = folder.remote and isinstance(answer, AccessError | WebPageError)
         if not hidden and not isinstance(answer, NotFoundError):
@@ -165,28 +171,30 @@ def _in_folder(folder: Location, limits: Limits, as_file: SogError) -> SceneFile
 
 
 def _among_files(folder: Location, limits: Limits) -> SceneFile | None:
-    """The folder's only scene: a JSON file of any name, or else a bundle."""
+    """Return the folder's only scene: a JSON file of any name, or else a bundle."""
     names = sorted(folder.files(recursive=False))
     candidates, bundles = containers.json_files(names), containers.bundles(names)
-    documents = []
+    documents = {}
     for name in candidates:
-        # The fault of a folder's only file is reported. So is that of an index, because the
-        # bundles beside it are only parts.
+        # Broken JSON is an error if it is the folder's only candidate, or if it is an index,
+        # whose parts the bundles beside it are. Other broken JSON is passed over.
         must_parse = name.lower().endswith(LCC2_SUFFIX) or (len(candidates) == 1 and not bundles)
         faults = (WebPageError,) if must_parse else (FormatError, LimitError)
         with suppress(NotFoundError, *faults):
-            documents.append((name, read_document(folder.child(name), limits)))
-    scenes = {name: one for name, one in documents if containers.is_scene(one.content)}
-    if len(scenes) == 1 and containers.is_index((only := next(iter(scenes.values()))).content):
-        return only
-    found = [*scenes] or bundles or ([*dict(documents)] if len(candidates) == 1 else [])
+            documents[name] = read_document(folder.child(name), limits)
+    scenes = {name: one for name, one in documents.items() if containers.is_scene(one.content)}
+    found = list(scenes) or bundles
+    if len(scenes) == 1 and containers.is_index(scenes[found[0]].content):
+        return scenes[found[0]]
+    if not found and len(candidates) == 1:  # the reader will say why this JSON is no scene
+        found = list(documents)
     if not found:
         return None
     # A scene's JSON wins over the bundles beside it, as a meta.json does, but not over subfolders.
     others = [path for path in _scene_files(folder.files()) if "/" in path]
     if len(everything := sorted({*found, *others})) > 1:
         raise NotFoundError(f"{folder.name} holds several scenes, {brief(everything)}; {_FOR_MANY}")
-    return dict(documents).get(found[0]) or find_scene_file(folder.child(found[0]), limits)
+    return documents.get(found[0]) or find_scene_file(folder.child(found[0]), limits)
 
 
 def _scene_files(paths: Iterable[str]) -> list[str]:
@@ -207,7 +215,7 @@ def _in_archive(root: Location, limits: Limits, nesting: int) -> SceneFile:
     stores = [path for path in paths if posixpath.basename(path) == "zarr.json"]
     splat_files = [path for path in paths if path.lower().endswith(SINGLE_FILE_SUFFIXES)]
     has_images = any(path.lower().endswith(".webp") for path in paths)
-    candidates = (
+    candidates = (  # the first kind of file that the ZIP holds wins
         [path for path in paths if posixpath.basename(path) == "lod-meta.json"],
         [path for path in paths if path.lower().endswith(LCC2_SUFFIX)],
         [path for path in paths if posixpath.basename(path) == "meta.json"],
