@@ -79,6 +79,8 @@ def _describe(contents: Contents, limits: Limits) -> FlatFile:
         *offsets, end = accumulate((count * width for width in widths), initial=_HEADER.size)
         contents = contents.measured(end, limits)
         contents.check_size(end)
+        if not flags & _HAS_EXTENSIONS:
+            _check_no_splats_follow(contents, end, count, sum(widths))
         arrays, extensions = list(map(Records, offsets, widths)), range(end, contents.size)
     elif streams != len(widths):
         raise FormatError(f"{name} states {streams} streams; expected {len(widths)}")
@@ -100,6 +102,16 @@ def _describe(contents: Contents, limits: Limits) -> FlatFile:
     )
     model = "antialiased" if flags & _ANTIALIASED else "default"
     return FlatFile("spz", contents, count, recipes, model=model, notes=[note])
+
+
+def _check_no_splats_follow(contents: Contents, end: int, count: int, width: int) -> None:
+    """The arrays lie end to end, so a header that states too few splats or bands shifts them."""
+    more = contents.size - end
+    if more and (more % width == 0 or (count and more % (3 * count) == 0)):
+        raise FormatError(
+            f"{contents.name} has {contents.size:,} bytes, but its header accounts for {end:,}; "
+            "probably it states too few splats or bands, so export it again"
+        )
 
 
 def _streams(

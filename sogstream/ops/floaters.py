@@ -1,6 +1,7 @@
 """Floaters: stray splats that training leaves in the air."""
 
 import dask.array as da
+import numpy as np
 
 from sogstream.engine.dask_arrays import field_array
 from sogstream.model.view import View
@@ -9,6 +10,7 @@ from sogstream.ops.neighbours.graph import knn_distances
 _NEIGHBOURS = 8
 _MEAN_GAPS = 4
 _OWN_SIZES = 5
+_MOST_TYPICAL_GAPS = 1000  # that one splat adds to the mean; typical is the geometric mean
 
 
 def floaters(view: View) -> da.Array:
@@ -21,6 +23,8 @@ def floaters(view: View) -> da.Array:
         nothing: da.Array = da.zeros_like(sizes, dtype=bool)
         return nothing
     gaps = knn_distances(view, _NEIGHBOURS)
-    usual = da.nanmean(gaps, dtype="float64")
+    # One splat that training flung very far would raise the mean above every floater's gap.
+    typical = da.exp(da.nanmean(da.log(da.where(gaps > 0, gaps, np.nan)), dtype="float64"))
+    usual = da.nanmean(da.minimum(gaps, _MOST_TYPICAL_GAPS * typical), dtype="float64")
     is_floater: da.Array = (gaps > _MEAN_GAPS * usual) & (gaps > _OWN_SIZES * sizes)
     return is_floater

@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import fields, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any, TypeVar
+
+import numpy as np
 
 from sogstream.engine.blocks import Block, split
 from sogstream.limits import Limits
@@ -32,7 +35,17 @@ def info_of(view: View) -> Info:
 def measured_bounds(view: View) -> Box:
     if is_known_box(view.info.bounds):
         return view.info.bounds
-    return bounds_of(_of_each_run(view, "means", _box) if "means" in view.schema.offered else [])
+    if "means" not in view.schema.offered or not view.pieces:
+        return bounds_of([])
+    # A part's stated box, as in a compressed PLY file, may be loose. So the outermost parts are
+    # measured first, and then only the parts whose boxes are unknown or reach past those.
+    lows, highs = view.boxes().transpose(1, 0, 2)
+    is_outermost = np.zeros(len(view.pieces), bool)
+    if not np.isnan([lows, highs]).any():
+        is_outermost[[*lows.argmin(axis=0), *highs.argmax(axis=0)]] = True
+    box = _box_of_pieces(view, is_outermost)
+    is_inside = ((box[0] <= lows) & (highs <= box[1])).all(axis=1)
+    return bounds_of([box, _box_of_pieces(view, ~is_outermost & ~is_inside)])
 
 
 def with_all_sources(view: View) -> View:
@@ -82,6 +95,11 @@ def _of_each_run(view: View, name: str, function: Callable[[Iterator[Block]], T]
 
     job, decoders = Job(view), view.decoders([name])
     return job.run([job.over("measure", function, run, decoders) for run in job.runs()])
+
+
+def _box_of_pieces(view: View, is_chosen: Array) -> Array:
+    chosen = view.with_pieces(compress(view.pieces, is_chosen))
+    return union(_of_each_run(chosen, "means", _box) if chosen.pieces else [])
 
 
 def _box(blocks: Iterator[Block]) -> Array:

@@ -29,6 +29,7 @@ from sogstream.text import brief
 _NO_ROTATION = (1.0, 0.0, 0.0, 0.0)
 _SKEW = 2e-3  # that a rotation may have, from being written down with three decimals
 _HARMLESS_SHIFT = 1000  # in the source's units; float32 then still resolves a ten-thousandth
+_LARGEST_SCALE = 1e15  # covariances take its square, and float32 ends near 1e38
 _ROWS_IN_CACHE = 2048
 
 
@@ -48,6 +49,11 @@ class Transform:
             raise OptionError(
                 f"the scale is {brief(scale)}; expected a number above 0, since a mirror or a "
                 "collapse is no scene of splats"
+            )
+        if not 1 / _LARGEST_SCALE <= factor <= _LARGEST_SCALE:
+            raise OptionError(
+                f"the scale is {brief(scale)}, which float32 cannot follow; expected "
+                f"{1 / _LARGEST_SCALE:g} to {_LARGEST_SCALE:g}"
             )
         shift = _numbers(translation, "the translation", "three numbers, x y z", (3,))
         return cls(_quaternion(rotation), float(factor), tuple(shift.tolist()))
@@ -166,7 +172,8 @@ class _Transformed(Edit):
 
 def _check_keeps_precision(view: View, transform: Transform) -> None:
     """Only a far translation reads anything: a few runs of centres, to see how fine they are."""
-    is_far = max(map(abs, transform.translation)) > _HARMLESS_SHIFT * transform.scale
+    unit = np.fmin(1, np.ptp(view.info.bounds, axis=0).max())  # less for a scene known to be tiny
+    is_far = max(map(abs, transform.translation)) > _HARMLESS_SHIFT * unit * transform.scale
     if not (is_far and len(view) and "means" in view.schema.offered):
         return
     from sogstream.engine.reading import read
@@ -178,14 +185,16 @@ def _check_keeps_precision(view: View, transform: Transform) -> None:
     centres = centres[np.isfinite(centres).all(axis=1)]
     moved = transform.means(centres)
     # A scene that is far from the origin already loses nothing by coming no further.
-    if float32_spoils(moved) and abs(moved).min(axis=0).max() > 2 * transform.scale * np.median(
-        abs(centres).max(axis=1)
-    ):
+    if float32_spoils(moved) and _distance(moved) > 2 * transform.scale * _distance(centres):
         raise OptionError(
             f"{view.name}: the translation {brief(transform.translation)} is too far for float32, "
             "which would round the centres together; keep the scene near the origin, and record "
             "the offset in its extras"
         )
+
+
+def _distance(centres: Array) -> float:
+    return float(np.median(abs(centres).max(axis=1)))
 
 
 # Arithmetic, in float64
@@ -247,6 +256,7 @@ def _quaternion(rotation: Any) -> tuple[float, ...]:
     quaternion = given if given.ndim == 1 else _quaternion_of_matrix(given)
     if not quaternion.any():
         raise OptionError("the rotation is four zeros; expected a quaternion, w x y z")
+    quaternion = quaternion / abs(quaternion).max()  # so that its squares cannot overflow
     unit = quaternion / np.copysign(np.linalg.norm(quaternion), quaternion[0])
     return tuple((unit.round(16) + 0.0).tolist())
 

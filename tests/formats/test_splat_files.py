@@ -153,6 +153,26 @@ def test_a_crop_of_a_compressed_file_skips_the_ranges_outside_it(large):
         assert server.bytes_sent < path.stat().st_size / 10
 
 
+def test_a_compressed_files_bounds_are_exact_and_spare_its_inner_ranges(tmp_path, no_cache):
+    count = 3 * 65_536
+    ends = {
+        f"{end}_{name}": np.full(count // 256, sign, "f4")
+        for end, sign in (("min", -1), ("max", 1))
+        for name in ("x", "y", "z", "scale_x", "scale_y", "scale_z")
+    }
+    ends["max_x"][-1], ends["min_y"][0] = 5, -9
+    words = np.random.default_rng(0).integers(2**32, size=count, dtype="u4")
+    vertex = {f"packed_{name}": words for name in ("position", "rotation", "scale", "color")}
+    path = write_file(tmp_path / "a.ply", ply_bytes({"chunk": ends, "vertex": vertex}))
+    with Server(tmp_path) as server:
+        scene = sogstream.open(server.url(path.name))
+        assert 4 < scene.info.bounds[1][0] <= 5
+        assert server.bytes_sent < 0.7 * path.stat().st_size
+        for one in scene, scene[5::1000], scene.transform((1, 2, 3, 4)):
+            means = one.read("means")["means"]
+            np.testing.assert_array_equal(one.info.bounds, [means.min(0), means.max(0)])
+
+
 def test_a_cluster_reads_the_ranges(large):
     options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.CRITICAL}
     options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0", "dashboard": False}

@@ -77,6 +77,8 @@ REFUSED = {
     "truncated.*gzip": GZIPPED[:-20],
     f"truncated.*{len(PLAIN) - 1:,} bytes.*{len(PLAIN):,}": gzip.compress(PLAIN[:-1]),
     f"truncated.*{len(FOUR) - 1:,} bytes.*{len(FOUR):,}": FOUR[:-1],
+    "too few splats": gzip.compress(patched(PLAIN, 8, b"\x64")),
+    "too few splats or bands": patched(spz_file(7, 2, gzipped=False)[0], 12, b"\1"),
     "truncated.*10 bytes": FOUR[:10],
     "damaged gzip.*CRC": patched(GZIPPED, len(GZIPPED) - 8, b"1234"),
     "5 streams; expected 6": patched(FOUR, 15, b"\5"),

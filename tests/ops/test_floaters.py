@@ -27,3 +27,15 @@ def test_a_few_splats_have_no_floaters():
     scene = sogstream.from_arrays(room(np.random.default_rng(0)))
     for count in 0, 1, 8:
         assert len(scene[:count][~scene[:count].floaters()]) == count
+
+
+def test_one_very_far_splat_does_not_hide_the_floaters():
+    arrays = room(np.random.default_rng(0))
+    arrays["means"][0] = 1e6
+    found = sogstream.from_arrays(arrays).floaters().compute()
+    assert np.flatnonzero(found).tolist() == [0, *range(4020, 4040)]
+
+
+def test_splats_at_one_point_are_no_floaters():
+    arrays = {"means": np.zeros((20, 3)), "log_scales": np.zeros((20, 3))}
+    assert not sogstream.from_arrays(arrays).floaters().any()

@@ -124,6 +124,8 @@ def test_derived_fields_that_a_store_holds_are_transformed_too(tmp_path):
         ({"rotation": 2 * np.eye(3)}, "scales or shears"),
         ({"rotation": np.eye(4)}, "3 x 3"),
         ({"rotation": (0, 0, 0, 0)}, "zeros"),
+        ({"scale": 1e39}, "float32"),
+        ({"scale": 1e-50}, "float32"),
         ({"scale": (1, 2, 3)}, "one number"),
         ({"translation": (0, np.nan, 0)}, "three numbers"),
         ({"translation": (500_000, 0, 4_100_000)}, "float32"),
@@ -133,6 +135,12 @@ def test_derived_fields_that_a_store_holds_are_transformed_too(tmp_path):
 def test_refusals(arguments, cause):
     with pytest.raises(sogstream.OptionError, match=cause):
         sogstream.open(SINGLE["v2-sh0"]).transform(**arguments)
+
+
+def test_a_tiny_scene_may_not_go_as_far():
+    tiny = sogstream.open(SINGLE["v2-sh0"]).transform(scale=1e-5)
+    with pytest.raises(sogstream.OptionError, match="float32"):
+        tiny.transform(translation=(900, 0, 0))
 
 
 def test_a_far_scene_may_come_home_and_a_large_one_may_go_far():

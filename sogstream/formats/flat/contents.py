@@ -114,7 +114,7 @@ class Contents:
                     return out
         with self._inflating(io.BytesIO(data.data)) as stream:
             if stream.readinto(out.data) < self.size or stream.read(1):
-                raise gzip.BadGzipFile("its size is not the stated one")
+                raise gzip.BadGzipFile("it does not inflate to the size that it states")
         return out
 
     @contextmanager

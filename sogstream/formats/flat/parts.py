@@ -58,12 +58,21 @@ class _Window(NamedTuple):
     def records(self, buffers: Buffers, splats: Rows) -> list[Array]:
         array = buffers[self.key][self.place].reshape(-1, self.width)
         if self.splats_each > 1:
-            shared = as_array(splats) // self.splats_each - self.first
-            firsts = np.flatnonzero(np.concatenate([[True], shared[1:] != shared[:-1]]))
-            return [pick(array, shared[firsts]), np.diff(firsts, append=len(shared))]
+            shared, lengths = _runs(splats, self.splats_each)
+            return [pick(array, shared - self.first), lengths]
         if self.only is not None:
             return [pick(array, self.only.searchsorted(as_array(splats)))]
         return [pick(array, _shifted(splats, -self.first))]
+
+
+def _runs(splats: Rows, each: int) -> tuple[Array, Array]:
+    """Return the record that each run of the splats shares, and the lengths of the runs."""
+    if isinstance(splats, range) and splats.step == 1:
+        shared = np.arange(splats[0] // each, splats[-1] // each + 2)
+        return shared[:-1], np.diff((shared * each).clip(splats.start, splats.stop))
+    shared = as_array(splats) // each
+    firsts = np.flatnonzero(np.concatenate([[True], shared[1:] != shared[:-1]]))
+    return shared[firsts], np.diff(firsts, append=len(shared))
 
 
 class Unpacker(Decoder):
@@ -133,6 +142,7 @@ class FlatFile:
     notes: Sequence[str] = ()  # for `validate`
     is_text: bool = False  # so its size does not tell whether it is whole
     boxes: Recipe | None = None  # the corners of a box around each run of centres
+    has_double_centres: bool = False
 
     @cached_property
     def sh_bands(self) -> int:
@@ -145,11 +155,18 @@ class FlatFile:
 
     @cached_property
     def corners(self) -> Array:
-        """Of all the boxes, (boxes, 2, 3)."""
+        """The least and the greatest corner of every box, (boxes, 2, 3)."""
         assert self.boxes
-        span = range(0, self.count, self.boxes.arrays[0].splats_each)
-        decoder = Unpacker(self.contents, self.boxes, range(self.count), 0)
-        return decoder.evaluate({one.key: one.decode(one.fetch()) for one in decoder.needs}, span)
+        return self.values(self.boxes, [range(0, self.count, self.boxes.arrays[0].splats_each)])
+
+    def values(self, recipe: Recipe, runs: Sequence[range]) -> Array:
+        """Follow a recipe now, without a job, for a few runs of splats."""
+        decoders = [Unpacker(self.contents, recipe, run, 0) for run in runs]
+        needs = {buffer.key: buffer for decoder in decoders for buffer in decoder.needs}
+        buffers = {key: buffer.decode(buffer.fetch()) for key, buffer in needs.items()}
+        return np.concatenate(
+            [decoder.evaluate(buffers, run) for decoder, run in zip(decoders, runs, strict=True)]
+        )
 
 
 class FlatPart(Part):

@@ -6,7 +6,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeAlias
 
-from sogstream.errors import OptionError
+import numpy as np
+
+from sogstream.errors import FormatError, OptionError
 from sogstream.formats.findings import Findings
 from sogstream.formats.flat.contents import Contents
 from sogstream.formats.flat.parts import FlatFile, FlatPart
@@ -24,6 +26,7 @@ from sogstream.model.view import CHUNKS, View
 Describe: TypeAlias = Callable[[Contents, Limits], FlatFile]
 
 _SAMPLE = 4096  # splats whose sizes tell whether they are logarithms
+_CENTRES = 128
 
 
 def open_flat(describe: Describe, file: SceneFile, lod: int | str, limits: Limits) -> View:
@@ -59,11 +62,30 @@ def _check_values(view: View, findings: Findings) -> None:
             )
 
 
+def _check_centres_fit_float32(file: FlatFile) -> None:
+    """Survey programs save map coordinates as doubles. Three short runs of centres tell that."""
+    from sogstream.model.user_arrays import float32_spoils
+
+    splats = range(file.count)
+    runs = [splats[:_CENTRES], splats[file.count // 2 :][:_CENTRES], splats[-_CENTRES:]]
+    centres = file.values(file.recipes["means"]._replace(dtype="float64"), runs)
+    centres = np.unique(centres[(abs(centres) < np.finfo("f4").max).all(axis=1)], axis=0)
+    if float32_spoils(centres) and (centres != centres.astype("f4")).any():
+        origin = ", ".join(f"{one:.0f}" for one in np.median(centres, axis=0))
+        raise FormatError(
+            f"{file.contents.name}: the centres are doubles too far from the origin for float32, "
+            "which would round them together; export the scene with an origin near them, such as "
+            f"({origin}), subtracted"
+        )
+
+
 def _view_of(file: FlatFile, limits: Limits) -> View:
     name, count = file.contents.name, file.count
     # Reading by ranges takes no more memory for a larger file, so only the user's limit applies.
     if not file.is_read_by_ranges or limits.splats != Limits.splats:
         limits.check("splats", count, name, "splats")
+    if file.has_double_centres and count:
+        _check_centres_fit_float32(file)
     size = CHUNKS if file.is_read_by_ranges else max(1, count)
     limits.check("parts", count // size, name, f"ranges of {size:,} splats")
     spans = (range(start, min(start + size, count)) for start in range(0, count, size))

@@ -42,13 +42,14 @@ def _describe(contents: Contents, limits: Limits) -> FlatFile:
     contents = contents.measured(_stated_size(header), limits)
     arrays = (_text_arrays if header.is_ascii else _binary_arrays)(contents, header, wanted)
     notes = [f"the element {brief(one)} is skipped" for one in elements if one not in wanted]
-    boxes, unlisted, model = None, [], comments.model or "default"
+    boxes, unlisted, has_doubles, model = None, [], False, comments.model or "default"
     if is_compressed:
         recipes, boxes = compressed.compressed_recipes(elements, arrays, name)
     else:
         columns = TrainerColumns(elements, arrays["vertex"], comments, name, limits)
         recipes, unlisted, notes = columns.recipes, columns.unlisted, notes + columns.notes
         model = "2dgs" if columns.is_flat else model
+        has_doubles = columns.has_double_centres
         if not recipes:
             raise FormatError(f"{name}: the element vertex has no properties")
     if not header.is_ascii:
@@ -67,6 +68,7 @@ def _describe(contents: Contents, limits: Limits) -> FlatFile:
         notes=notes,
         is_text=header.is_ascii,
         boxes=boxes,
+        has_double_centres=has_doubles,
     )
 
 
@@ -148,6 +150,7 @@ def _parsed(element: Element, first_line: int, is_last: bool, name: str, text: A
             rows = np.loadtxt(own, element.dtype, comments=None, ndmin=1)
     except ValueError as error:
         cause = re.sub(r"; use `usecols`.*", "", str(error))
+        cause = cause.replace("the dtype passed requires", "the header states")
         raise FormatError(
             f"{name} is truncated or malformed: among the ASCII rows of {element.name}, {cause}"
         ) from None

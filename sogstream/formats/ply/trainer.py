@@ -50,6 +50,7 @@ class TrainerColumns:
         self.recipes: dict[str, Recipe] = {}
         self.notes: list[str] = []
         self.unlisted: list[str] = []  # the normals, which trainers leave at zero
+        self.has_double_centres = False
         self._left = self._plain(elements["vertex"].dtype)
         self.is_flat = "scale_1" in self._left and "scale_2" not in self._left
         fields = USUAL_FIELDS if comments.fields is None else comments.fields
@@ -101,7 +102,8 @@ class TrainerColumns:
         if names == _RGB:
             self.notes.append("it has no f_dc, so the colours are those of red, green and blue")
             return Recipe(partial(look_up, BYTE_TO_SH0, self._take(names)), self._rows, shape)
-        if field == "means" and self._left["x"][0].itemsize == 8:
+        if field == "means" and any(self._left[label][0].itemsize == 8 for label in names):
+            self.has_double_centres = True
             self.notes.append("the centres are doubles, and are rounded to float32's seven digits")
         columns = self._take_floats(names)
         if names == ["opacity"]:

@@ -228,3 +228,11 @@ REFUSED = {
 @pytest.mark.parametrize("said", REFUSED)
 def test_refusals(said):
     assert_refused(REFUSED[said], said)
+
+
+@pytest.mark.parametrize("encoding", ["binary_little_endian", "ascii"])
+def test_doubles_that_float32_would_round_together_are_refused(encoding):
+    north = COLUMNS["y"].astype("f8") + 5_400_000
+    assert_refused(vertex(COLUMNS | {"y": north}, encoding=encoding), "too far.*, 540000")
+    rounded_already = north.astype("f4").astype("f8")
+    assert len(sogstream.open(vertex(COLUMNS | {"y": rounded_already}))) == 20
