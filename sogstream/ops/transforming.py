@@ -11,12 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from sogstream.engine.blas import one_blas_thread
 from sogstream.errors import OptionError
 from sogstream.fingerprints import fingerprint
-from sogstream.model.arrays import Array
+from sogstream.model.arrays import Array, Rows, scratch
 from sogstream.model.boxes import Box, as_box
-from sogstream.model.decoders import Decoder, Formula
+from sogstream.model.decoders import Buffers, Decoder, Formula
 from sogstream.model.derived import axes
 from sogstream.model.fields import COEFFICIENTS
 from sogstream.model.parts import Edit, Part, Piece
@@ -30,7 +29,7 @@ _NO_ROTATION = (1.0, 0.0, 0.0, 0.0)
 _SKEW = 2e-3  # that a rotation may have, from being written down with three decimals
 _HARMLESS_SHIFT = 1000  # in the source's units; float32 then still resolves a ten-thousandth
 _LARGEST_SCALE = 1e15  # covariances take its square, and float32 ends near 1e38
-_ROWS_IN_CACHE = 2048
+_ROWS_IN_CACHE, _ROWS_IN_A_PRODUCT = 2048, 64
 
 
 @dataclass(frozen=True)
@@ -101,7 +100,10 @@ class Transform:
             "covariances": partial(_turned_covariances, self.scale * self.rotation),
             "normals": partial(_times, self.rotation),
         }
-        return before.mapped(functions[name], fingerprint(self))
+        after = before.mapped(functions[name], fingerprint(self))
+        if name == "shN" and isinstance(after, Formula):  # there is no palette to turn instead
+            return _TurnedHarmonics(Transform(self.quaternion), before.transposed())
+        return after
 
 
 def quaternion_of_degrees(angles: Any) -> tuple[float, ...]:
@@ -170,6 +172,22 @@ class _Transformed(Edit):
         return self.transform.scale * self.before.largest_scale(original)
 
 
+class _TurnedHarmonics(Decoder):
+    """Turns harmonics by channel, as PLY files hold them, so PLY to PLY transposes nothing."""
+
+    def __init__(self, transform: Transform, by_channel: Decoder, *, planar: bool = False) -> None:
+        self._transform, self._by_channel, self._planar = transform, by_channel, planar
+        self.needs = by_channel.needs
+        self.shape = by_channel.shape if planar else by_channel.shape[::-1]
+
+    def _fill(self, out: Array, buffers: Buffers, rows: Rows) -> None:
+        harmonics = self._by_channel.evaluate(buffers, rows)
+        _turn_by_channel(self._transform, harmonics, out if self._planar else out.mT)
+
+    def transposed(self) -> Decoder:
+        return _TurnedHarmonics(self._transform, self._by_channel, planar=not self._planar)
+
+
 def _check_keeps_precision(view: View, transform: Transform) -> None:
     """Only a far translation reads anything: a few runs of centres, to see how fine they are."""
     unit = np.fmin(1, np.ptp(view.info.bounds, axis=0).max())  # less for a scene known to be tiny
@@ -197,7 +215,7 @@ def _distance(centres: Array) -> float:
     return float(np.median(abs(centres).max(axis=1)))
 
 
-# Arithmetic, in float64
+# Arithmetic: in float64, but for the harmonics
 
 
 def _times(matrix: Array, vectors: Array) -> Array:
@@ -224,22 +242,34 @@ def _turned_covariances(matrix: Array, covariances: Array) -> Array:
 
 
 def _turned_harmonics(transform: Transform, harmonics: Array) -> Array:
-    count, coefficients, _ = harmonics.shape
-    flat, result = harmonics.reshape(count, -1), np.empty((count, 3 * coefficients), np.float32)
-    with one_blas_thread():
-        for start in range(0, count, _ROWS_IN_CACHE):
-            rows = slice(start, start + _ROWS_IN_CACHE)
-            for band, matrix in _band_matrices(transform, COEFFICIENTS.index(coefficients)):
-                result[rows, band] = flat[rows, band].astype(np.float64) @ matrix
-    return result.reshape(harmonics.shape)
+    result = np.empty(harmonics.shape, np.float32)
+    _turn_by_channel(transform, harmonics.mT, result.mT)
+    return result
+
+
+def _turn_by_channel(transform: Transform, harmonics: Array, out: Array) -> None:
+    """Both arrays are (n, 3, K), so that each channel of a splat is a row of a matrix product.
+
+    The products are small and all of one size. So BLAS starts no threads for them, and a splat's
+    rounding does not depend on how many splats are turned with it.
+    """
+    width = harmonics.shape[2]
+    matrix = _harmonics_matrix(transform, COEFFICIENTS.index(width))
+    for start in range(0, len(out), _ROWS_IN_CACHE):
+        rows = slice(start, start + _ROWS_IN_CACHE)
+        count = len(out[rows])
+        products = -(-count // _ROWS_IN_A_PRODUCT)
+        before, after = scratch("turning", (2, products, 3 * _ROWS_IN_A_PRODUCT, width), np.float32)
+        before[-1] = 0
+        before.reshape(-1, 3, width)[:count] = harmonics[rows]
+        with np.errstate(all="ignore"):  # a file may hold any value
+            np.matmul(before, matrix, out=after)
+        out[rows] = after.reshape(-1, 3, width)[:count]
 
 
 @lru_cache(maxsize=16)
-def _band_matrices(transform: Transform, bands: int) -> list[tuple[slice, Array]]:
-    """For each band: its columns in a flat row of harmonics, and the matrix that turns those."""
-    matrix = np.kron(turning_matrix(transform.rotation, bands), np.eye(3)).T
-    columns = (slice(3 * COEFFICIENTS[band], 3 * COEFFICIENTS[band + 1]) for band in range(bands))
-    return [(band, matrix[band, band].copy()) for band in columns]
+def _harmonics_matrix(transform: Transform, bands: int) -> Array:
+    return turning_matrix(transform.rotation, bands).T.astype(np.float32, order="C")
 
 
 # A caller's arguments

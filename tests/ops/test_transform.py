@@ -9,6 +9,7 @@ from scipy.spatial.transform import Rotation
 import sogstream
 from tests.support.assets import SINGLE
 from tests.support.reference import assert_same
+from tests.support.splat_files import trainer_file
 from tests.support.synthetic import make_scene, zip_bytes
 
 TURN = Rotation.from_rotvec([0.4, -1.1, 0.7])
@@ -157,3 +158,15 @@ def test_normals_turn_and_keep_their_type(tmp_path):
     scene.transform(QUARTER_ABOUT_Z, 5, SHIFT).to_zarr(tmp_path / "a.zarr")
     normals = sogstream.open(tmp_path / "a.zarr").read("normals")["normals"]
     assert normals.dtype == np.float64 and normals.tolist() == [[0, 1, 0], [-1, 0, 0]]
+
+
+@pytest.mark.parametrize("bands", [1, 4])
+def test_a_ply_files_harmonics_turn_alike_by_every_route(tmp_path, bands):
+    data, fields = trainer_file(2500, bands)
+    turned = sogstream.open(data).transform(MATRIX)
+    expected = sogstream.from_arrays(fields).transform(MATRIX).read("shN")["shN"]
+    turned.to_ply(tmp_path / "a.ply")
+    for scene in turned, sogstream.open(tmp_path / "a.ply"):
+        np.testing.assert_array_equal(scene.read("shN")["shN"], expected)
+    np.testing.assert_array_equal(turned[7::301].shN.compute(), expected[7::301])
+    np.testing.assert_array_equal(turned.select(sh_bands=1).shN.compute(), expected[:, :3])
