@@ -19,11 +19,12 @@ _AS_KEYWORDS = (
 _AS_FLAGS = (
     (r"\blimits=Limits\((\w+)=True\)", r"""--limits '{"\1": true}'"""),
     (r"\blimits=Limits\((\w+)=\.\.\.\)", r"""--limits '{"\1": ...}'"""),
+    (r"\brotate=\((\d+), (\d+), (\d+)\)", r"--rotate \1,\2,\3"),
     (r"\brecursive=True\b", "-r"),
     (r"\bformats=\[\.\.\.\]", "--from"),
     (r"\bfields=\[\.\.\.\]", "--fields"),
     (
-        r"\b(?:sh_bands|sog_version|palette|levels|lod)=(?=[\w'])",
+        r"(?<![\w/\\?&.-])(?:sh_bands|sog_version|palette|levels|lod)=(?=[\w'])",  # not in a path
         lambda found: _flag(found[0][:-1]) + " ",
     ),
     (r"\b(?:overwrite|drop_invalid|packed)=True\b", lambda found: _flag(found[0][:-5])),

@@ -113,7 +113,7 @@ def convert(
 
     From one streamed scene to another, the levels of detail are kept without loss, and each is
     filtered, unless an option needs new levels. The sky goes along and moves with the scene, but is
-    not cropped or filtered.
+    not cropped, filtered or given to `apply`.
 
     Args:
         source: A `Scene`, or what `open` takes.

@@ -61,7 +61,7 @@ class Steps:
         """This comes first, so that a wrong name fails at once. But `apply` sees every field."""
         return view if self.apply else view.select(self.fields, self.sh_bands)
 
-    def run(self, view: View) -> View:
+    def run(self, view: View, *, with_sky: bool = False) -> View:
         view = filtered(view if self._box is None else cropped(view, *self._box), self._where)
         if self._removes_floaters:
             from sogstream.ops.floaters import floaters
@@ -69,7 +69,13 @@ class Steps:
             view = masked(view, ~floaters(view))
         view = transformed(view, self._transform)
         if self.apply:
-            view = _applied(self.apply, view).select(self.fields, self.sh_bands)
+            before, view = view, _applied(self.apply, view).select(self.fields, self.sh_bands)
+            if with_sky and _moves(view) - _moves(before):
+                raise OptionError(
+                    f"{before.name} has a sky, which would stay behind when apply moves the "
+                    "centres; move both with rotate=, scale= and translate=, or convert the Scene "
+                    "that `open` gives, which has no sky"
+                )
         view = self._valid(view)
         if self._simplify is not None:
             from sogstream.ops.simplifying import simplified
@@ -87,6 +93,11 @@ class Steps:
         from sogstream.ops.invalid import without_invalid
 
         return without_invalid(view)
+
+
+def _moves(view: View) -> set[str]:
+    """Return a name for each edit of the scene's centres."""
+    return {repr(piece.part.edits["means"]) for piece in view.pieces if "means" in piece.part.edits}
 
 
 def _applied(function: Callable[[Scene], Scene], view: View) -> View:

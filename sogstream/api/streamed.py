@@ -69,8 +69,9 @@ class StreamedSource:
         """Return the splats in the finest level written, and the highest SOG version."""
         steps, options = self._steps, self._output.options
         if not self._keeps_levels:
-            view, sky = steps.run(self.view), self.levels.get(ENVIRONMENT)
+            sky = self.levels.get(ENVIRONMENT)
             sky = None if sky is None or sky is self.view else steps.run_on_sky(sky)
+            view = steps.run(self.view, with_sky=sky is not None)
             return len(view), levels.write(view, target, request, sky=sky, **options)
         version = options.get("sog_version")
         count = write_streamed(
@@ -88,7 +89,7 @@ class StreamedSource:
         return count, max(version_to_write(view, version) for view in self.levels.values())
 
     def _select(self, view: View) -> View:
-        """Another level, and the sky above all, may lack a custom field that was chosen."""
+        """Another level, especially the sky, may lack a custom field that was chosen."""
         fields = self._steps.fields
         if isinstance(fields, tuple):
             fields = tuple(name for name in fields if name in view.schema.offered)

@@ -20,7 +20,7 @@ _TEXT = bytes([*b"\t\n\r", *range(32, 127)])
 
 
 def recognises(file: SceneFile) -> bool:
-    """By its name, for it has no magic. PLY and SPZ, which have one, are asked first."""
+    """Go by the name, since .splat has no magic bytes. PLY and SPZ have, and are asked first."""
     name = file.location.base_name.lower()
     if name.endswith(".splat.gz"):
         return plain_head(file) != file.head

@@ -98,7 +98,7 @@ def _describe(contents: Contents, limits: Limits) -> FlatFile:
         f"it states the frame {frame}, and is read in a PLY file's, RDF"
         if frame
         else "it states no frame, and is read as it is stored; if it is upside down beside a PLY "
-        "file, turn it with `convert --rotate 180,0,0`"
+        "file, convert it with rotate=(180, 0, 0)"
     )
     model = "antialiased" if flags & _ANTIALIASED else "default"
     return FlatFile("spz", contents, count, recipes, model=model, notes=[note])

@@ -7,12 +7,14 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from distributed import Client
+from PIL import Image
 from scipy.spatial.transform import Rotation
 
 import sogstream
 from tests.support.assets import SINGLE, STREAMED
 from tests.support.command import run
 from tests.support.reference import assert_same
+from tests.support.splat_files import spz_file
 
 BUNDLE, OTHER = SINGLE["v2-sh2"], SINGLE["v2-sh3"]
 EXTRAS = {"crs": "EPSG:32633", "origin": [500_000.5, 4_100_000, 12], "note": "día\nend_header"}
@@ -137,6 +139,33 @@ def test_a_remedy_is_in_the_callers_own_terms(tmp_path):
         sogstream.convert(scene, target)
     said = run("convert", BUNDLE, target, "--sh-bands", "4").stderr
     assert "--sog-version 3" in said and "version=" not in said
+
+
+def test_the_shell_gets_flags_in_notes_and_paths_as_they_are(tmp_path):
+    (path := tmp_path / "lod=0" / "a.spz").parent.mkdir()
+    path.write_bytes(spz_file(3)[0])
+    said = run("validate", path).stdout
+    assert f"note: {path}" in said and "--rotate 180,0,0" in said
+
+
+def test_a_broken_palette_names_its_remedy_in_the_callers_own_terms(tmp_path):
+    sogstream.convert(BUNDLE, tmp_path / "meta.json")
+    [name, _] = json.loads((tmp_path / "meta.json").read_text())["shN"]["files"]
+    Image.new("RGB", (7, 1)).save(tmp_path / name, lossless=True)
+    with pytest.raises(sogstream.FormatError, match=r"select\(sh_bands=0\)"):
+        sogstream.open(tmp_path).read()
+    said = run("convert", tmp_path, tmp_path / "a.ply").stderr
+    assert "--sh-bands 0" in said and "select(" not in said
+    assert sogstream.convert(tmp_path, tmp_path / "a.ply", sh_bands=0).count
+
+
+def test_apply_may_not_move_a_scene_away_from_its_sky(tmp_path):
+    target = tmp_path / "lod-meta.json"
+    with pytest.raises(sogstream.OptionError, match="sky, which would stay behind"):
+        sogstream.convert(STREAMED, target, apply=lambda scene: scene.transform(scale=2))
+    sogstream.convert(STREAMED, target, scale=2, apply=solid)
+    before, after = (sogstream.open(one, lod="environment").means for one in (STREAMED, target))
+    assert float(after.max()) == pytest.approx(2 * float(before.max()), rel=1e-3)
 
 
 def test_a_search_takes_the_formats_named_and_tells_of_the_others(tmp_path):

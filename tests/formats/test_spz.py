@@ -59,7 +59,7 @@ def test_y_up_only_changes_signs():
 
 def test_validate_tells_how_to_turn_a_file_that_states_no_frame():
     [note] = sogstream.validate(spz_file(5)[0])
-    assert note.severity == "note" and "--rotate 180,0,0" in note.message
+    assert note.severity == "note" and "rotate=(180, 0, 0)" in note.message
 
 
 def patched(data, offset, replacement):

@@ -20,7 +20,7 @@ from sogstream.model.parts import Part
 from sogstream.model.rows import Selection, as_array, ends, unpacked
 
 _STEP_BYTES = 2**21  # of values at a time: more would leave the cache, fewer fight for the GIL
-# One more request costs as much as reading so many splats, by whether the file is remote.
+# One more request costs as much as reading so many splats: from a disk, and from a server.
 _SPLATS_PER_REQUEST = {False: 512, True: 4096}
 
 
