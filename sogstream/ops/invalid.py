@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
@@ -12,18 +13,50 @@ from sogstream.engine.blocks import Block, split
 from sogstream.engine.job import Job
 from sogstream.errors import OptionError
 from sogstream.model.arrays import STEP, Array
+from sogstream.model.derived import FORMULAS
 from sogstream.model.fields import STORED
 from sogstream.model.selecting import narrowed_to
 from sogstream.model.view import View
 from sogstream.ops.filtering import passing
 
 FLAT_LOG_SCALE = -30.0  # stands for a flat splat's thickness of zero, whose logarithm is infinite
+SHAPE_FIELDS = ("means", "quats", "log_scales", "opacities")
 _ANY = ""  # counts the splats that have any fault
+_NOT_FINITE = "{} has values that are not finite"
+_NO_ROTATION = "quats has rows of four zeros, which are no rotation"
+
+
+class _InvalidSplatsError(OptionError):
+    """Ends a job at its first invalid splat. `counting_invalid` then counts the whole scene's."""
 
 
 def without_invalid(view: View) -> View:
     """The valid splats. Only the stored fields count: a NaN in any other may mean something."""
     return narrowed_to(view, passing(view, _names(view), partial(_valid, view.info.model)).items())
+
+
+def require_finite(values: Array, name: str) -> Array:
+    if not np.isfinite(values).all():
+        raise _InvalidSplatsError(_NOT_FINITE.format(name))
+    return values
+
+
+def require_valid(values: Array, name: str, model: str) -> Array:
+    """Check some rows of a stored field. Flat splats get a finite thickness, in place."""
+    require_finite(_thickened(values, name, model), name)
+    if name == "quats" and _are_zero(values).any():
+        raise _InvalidSplatsError(_NO_ROTATION)
+    return values
+
+
+@contextmanager
+def counting_invalid(view: View) -> Iterator[None]:
+    """If a task meets an invalid splat, take a pass over the scene and refuse with their count."""
+    try:
+        yield
+    except _InvalidSplatsError:
+        check_valid(view)
+        raise
 
 
 def check_valid(view: View) -> None:
@@ -39,30 +72,32 @@ def check_valid(view: View) -> None:
         ) from None
 
 
-def thickened(log_scales: Array, model: str) -> Array:
-    """In place, give the splats of a flat scene a finite thickness."""
-    if model == "2dgs":
-        thickness = log_scales[:, 2]
+def _thickened(values: Array, name: str, model: str) -> Array:
+    if name == "log_scales" and model == "2dgs":
+        thickness = values[:, 2]
         thickness[thickness == -np.inf] = FLAT_LOG_SCALE
-    return log_scales
+    return values
 
 
 def _names(view: View) -> list[str]:
-    return [name for name in STORED if name in view.fields]
+    """The stored fields behind the selected ones, and the shape, which merging always reads."""
+    behind = (stored for name in view.fields if name in FORMULAS for stored in FORMULAS[name][1])
+    wanted = {*SHAPE_FIELDS, *view.fields, *behind}
+    return [name for name in STORED if name in wanted and name in view.schema.held]
 
 
 def _faults(model: str, block: Block) -> Iterator[tuple[str, Array]]:
     """Each kind of fault that the block has, with a mask of the splats that have it."""
     for name in block.decoders:
         values = block.values(name).reshape(len(block.rows), -1)
-        is_finite = np.isfinite(thickened(values, model) if name == "log_scales" else values)
+        is_finite = np.isfinite(_thickened(values, name, model))
         if not is_finite.all():
-            yield f"{name} has values that are not finite", np.asarray(~is_finite.all(axis=1))
-        if name == "quats" and (is_zero := are_zero(values)).any():
-            yield "quats has rows of four zeros, which are no rotation", is_zero
+            yield _NOT_FINITE.format(name), np.asarray(~is_finite.all(axis=1))
+        if name == "quats" and (is_zero := _are_zero(values)).any():
+            yield _NO_ROTATION, is_zero
 
 
-def are_zero(quats: Array) -> Array:
+def _are_zero(quats: Array) -> Array:
     """A row's four booleans are one word, which is far quicker than `any` along short rows."""
     return np.asarray(np.ascontiguousarray(quats != 0).view(np.uint32)[:, 0] == 0)
 

@@ -164,3 +164,18 @@ def test_a_large_result_is_not_held_in_memory(monkeypatch, tmp_path):
     assert_same(scene.read(), wanted)
     assert_same(pickle.loads(pickle.dumps(scene))[::7].read(), scene[::7].read())
     np.testing.assert_array_equal(scene.sh0.compute(), wanted["sh0"])
+
+
+def test_a_target_of_one_point_zero_is_ambiguous():
+    with pytest.raises(sogstream.OptionError, match="every splat or a single one"):
+        sogstream.from_arrays(ground(10)).simplify(1.0)
+
+
+@pytest.mark.parametrize("name", ["log_scales", "sh0"])
+def test_invalid_values_behind_the_selected_fields_are_dropped(name):
+    arrays = ground(100)
+    arrays[name][7] = np.nan
+    scene = sogstream.from_arrays(arrays).select(["means", "colors"])
+    with pytest.raises(sogstream.OptionError, match=r"1 of 100 splats.*drop_invalid"):
+        scene.simplify(50)
+    assert np.isfinite(scene.simplify(50, drop_invalid=True).read()["colors"]).all()

@@ -55,7 +55,7 @@ class _Cells(NamedTuple):
 
 
 class _Model(NamedTuple):
-    """It travels to every worker, so it is float16."""
+    """The trained entries. They travel to every worker, so they are float16."""
 
     centres: list[Array]  # of each cell
     entries: list[Array]  # of each cell
@@ -68,7 +68,7 @@ class _Assignment(NamedTuple):
 
 
 def cluster_harmonics(view: View, most: int, progress: Progress) -> Clusters:
-    """At most so many entries. The scene's harmonics, opacities and scales must be valid."""
+    """Fit at most `most` entries. The scene's harmonics, opacities and scales must be valid."""
     sampled = min(len(view), max(min(128 * most, 400_000), 4 * most, 2**15))
     training = sampled / (sampled + len(view) / 3)  # about its share of the time
     model = _train(view, most, sampled, share(progress, 0, training))

@@ -31,7 +31,7 @@ from sogstream.model.buffers import FileBuffer
 from sogstream.model.derived import FORMULAS
 from sogstream.model.fields import STORED
 from sogstream.model.view import View
-from sogstream.ops.invalid import are_zero, check_valid, thickened
+from sogstream.ops.invalid import SHAPE_FIELDS, counting_invalid, require_finite, require_valid
 from sogstream.ops.ordering import ascending, morton_codes
 from sogstream.ops.simplifying.structured import StructuredPart, row_type
 
@@ -39,7 +39,6 @@ CELL_ROWS = 125_000  # at most, on average; merging gains nothing from larger ce
 _SAMPLES = 2048  # for each cell or leaf, whose sizes then differ by about 2%
 _MOST_SAMPLES = 2**20  # one process sorts them, so a city's cells make do with fewer
 _RUN_BYTES = 2**26
-_SHAPE = ("means", "quats", "log_scales", "opacities")
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +53,7 @@ class Spilled:
         return int(self.ranges[:, 2].sum())
 
     def read(self) -> Array:
-        """The array may be read-only."""
+        """Join the ranges into one array, which may be read-only."""
 
         def read_range(numbers: list[int]) -> Array:
             number, start, count = numbers
@@ -65,9 +64,11 @@ class Spilled:
         first, *others = gather(read_range, self.ranges.tolist(), at=self.folder)
         return (np.concatenate([first, *others]) if others else first).view(self.dtype)
 
-    def as_part(self, like: View) -> StructuredPart:
-        """For a scene with the fields of `like`. Each of its jobs reads these splats anew."""
-        return StructuredPart(like, _SpilledBuffer(self), len(self), self.dtype)
+    def as_part(self, like: View, *, is_merged: bool) -> StructuredPart:
+        """A part with the fields of `like`. Each job over it reads the scratch files anew."""
+        part = StructuredPart(like, _SpilledBuffer(self), len(self), self.dtype)
+        part.is_merged = is_merged
+        return part
 
 
 class _SpilledBuffer(FileBuffer):
@@ -100,9 +101,9 @@ def local_scratch() -> Iterator[Location]:
 
 def carried_fields(view: View) -> list[str]:
     """The fields that cells hold: a splat's shape, and all that the scene's fields are made of."""
-    if missing := [name for name in _SHAPE if name not in view.schema.offered]:
+    if missing := [name for name in SHAPE_FIELDS if name not in view.schema.offered]:
         raise OptionError(f"{view.name}: merging splats needs their {', '.join(missing)} too")
-    names: list[str] = list(_SHAPE)
+    names: list[str] = list(SHAPE_FIELDS)
     for name in view.fields:
         stored = FORMULAS[name][1] if name in FORMULAS else ()
         names += stored if stored and view.schema.held.keys() >= set(stored) else [name]
@@ -111,11 +112,14 @@ def carried_fields(view: View) -> list[str]:
 
 def cut_into_cells(
     view: View, folder: Location, progress: Progress, *, here: bool
-) -> list[Spilled]:
-    """Neighbours in the list are near in space. Neither chunks nor threads change the cells."""
+) -> tuple[list[Spilled], tuple[float, float]]:
+    """Return the cells, and the least and the greatest opacity.
+
+    Neighbours in the list are near in space. Neither chunks nor threads change the cells.
+    """
     names = carried_fields(view)
     dtype, decoders = row_type(view, names), view.decoders(names)
-    try:
+    with counting_invalid(view):
         cuts = _sampled_cuts(view, share(progress, 0, 0.3), here=here)
         job = Job(view, here=here)
         rows = min(_RUN_BYTES // dtype.itemsize, max(CELL_ROWS, job.run_rows(len(view))))
@@ -124,20 +128,14 @@ def cut_into_cells(
             span = range(run[0][0], run[-1][0] + len(run[-1][1].rows))
             scatter = partial(_scatter, span, dtype, view.info.model, cuts, folder, number)
             keys.append(job.over("scatter", scatter, run, decoders))
-        counts = np.array(job.run(keys, share(progress, 0.3, 1)))
-    except _InvalidError as error:
-        check_valid(view.select(names, None))
-        raise OptionError(f"{view.name}: {error}") from None
+        counts, opacities = map(np.array, zip(*job.run(keys, share(progress, 0.3, 1)), strict=True))
     numbers, starts = np.arange(len(counts)), counts.cumsum(axis=1) - counts
-    return [
+    cells = [
         Spilled(folder, dtype, np.column_stack([numbers, start, count])[count > 0])
         for start, count in zip(starts.T, counts.T, strict=True)
         if count.any()
     ]
-
-
-class _InvalidError(Exception):
-    """It ends the job at the first invalid splat, so that the others can be counted."""
+    return cells, (opacities.min(), opacities.max())
 
 
 class _Cuts(NamedTuple):
@@ -207,7 +205,7 @@ def _sample(fraction: float, blocks: Iterator[Block]) -> list[tuple[Array, Array
     for block in blocks:
         if len(chosen := np.flatnonzero(_is_sampled(np.arange(block.start, block.stop), fraction))):
             centres = block.only(chosen).values("means")
-            samples.append((_require_finite(centres, "means"), block.start + chosen))
+            samples.append((require_finite(centres, "means"), block.start + chosen))
     return samples
 
 
@@ -219,27 +217,19 @@ def _scatter(
     folder: Location,
     number: int,
     blocks: Iterator[Block],
-) -> Array:
-    """Spill a run of rows, cell after cell, and count the rows of each cell."""
+) -> tuple[list[int], list[float]]:
+    """Spill a run of rows, cell after cell. Return each cell's count, and the opacities' ends."""
     splats = np.zeros(len(span), dtype)
     for block in split(blocks, STEP):
         for name in block.decoders:
             values = block.values(name)
             if name in STORED:
-                _require_finite(thickened(values, model) if name == "log_scales" else values, name)
-            if name == "quats" and are_zero(values).any():
-                raise _InvalidError("quats has rows of four zeros")
+                require_valid(values, name, model)
             splats[name][block.start - span.start : block.stop - span.start] = values
     cells = _divided(splats["means"].T, np.arange(span.start, span.stop), cuts)
     order = np.concatenate(cells) - span.start
     spill(folder, number, (splats.take(order[at : at + STEP]) for at in range(0, len(span), STEP)))
-    return np.array([len(rows) for rows in cells])
-
-
-def _require_finite(values: Array, name: str) -> Array:
-    if not np.isfinite(values).all():
-        raise _InvalidError(f"{name} has values that are not finite")
-    return values
+    return [len(rows) for rows in cells], [splats["opacities"].min(), splats["opacities"].max()]
 
 
 def leaves_of(splats: Array, most: int) -> list[Array]:

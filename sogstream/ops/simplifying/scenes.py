@@ -9,7 +9,7 @@ import threading
 import weakref
 from dataclasses import dataclass
 from functools import partial
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -37,6 +37,11 @@ def check_target(target: float) -> None:
             f"the target to simplify to is {brief(target)}; "
             "expected a number of splats, or a fraction between 0 and 1"
         )
+    if target == 1 and not isinstance(target, Integral):
+        raise OptionError(
+            "the target to simplify to is 1.0, which may mean every splat or a single one; "
+            "give a fraction below 1 or a number of splats, or do not simplify"
+        )
 
 
 def simplified(view: View, target: float, progress: Progress = lambda _: None) -> View:
@@ -61,12 +66,12 @@ def simplified(view: View, target: float, progress: Progress = lambda _: None) -
         part = StructuredPart(
             view, buffer, len(splats), cell.dtype, as_box(box_of(splats["means"]))
         )
-        part.fingerprint = fingerprint(source, count, number)
+        part.fingerprint, part.is_merged = fingerprint(source, count, number), True
         return part
 
     source = view.fingerprint
     with cells.local_scratch() as scratch:
-        found = cells.cut_into_cells(view, scratch, share(progress, 0, 0.2), here=True)
+        found, _ = cells.cut_into_cells(view, scratch, share(progress, 0, 0.2), here=True)
         ends = np.cumsum([0, *map(len, found)]).tolist()
         wanted = np.diff([end * count // len(view) for end in ends]).tolist()
         job = Job(view, here=True)

@@ -27,6 +27,8 @@ def row_type(view: View, names: Iterable[str]) -> np.dtype[Any]:
 class StructuredPart(Part):
     """Splats whose one buffer is a structured array. The buffer's key ends in the part's token."""
 
+    is_merged = False  # if so, its harmonics are new values, even where the source had a palette
+
     def __init__(
         self, like: View, buffer: Buffer, count: int, dtype: np.dtype[Any], bounds: Box = UNKNOWN
     ) -> None:
@@ -46,8 +48,13 @@ class StructuredPart(Part):
         return _Column(self._buffer, name, field.shape, field.base.name)
 
 
+def has_merged_splats(view: View) -> bool:
+    parts = (piece.part.original for piece in view.pieces)
+    return any(isinstance(part, StructuredPart) and part.is_merged for part in parts)
+
+
 def view_of_parts(like: View, parts: Sequence[StructuredPart]) -> View:
-    """A scene of these parts, with another's fields and metadata."""
+    """A scene of these parts, with the fields and metadata of `like`."""
     names = parts[0].names
     starts = accumulate((part.count for part in parts), initial=0)
     bounds = bounds_of(np.array(part.bounds) for part in parts)

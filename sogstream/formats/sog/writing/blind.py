@@ -23,7 +23,7 @@ class BlindColumn:
 
 
 def encode_blind(name: str, values: Array, known: Sequence[BlindField] = ()) -> BlindColumn:
-    """In the first type that gives every value back: one that it had, or else the narrowest."""
+    """Use a type that gives every value back: the field's earlier type, or else the narrowest."""
     plain = [(kind, _UNIT_RANGE) for kind in _TYPES[values.dtype.name]]
     had = [(one.type, one.range) for one in known if one.dtype == values.dtype.name]
     for kind, span in [*dict.fromkeys(had), *plain]:

@@ -26,7 +26,7 @@ class Histogram:
 
     @classmethod
     def of(cls, values: Array, weights: Array | None = None) -> Histogram:
-        """Of finite float32 values. Those of weight zero are left out, and may be anything."""
+        """Of finite float32 values. Values of weight zero are left out, and may be anything."""
         if weights is None:
             keys, weights = np.unique(sort_keys(values.ravel()), return_counts=True)
         else:
@@ -43,7 +43,7 @@ class Histogram:
 
 
 def sort_keys(values: Array) -> Array:
-    """Integers that sort as these float32 values do, with -0 before 0. It is its own inverse."""
+    """Integers that sort as these float32 values do, -0 before 0. The map is its own inverse."""
     bits = np.ascontiguousarray(values, np.float32).view(np.int32)
     return np.asarray(bits ^ ((bits >> 31) & 0x7FFF_FFFF))
 
@@ -62,14 +62,14 @@ def _binned(values: Array, weights: Array) -> tuple[Array, Array]:
 
 CODES = 256
 _CANDIDATES = 1536  # runs of bins whose edges the search may use
-_REACH = 24  # how many of those it may move an edge by
+_REACH = 24  # the most candidates by which the search moves an edge
 _LARGE_SPLAT_BIAS = 0.4  # gains up to a decibel in pictures
 _GRID_STEPS = 2**14
 _EVEN_SHARE = 0.015  # a third of the worst error, for a twentieth more of the usual one
 
 
 def fit_codebook(histogram: Histogram, *, with_zero: bool = False) -> Array:
-    """An ascending float32 codebook. It holds every value exactly, if there is room."""
+    """An ascending float32 codebook, which holds every value exactly, if there is room."""
     values = histogram.values
     if with_zero:
         values = Histogram.of(np.append(values, np.float32(0))).values
@@ -81,7 +81,7 @@ def fit_codebook(histogram: Histogram, *, with_zero: bool = False) -> Array:
 
 
 def fit_scale_codebook(histogram: Histogram) -> Array:
-    """Finer for large splats, whose errors show most, unless that is worse than even steps."""
+    """Finer for large splats, whose errors show most, unless even steps would be closer."""
     values, weights = histogram.values.astype(np.float64), histogram.weights
     ends = values[np.searchsorted(weights.cumsum(), np.array([0.01, 0.99]) * weights.sum())]
     factors = np.exp(_LARGE_SPLAT_BIAS * (values - ends[1]).clip(max(ends[0] - ends[1], -10), 0))
@@ -95,7 +95,7 @@ def fit_scale_codebook(histogram: Histogram) -> Array:
 def nearest_codes(table: Array, values: Array) -> Array:
     """For each value, the byte whose entry in an ascending table is nearest.
 
-    Many values, which must be finite, are looked up on a grid. Only those in a step of the grid
+    Many values, which must be finite, are looked up on a grid. Only values in a step of the grid
     where the code changes need a search.
     """
     if values.size < 4 * _GRID_STEPS:
@@ -149,7 +149,7 @@ def _means(starts: Array, values: Array, weights: Array) -> tuple[Array, Array]:
 
 
 def _merge_neighbours(values: Array, weights: Array, count: int) -> tuple[Array, Array, Array]:
-    """Ward's method, many pairs at a time. It gives each cluster's start, mean and weight."""
+    """Ward's method, many pairs at a time. Return each cluster's start, mean and weight."""
     starts = np.arange(len(values))
     while (excess := len(values) - count) > 0:
         costs = np.diff(values) ** 2 / (1 / weights[1:] + 1 / weights[:-1])

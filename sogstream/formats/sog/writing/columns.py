@@ -12,7 +12,6 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from sogstream.errors import OptionError
 from sogstream.formats.sog import tables
 from sogstream.formats.sog.decoders import (
     FIRST_TAG,
@@ -28,7 +27,7 @@ from sogstream.formats.sog.writing.codebooks import (
     nearest_codes,
 )
 from sogstream.model.arrays import Array
-from sogstream.ops.invalid import are_zero
+from sogstream.ops.invalid import require_finite
 
 # The images that hold each field's codes. The harmonics are a palette instead.
 ROLES = {
@@ -38,10 +37,6 @@ ROLES = {
     "opacities": ("sh0",),
     "sh0": ("sh0",),
 }
-
-
-class InvalidSplatsError(OptionError):
-    """From a task that sees only some rows. The writer then counts the whole scene's."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,23 +64,14 @@ def of_texels(field: str, part: Tables, *texels: Array) -> ByteCodes | CentreCod
 
 
 def of_floats(field: str, values: Array, version: int) -> ByteFloats | CentreFloats | RotationCodes:
-    require_finite(values, field)
     match field:
         case "means":
             return CentreFloats(values)
         case "quats":
-            if are_zero(values).any():
-                raise InvalidSplatsError("quats has rows of four zeros, which are no rotation")
             return RotationCodes(rotations(values, version), version)
         case "opacities":
             return OpacityFloats(values[:, None])
     return ByteFloats(values)
-
-
-def require_finite(values: Array, field: str) -> Array:
-    if not np.isfinite(values).all():
-        raise InvalidSplatsError(f"{field} has values that are not finite")
-    return values
 
 
 def shared_table(summaries: Sequence[Summary]) -> Array | None:
@@ -99,7 +85,7 @@ def shared_table(summaries: Sequence[Summary]) -> Array | None:
 
 
 def choose_codebook(summaries: Sequence[Summary], *, with_zero: bool = False) -> Array:
-    """The codebook that all have, or else one fitted to their values."""
+    """The codebook that all runs share, or else one fitted to their values."""
     shared = shared_table(summaries)
     if shared is not None and (not with_zero or (shared.view(np.uint32) == 0).any()):
         return shared
@@ -191,7 +177,7 @@ class CentreFloats:
 
 
 def choose_position_range(summaries: Sequence[Summary]) -> Array:
-    """The range that all have, or else the smallest that holds every centre."""
+    """The range that all runs share, or else the smallest that holds every centre."""
     if (shared := shared_table(summaries)) is not None:
         return shared
     axes = zip(*(one.histograms for one in summaries), strict=True)

@@ -18,7 +18,7 @@ from sogstream.formats.sog.codes import check_codebooks
 from sogstream.formats.sog.parts import SogPart
 from sogstream.formats.sog.writing import blind, columns, images, meta, palettes, versions
 from sogstream.formats.sog.writing.blind import BlindColumn
-from sogstream.formats.sog.writing.columns import InvalidSplatsError, Summary
+from sogstream.formats.sog.writing.columns import Summary
 from sogstream.formats.sog.writing.gathering import Gathered, gather
 from sogstream.formats.sog.writing.palettes import MOST_ENTRIES, Palette
 from sogstream.io.background import check_cancelled
@@ -26,8 +26,9 @@ from sogstream.model.arrays import Array
 from sogstream.model.fields import STORED
 from sogstream.model.view import View
 from sogstream.ops.clustering.harmonics import cluster_harmonics
-from sogstream.ops.invalid import check_valid
+from sogstream.ops.invalid import counting_invalid
 from sogstream.ops.ordering import ascending, morton_codes
+from sogstream.ops.simplifying.structured import has_merged_splats
 from sogstream.text import brief
 
 _TEXELS_AT_ONCE = 2**23  # libwebp takes about 35 bytes for each
@@ -57,12 +58,9 @@ def encode(
     asked, version = version, versions.version_to_write(view, version)
     view = versions.fit_to_version(view, asked)
     most = int(palette or MOST_ENTRIES[version])
-    try:
+    with counting_invalid(view):
         gathered = gather(view, version, _scalars(view), most, share(progress, 0, 0.15))
         kept = _kept_palette(view, gathered, most, palette)
-    except InvalidSplatsError:
-        check_valid(view)
-        raise
     opacities = np.concatenate(
         [one.histograms[0].values for one in gathered.summaries["opacities"]]
     )
@@ -81,7 +79,9 @@ def encode(
 
     blind_images = blind.share_images(_blind_columns(view, gathered.scalars))
     tasks = _image_tasks(codes, harmonics, blind_images, order)
-    files = _compressed(view, tasks, share(progress, done, 1))
+    # Where the codes are kept, as by a filter, compression is most of the work.
+    quick = columns.shared_table(gathered.summaries["means"]) is not None
+    files = _compressed(view, tasks, share(progress, done, 1), quick=quick)
     document = meta.document(view, version, tables, opacities.max(), harmonics, blind_images)
     document["asset"] = meta.asset(files.values(), note)
     return {**files, meta.NAME: meta.as_bytes(document)}
@@ -140,7 +140,7 @@ def _default_entries(view: View) -> int:
 
 
 def _kept_palette(view: View, gathered: Gathered, most: int, asked: int | None) -> Palette | None:
-    """The harmonics as they are, if they fit a palette. What was gathered of them is let go."""
+    """The harmonics as they are, if they fit a palette. `gathered` forgets them, to free memory."""
     own, repeats = gathered.palettes, gathered.repeats
     gathered.palettes, gathered.repeats = [], None
     if own:
@@ -149,7 +149,8 @@ def _kept_palette(view: View, gathered: Gathered, most: int, asked: int | None) 
     if not repeats:
         return None
     # A small scene from a trainer has few distinct rows too, but is half as large when clustered.
-    was_palette = view.info.version is not None and "shN" not in view.assigned
+    is_new = "shN" in view.assigned or has_merged_splats(view)
+    was_palette = view.info.version is not None and not is_new
     is_compact = was_palette or len(repeats.entries) <= (asked or _default_entries(view))
     return palettes.of_repeats(repeats, exactly=not is_compact)
 
@@ -196,11 +197,11 @@ def _image_tasks(
     palette: Palette | None,
     blind_images: list[list[BlindColumn]],
     order: Array | None,
-) -> dict[str, Callable[[], bytes]]:
-    """By file. The palette's labels are already in their order."""
+) -> dict[str, Callable[[], images.Image]]:
+    """A task for each file's name. The palette's labels are already reordered."""
     (low, high), files = meta.FILES["means"], meta.FILES
     image = partial(images.splat_image, order=order)
-    tasks: dict[str, Callable[[], bytes]] = {
+    tasks: dict[str, Callable[[], images.Image]] = {
         low: partial(images.centre_image, 0, codes["means"], order),
         high: partial(images.centre_image, 1, codes["means"], order),
         files["quats"][0]: partial(image, codes["quats"]),
@@ -217,7 +218,7 @@ def _image_tasks(
 
 
 def _compressed(
-    view: View, tasks: dict[str, Callable[[], bytes]], progress: Progress
+    view: View, tasks: dict[str, Callable[[], images.Image]], progress: Progress, *, quick: bool
 ) -> dict[str, bytes]:
     """Compress the images on this process's threads, because the codes are already here.
 
@@ -230,7 +231,7 @@ def _compressed(
         files = {}
         for name in some:
             check_cancelled()
-            files[name] = tasks[name]()
+            files[name] = images.as_webp(tasks[name](), quick=quick)
         return files
 
     keys = [job.add("encode", partial(compress, names[n::count]), weight=1) for n in range(count)]

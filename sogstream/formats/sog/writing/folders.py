@@ -31,7 +31,7 @@ def replacing(
 
 
 def _scene_files(folder: Location, files: Collection[str]) -> list[str]:
-    """Those of the files that belong to the scene in the folder, if there is one."""
+    """The files that belong to the folder's scene, or none if the folder holds no scene."""
     for root, pattern in (INDEX, _OF_STREAMED), (meta.NAME, _OF_PART):
         if root in files and _is_scene(folder.child(root)):
             return [path for path in files if re.fullmatch(pattern, path)]

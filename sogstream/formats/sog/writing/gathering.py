@@ -1,6 +1,6 @@
-"""One pass over a scene, which collects all that is written of it but for clusters.
+"""One pass over a scene, which collects every field to write except harmonics that need clustering.
 
-Centres, scales and colours that are floats stay so until their tables are known. They take less
+Float centres, scales and colours are held as floats until their tables are known. They take less
 memory than the WebP encoder does later. Harmonics that are floats are held only while they repeat.
 """
 
@@ -31,7 +31,7 @@ from sogstream.model.view import Run, View
 from sogstream.ops.clustering import repeats
 from sogstream.ops.clustering.harmonics import even_runs, rows_of
 from sogstream.ops.clustering.repeats import Distinct
-from sogstream.ops.invalid import thickened
+from sogstream.ops.invalid import require_finite, require_valid
 
 
 @dataclass
@@ -130,7 +130,7 @@ def _texels(role: str, piece: Piece) -> Decoder:
 
 
 def _arrays(blocks: Iterator[Block]) -> list[Array]:
-    """What each decoder gives for all the blocks."""
+    """Each decoder's values, joined over all the blocks."""
     by_block = [[block.values(name) for name in block.decoders] for block in blocks]
     return (
         by_block[0] if len(by_block) == 1 else [*map(np.concatenate, zip(*by_block, strict=True))]
@@ -147,8 +147,7 @@ def _coded(name: str, tables: Tables, blocks: Iterator[Block]) -> tuple[Summary,
 
 
 def _floats(name: str, version: int, model: str, blocks: Iterator[Block]) -> tuple[Summary, Column]:
-    values = thickened(_values(blocks), model) if name == "log_scales" else _values(blocks)
-    column = columns.of_floats(name, values, version)
+    column = columns.of_floats(name, require_valid(_values(blocks), name, model), version)
     return column.summary(), column
 
 
@@ -158,7 +157,7 @@ def _distinct(
     values = np.empty((len(rows), *shape), np.float32)
     for block in blocks:
         block.fill("shN", some := values[block.start - rows.start : block.stop - rows.start])
-        columns.require_finite(some, "shN")
+        require_finite(some, "shN")
     return repeats.at_most(most, repeats.distinct(values))
 
 

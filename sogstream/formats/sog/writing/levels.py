@@ -63,8 +63,13 @@ class _Level(NamedTuple):
 class _File:
     """One level of some neighbouring cells."""
 
-    folder: str
+    level: int
+    number: int  # among the level's files
     cells: dict[int, _Level]
+
+    @property
+    def folder(self) -> str:
+        return f"{self.level}_{self.number}"
 
     def __len__(self) -> int:
         return sum(len(one.splats) for one in self.cells.values())
@@ -123,7 +128,7 @@ def write(
         merging = 0.25 if "shN" in view.fields else 0.75  # about its share of the time
         before, after = share(request.progress, 0, merging), share(request.progress, merging, 1)
         with _scratch(drafts.folder, here=here) as scratch:
-            by_cell = _merge(view, count, scratch, before, here=here)
+            by_cell = _merge(view, sog_version, count, scratch, before, here=here)
             files = [file for level in range(count) for file in _files(level, by_cell)]
             like = _without_rows_and_remarks(view)
             write_file = partial(_write_file, like, drafts, sog_version, palette)
@@ -169,9 +174,17 @@ def _scratch(drafts: Location, *, here: bool) -> Iterator[Location]:
 
 
 def _merge(
-    view: View, levels: int, scratch: Location, progress: Progress, *, here: bool
+    view: View,
+    version: int | None,
+    levels: int,
+    scratch: Location,
+    progress: Progress,
+    *,
+    here: bool,
 ) -> list[list[_Level]]:
-    found = cells.cut_into_cells(view, scratch.child("cells"), share(progress, 0, 0.2), here=here)
+    cutting = share(progress, 0, 0.2)
+    found, opacities = cells.cut_into_cells(view, scratch.child("cells"), cutting, here=here)
+    versions.check_opacities(view, version, *opacities)  # before the merging, which takes long
     leaf_rows = max(int(np.clip(len(view) // _LEAVES, *_LEAF_ROWS)), 2 ** (levels + 1))
     merge = partial(_merge_cell, levels, leaf_rows, view.info.model, scratch.child("levels"))
     calls = [(partial(merge, number, cell), len(cell)) for number, cell in enumerate(found)]
@@ -203,11 +216,11 @@ def _files(level: int, by_cell: Sequence[Sequence[_Level]]) -> Iterator[_File]:
     ends = [len(by_cell) * number // count for number in range(count + 1)]
     for number, (start, stop) in enumerate(pairwise(ends)):
         own = {cell: by_cell[cell][level] for cell in range(start, stop)}
-        yield _File(f"{level}_{number}", own)
+        yield _File(level, number, own)
 
 
 def _without_rows_and_remarks(view: View) -> View:
-    """What each file has of the scene. The extras and the comments go in the index alone."""
+    """The fields and metadata of each file. The extras and the comments go in the index alone."""
     empty = view.with_pieces([])
     return replace(empty, info=replace(empty.info, extras=None, comments=()))
 
@@ -215,9 +228,9 @@ def _without_rows_and_remarks(view: View) -> View:
 def _write_file(
     like: View, drafts: Drafts, version: int | None, palette: int | None, file: _File
 ) -> tuple[Written, list[Array]]:
-    """Also return each leaf's box."""
-    view = view_of_parts(like, [level.splats.as_part(like) for level in file.cells.values()])
-    written = write_part(view, file.folder, drafts, version, palette)
+    """Write one file among the drafts, and measure the box of each of its leaves."""
+    parts = [one.splats.as_part(like, is_merged=file.level > 0) for one in file.cells.values()]
+    written = write_part(view_of_parts(like, parts), file.folder, drafts, version, palette)
     # Quantizing moves and turns the splats, so the boxes go around what a viewer will decode.
     document = find_scene_file(drafts.folder.child(f"{file.folder}/{meta.NAME}"), Limits())
     shapes = read(single_view(document, Limits()), ["means", "quats", "log_scales"]).values()

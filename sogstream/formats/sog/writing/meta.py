@@ -46,7 +46,7 @@ def document(
     palette: Palette | None,
     blind_images: Sequence[Sequence[BlindColumn]],
 ) -> dict[str, Any]:
-    """All but the `asset`. `tables` has the position range, the codebooks and the opacities."""
+    """Every key but `asset`. `tables` has the position range, the codebooks and the opacities."""
     info = view.info
     mins, maxs = tables["means"].tolist()
     sections: dict[str, dict[str, Any]] = {

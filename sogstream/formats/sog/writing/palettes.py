@@ -31,7 +31,7 @@ class Palette:
 
     @property
     def size(self) -> int:
-        """The entries that its labels need room for."""
+        """How many entries the labels need room for."""
         return max(len(self.entries), int(self.labels.max()) + 1)
 
     def reordered(self, order: Array | None = None) -> Palette:
@@ -56,13 +56,13 @@ def used_palette(texels: Array, centroids: Array, tables: Tables, bands: int) ->
 
 
 def no_palette(count: int) -> Palette:
-    """For rows that have no harmonics."""
+    """An empty palette, for rows that have no harmonics."""
     entries = np.zeros((0, 0, 3), np.uint8)
     return Palette(entries, np.zeros(256, np.float32), np.zeros(count, np.uint32))
 
 
 def join(palettes: Sequence[Palette], bands: int) -> Palette:
-    """One palette for the rows of all, in order. Missing coefficients are exact zeros."""
+    """One palette for the rows of all these, in order. Missing coefficients are exact zeros."""
     width = COEFFICIENTS[bands]
     filled = [one for one in palettes if len(one.entries)]
     uses = [np.bincount(one.labels, minlength=len(one.entries) + 1) for one in filled]
@@ -74,7 +74,7 @@ def join(palettes: Sequence[Palette], bands: int) -> Palette:
     is_padded = any(one.entries.shape[1] < width for one in filled)
     codebook = np.zeros(256, np.float32)
     if filled:
-        # One part's labels past the count stay so, since a zero might push out one of its values.
+        # A lone part keeps its labels past the count: a zero might displace a codebook value.
         with_zero = is_padded or (has_zero_rows and len(palettes) > 1)
         codebook = choose_codebook(summaries, with_zero=with_zero)
 

@@ -98,7 +98,7 @@ class _Part:
     def write(
         self, keep: Filter, version: int | None, drafts: Drafts
     ) -> tuple[Written, dict[int, Kept]]:
-        """Also return what the filter left of each leaf's run."""
+        """Write the rows that pass the filter, and tell what is left of each leaf's run."""
         view, runs = self.view, {}
         with holding(HeldBuffers()):
             if self.offsets is not None:

@@ -124,7 +124,7 @@ def _nodes(root: dict[str, Any]) -> Iterator[dict[str, Any]]:
 def kept_runs(
     offsets: Sequence[int], rows: Array, means: Array, log_scales: Array
 ) -> dict[int, Kept]:
-    """By the offset that a run had. `rows` are the part's rows that stay, ascending."""
+    """What is left of each run, by its old offset. `rows` are the rows that stay, ascending."""
     starts = np.searchsorted(rows, offsets).tolist()
     kept = {}
     for offset, start, stop in zip(offsets, starts, [*starts[1:], len(rows)], strict=True):

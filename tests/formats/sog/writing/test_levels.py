@@ -167,3 +167,22 @@ def test_a_batch_never_replaces_a_users_own_scene(name, tmp_path):
     before = files_of(tmp_path)
     [outcome] = sogstream.convert_many([SINGLE["v2-sh0"]], tmp_path, to="streamed", overwrite=True)
     assert "no batch wrote it" in str(outcome.error) and files_of(tmp_path) == before
+
+
+def test_opacities_above_one_are_refused_before_the_merging(small_files, tmp_path):
+    arrays, done = ground(2000), []
+    arrays["opacities"][1234] = 1.25
+    with pytest.raises(sogstream.OptionError, match="cannot hold opacities above 1"):
+        scene = sogstream.from_arrays(arrays)
+        scene.to_sog(tmp_path / "a/lod-meta.json", levels=3, progress=done.append)
+    assert max(done) < 0.2 and not list(tmp_path.iterdir())
+
+
+def test_merged_harmonics_get_a_palette_of_half_the_splats(tmp_path):
+    sogstream.from_arrays(ground(800, bands=1)).to_sog(tmp_path / "a.sog", palette=800)
+    turned = sogstream.open(tmp_path / "a.sog").transform(rotation=(0.8, 0.6, 0, 0))
+    turned.to_sog(tmp_path / "streamed/lod-meta.json", levels=2)
+    turned.simplify(400).to_sog(tmp_path / "simplified")
+    folders = ("streamed/0_0", "streamed/1_0", "simplified")
+    finest, *merged = (len(np.unique(decoded(tmp_path / one)["shN"], axis=0)) for one in folders)
+    assert finest == 800 and max(merged) <= 200
