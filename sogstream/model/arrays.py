@@ -1,4 +1,4 @@
-"""Moving values about, in the ways that NumPy is quick at."""
+"""Quick ways to pick and copy NumPy rows, and the scratch memory that they use."""
 
 import math
 import threading
@@ -26,14 +26,14 @@ class Scratch(threading.local):
         self._buffers: dict[str, Array] = {}
 
     def __call__(self, purpose: str, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
-        """An array that is good until this thread next asks for one of that purpose."""
+        """Return an array that stays valid until this thread asks again with the same purpose."""
         size = math.prod(shape) * np.dtype(dtype).itemsize
         if purpose not in self._buffers or len(self._buffers[purpose]) < size:
             self._buffers[purpose] = np.empty(size, np.uint8)
         return np.ndarray(shape, dtype, self._buffers[purpose])
 
     def release(self) -> None:
-        """Free this thread's."""
+        """Free the calling thread's scratch memory."""
         self._buffers.clear()
 
 
@@ -41,7 +41,7 @@ scratch = Scratch()
 
 
 def pick(array: Array, rows: Rows) -> Array:
-    """These rows, contiguous; a view where that is possible."""
+    """Return these rows of an array, contiguous, and without a copy where that is possible."""
     if not isinstance(rows, range):
         return array.take(rows, axis=0)
     return np.ascontiguousarray(
@@ -50,7 +50,7 @@ def pick(array: Array, rows: Rows) -> Array:
 
 
 def narrowed(rows: Rows, indices: Array) -> Array:
-    """The rows at these places among them."""
+    """Return `rows[indices]`, also if `rows` is a range."""
     if not isinstance(rows, range):
         return rows.take(indices)
     if rows.step != 1 and len(rows) > 1:  # a single row's step may be too large for NumPy
@@ -59,9 +59,9 @@ def narrowed(rows: Rows, indices: Array) -> Array:
 
 
 def take(table: Array, codes: Array, out: Array) -> None:
-    """The table's rows at these codes, which must be in range.
+    """Write `table[codes]` into `out`. The codes must be in range.
 
-    NumPy's would copy `out` back and forth if that is strided, or if the mode is "raise".
+    `np.take` alone would copy `out` back and forth if `out` is strided or the mode is "raise".
     """
     if out.flags.c_contiguous:
         table.take(codes, axis=0, out=out, mode="wrap")
@@ -71,7 +71,7 @@ def take(table: Array, codes: Array, out: Array) -> None:
 
 
 def as_indices(codes: Array) -> Array:
-    """The codes as `take` wants them."""
+    """Copy codes to contiguous `intp` scratch memory, so that `take` need not allocate any."""
     indices = scratch("indices", codes.shape, np.intp)
     if codes.ndim > 1 and not codes.flags.c_contiguous:
         return copy_channels(codes, indices)
@@ -80,7 +80,7 @@ def as_indices(codes: Array) -> Array:
 
 
 def copy_channels(source: Array, target: Array) -> Array:
-    """Copy the channels that both have. One long copy each beats a short one for every texel."""
+    """Copy the channels that both arrays have. A copy per channel is faster than one per texel."""
     for channel in range(min(source.shape[-1], target.shape[-1])):
         target[..., channel] = source[..., channel]
     return target

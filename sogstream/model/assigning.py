@@ -74,13 +74,14 @@ def _checked_field(view: View, name: str, array: Array | da.Array) -> Field:
             )
         field = own_field(name, array.dtype.name, array.shape[1:])
         _check_names_are_free(view, field)
-    if array.shape != (wanted := (len(view), *field.shape)):
+    wanted = (len(view), *field.shape)
+    if array.shape != wanted:
         raise OptionError(f"{name} has the shape {array.shape}; expected {wanted}")
     return field
 
 
 def _check_names_are_free(view: View, field: Field) -> None:
-    """Compared without case, because they become folders and SQL columns."""
+    """Names are compared without case, because they become folders and SQL columns."""
     if field.name == SCENE_ID:
         if (field.dtype, field.shape) != ("uint32", ()):
             raise OptionError(f"{SCENE_ID} is {field.dtype}; expected one uint32 for each splat")
@@ -97,7 +98,7 @@ def _check_names_are_free(view: View, field: Field) -> None:
 
 def with_array(view: View, field: Field, array: Array | da.Array) -> View:
     """Give each piece the blocks of an array that hold its rows, however the array is cut."""
-    # A dask array's name need not change with its values, so nothing of it is ever resumed.
+    # The token is random, so no write resumes: a dask array may change yet keep its name.
     token = os.urandom(16).hex()
     blocks: list[Buffer]
     if isinstance(array, da.Array):
@@ -133,7 +134,7 @@ def with_array(view: View, field: Field, array: Array | da.Array) -> View:
 
 
 class _Share(NamedTuple):
-    """Those rows of a part that one block of the array holds."""
+    """The rows of a part whose values are in one block of the array."""
 
     rows: Selection
     block: Buffer
@@ -169,7 +170,7 @@ class _Assigned(Edit):
 
 
 class _CheckedCopy(Copy):
-    """dask does not check that a block is what its array says, and NumPy would broadcast it."""
+    """Checks each block's shape: dask does not, and NumPy would broadcast a wrong shape."""
 
     def __init__(self, share: _Share, field: Field) -> None:
         super().__init__(share.block, field.shape, field.dtype)

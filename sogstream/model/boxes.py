@@ -17,11 +17,11 @@ def as_box(corners: Any) -> Box:
 
 
 UNKNOWN = as_box(np.full((2, 3), np.nan))
-NO_BOX = np.array([[np.inf] * 3, [-np.inf] * 3], np.float32)  # around nothing
+NO_BOX = np.array([[np.inf] * 3, [-np.inf] * 3], np.float32)  # the box of no centres
 
 
 def reaches(boxes: Array, low: Array, high: Array) -> Array:
-    """Which of these boxes, (n, 2, 3), may hold a point of another."""
+    """Return a mask of the (n, 2, 3) boxes that may overlap the box from `low` to `high`."""
     return np.asarray(~(np.maximum(low, boxes[:, 0]) > np.minimum(high, boxes[:, 1])).any(axis=1))
 
 
@@ -41,7 +41,7 @@ def box_of(centres: Array) -> Array:
 
 
 def finite_box_of(centres: Array) -> Array:
-    """Measure the box of those centres that are finite. A scene's bounds are such a box."""
+    """Measure the box of the finite centres. A scene's bounds are such a box."""
     if np.isfinite(box := box_of(centres)).all():
         return box
     return box_of(centres[np.isfinite(centres).all(axis=1)])

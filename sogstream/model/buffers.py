@@ -44,7 +44,7 @@ class FileBuffer(Buffer):
         self.location, self.part, self.document = location, part, document
 
     def fetch(self) -> Any:
-        """Get the bytes. This may run ahead of the tasks, on a thread that only waits."""
+        """Get the bytes. This may run ahead of the tasks, on a thread that does no computing."""
         raise NotImplementedError
 
     def decode(self, data: Any) -> Array:
@@ -81,7 +81,7 @@ class DaskBuffer(Buffer):
 
 
 class ArrayGraph:
-    """The tasks of a dask array. They are listed once, however many small jobs use a few."""
+    """The tasks of a dask array, listed only once, because many small jobs may each use a few."""
 
     def __init__(self, array: da.Array) -> None:
         self.array = array

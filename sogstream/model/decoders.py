@@ -1,7 +1,7 @@
 """A Decoder turns rows of decoded buffers into a field's values.
 
 Dask blocks, `read`, the writers and statistics all go through decoders, so a field's arithmetic
-is written once. These are the general ones; each format adds its own.
+is written once. These decoders are general, and each format adds more.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from sogstream.model.buffers import Buffer
 from sogstream.model.rows import Selection, as_array, ends, positions, unpacked
 
 Buffers: TypeAlias = Mapping[Any, Array]  # by key
-Tally: TypeAlias = tuple[Array, Array | None]  # values, and how often each occurs if not once
+Tally: TypeAlias = tuple[Array, Array | None]  # values and their counts; None if each counts once
 
 
 class Decoder(ABC):
@@ -32,7 +32,7 @@ class Decoder(ABC):
         """Write the values of at most `STEP` rows of the part into `out`."""
 
     def __getstate__(self) -> dict[str, Any]:
-        """A task needs only the keys, and a buffer may hold a user's whole array."""
+        """Leave the buffers out: a task needs only their keys, and one may hold a whole array."""
         return {**self.__dict__, "needs": ()}
 
     def fill(self, out: Array, buffers: Buffers, rows: Rows) -> None:
@@ -46,11 +46,11 @@ class Decoder(ABC):
         return out
 
     def component(self, buffers: Buffers, rows: Rows, index: int) -> Array:
-        """One column of at most `STEP` rows, without the others where that is quicker."""
+        """Return one column of at most `STEP` rows. A subclass may skip the other columns."""
         return self.evaluate(buffers, rows).reshape(len(rows), -1)[:, index]
 
     def tally(self, buffers: Buffers, rows: Rows) -> Iterator[Tally]:
-        """Each column's values, for statistics."""
+        """Yield each column's values and their counts, for statistics."""
         for column in self.evaluate(buffers, rows).reshape(len(rows), -1).T:
             yield column, None
 
@@ -69,7 +69,7 @@ class Decoder(ABC):
         return Formula(np.matrix_transpose, (self,), self.shape[::-1])
 
     def for_tally(self) -> Decoder:
-        """Return a decoder with the same `tally`, which need not be able to do anything else."""
+        """Return a decoder that gives the same `tally` more cheaply, and need give nothing else."""
         return self
 
 
@@ -151,13 +151,13 @@ class Rebanded(Decoder):
 
 
 class Segment(NamedTuple):
-    rows: Selection  # that the segment gives
+    rows: Selection  # the rows that this segment covers
     decoder: Decoder
-    inner: Selection  # the same rows, as its decoder counts them
+    inner: Selection  # the same rows, numbered as `decoder` numbers them
 
 
 class Joined(Decoder):
-    """Several decoders, each for some of the rows. No segment has a row between two of another."""
+    """Several decoders, each for one segment of the rows. Segments must not interleave."""
 
     def __init__(self, segments: Sequence[Segment]) -> None:
         self._segments = sorted(segments, key=lambda segment: ends(segment.rows))
@@ -167,15 +167,15 @@ class Joined(Decoder):
 
     def _fill(self, out: Array, buffers: Buffers, rows: Rows) -> None:
         for segment, places in self._shares(rows):
-            own = rows if places is None else narrowed(rows, places)
-            inner = _at(unpacked(segment.inner), positions(segment.rows, own))
+            covered = rows if places is None else narrowed(rows, places)
+            inner = _at(unpacked(segment.inner), positions(segment.rows, covered))
             if places is None:
                 segment.decoder.fill(out, buffers, inner)
             else:
                 out[places] = segment.decoder.evaluate(buffers, inner)
 
     def _shares(self, rows: Rows) -> Iterator[tuple[Segment, Array | None]]:
-        """Each segment that has some of the rows, with their places; None if it has them all."""
+        """Yield each segment with the places of its rows in `rows`, or None if it has all."""
         extremes = ends(rows) if isinstance(rows, range) else (rows.min(), rows.max())
         first, last = self._firsts.searchsorted(extremes, "right") - 1
         if first == last:

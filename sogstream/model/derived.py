@@ -26,7 +26,7 @@ def colors(sh0: Array) -> Array:
 def axes(quats: Array, deviations: Array, rows: Sequence[int] = (0, 1, 2)) -> Array:
     """These rows of `R diag(scales)`, whose columns are the splat's axes, one deviation long.
 
-    It takes (4, n) and (3, n), and gives (rows, 3, n) in their type.
+    The inputs are (4, n) and (3, n). The result is (rows, 3, n), of the inputs' dtype.
     """
     w, *q = quats
     ww, *qq = quats * quats
@@ -42,7 +42,7 @@ def axes(quats: Array, deviations: Array, rows: Sequence[int] = (0, 1, 2)) -> Ar
 
 
 def covariances(quats: Array, log_scales: Array) -> Array:
-    # Written out, because the rounding of a matrix product can depend on the size of the batch.
+    # Written out, because the rounding of a matrix product can depend on the number of rows.
     rows = axes(quats.T.astype(np.float64, order="C"), scales(np.ascontiguousarray(log_scales.T)))
     result = np.empty((len(quats), 3, 3))
     for i, j in zip(*np.triu_indices(3), strict=True):
@@ -61,5 +61,5 @@ FORMULAS: dict[str, tuple[Callable[..., Array], tuple[str, ...]]] = {
 
 
 def operands(name: str) -> tuple[str, ...]:
-    """The stored fields behind a field: itself, unless it is derived."""
+    """Return the stored fields that a derived field is made from, or else the field itself."""
     return FORMULAS[name][1] if name in FORMULAS else (name,)

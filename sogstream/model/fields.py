@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import product
 
-COEFFICIENTS = (0, 3, 8, 15, 24)  # of the harmonics, by number of bands
+COEFFICIENTS = (0, 3, 8, 15, 24)  # how many the higher harmonics have, by number of bands
 MOST_BANDS = len(COEFFICIENTS) - 1
 
 
@@ -36,7 +36,7 @@ OWN_DTYPES = (
     *(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)),
     *(f"float{bits}" for bits in (16, 32, 64)),
 )
-_OTHER_NAMES = re.compile(r"n[xyz]|f_dc_\d+|f_rest_\d+|scale_\d|rot_\d|opacity_linear")  # PLY's
+_PLY_NAMES = re.compile(r"n[xyz]|f_dc_\d+|f_rest_\d+|scale_\d|rot_\d|opacity_linear")
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ def known_field(name: str, sh_bands: int) -> Field:
 
 
 def own_field(name: str, dtype: str, shape: tuple[int, ...] = ()) -> Field:
-    """A field that is not SOG's: blind data, an id, or an assigned array."""
+    """Describe a field beyond a splat's usual ones: blind data, an id, or an assigned array."""
     domain = _ID_DOMAINS.get(name, "data of the user's own")
     if not shape:
         return Field(name, dtype, {}, name, domain)
@@ -88,6 +88,7 @@ def own_field(name: str, dtype: str, shape: tuple[int, ...] = ()) -> Field:
 
 
 def is_known(name: str) -> bool:
+    """Whether this is one of a splat's usual fields, stored or derived, and so is not custom."""
     return name in _KNOWN
 
 
@@ -99,7 +100,7 @@ _RESERVED = {SCENE_ID} | {
 
 def is_reserved(name: str) -> bool:
     """Whether a field, a column or a dimension has this name."""
-    return name.lower() in _RESERVED or _OTHER_NAMES.fullmatch(name.lower()) is not None
+    return name.lower() in _RESERVED or _PLY_NAMES.fullmatch(name.lower()) is not None
 
 
 _LONGEST_NAME = 64
@@ -123,7 +124,8 @@ def safe_names(names: list[str]) -> list[str]:
     safe = []
     for name in names:
         stem = "blind_" + re.sub(r"\W", "_", name, flags=re.ASCII)[: _LONGEST_NAME - 16]
-        candidate, number = name if owners.get(name.lower()) == name else stem, 1
+        candidate = name if owners.get(name.lower()) == name else stem
+        number = 1
         while owners.setdefault(candidate.lower(), name) != name:
             number += 1
             candidate = f"{stem}_{number}"

@@ -31,7 +31,7 @@ _PART_ROWS = 2**20
 
 
 class _Rows(Part):
-    """A part with no field of its own: all of them are assigned."""
+    """A part that only counts rows. All of its fields are assigned."""
 
     name, sh_bands = _NAME, 0
 
@@ -52,14 +52,15 @@ def view_of_arrays(mapping: Mapping[str, Any], model: str | None, chunks: int | 
     coordinates = getattr(mapping, "coords", {})
     names += [name for name, one in coordinates.items() if name != "splat" and "splat" in one.dims]
     for name in names:
-        # Other readers mean logarithms by `scales`, so only what sogstream labelled is taken.
+        # Other programs' `scales` are logarithms, so a derived field needs sogstream's label.
         domain = getattr(mapping[name], "attrs", {}).get("domain")
         if name in FORMULAS and domain != known_field(name, 0).domain:
             assigning.check_is_not_derived(name)
     given = without_shared_index({name: mapping[name] for name in names})
     arrays = {name: user_array(name, values) for name, values in given.items()}
     count = max(array.shape[0] if array.ndim else 0 for array in arrays.values())
-    starts, sources = range(0, count, _PART_ROWS), attributes.get("sogstream_sources", ())
+    sources = attributes.get("sogstream_sources", ())
+    starts = range(0, count, _PART_ROWS)
     sizes = [min(_PART_ROWS, count - start) for start in starts]
     info = _info(count, _bands(arrays.get("shN")), model, attributes)
     view = View(
@@ -72,12 +73,13 @@ def view_of_arrays(mapping: Mapping[str, Any], model: str | None, chunks: int | 
         sources=tuple(sources) if sources_apply(sources, names) else (_NAME,),
         chunks=chunks,
     )
-    for name in sorted(names, key=FORMULAS.__contains__):  # a stored field drops its derived ones
+    # Derived fields go last, because assigning a stored field drops those derived from it.
+    for name in sorted(names, key=lambda name: name in FORMULAS):
         try:
             view = assigning.with_field(view, name, arrays[name])
         except OptionError as error:
             advice = f"; to leave this coordinate out, use drop_vars({name!r})"
-            raise OptionError(f"{error}{advice * (name in coordinates)}") from None
+            raise OptionError(f"{error}{advice if name in coordinates else ''}") from None
         if name in FORMULAS and set(FORMULAS[name][1]) <= set(names):
             view = view.with_pieces(_confirming(piece, name) for piece in view.pieces)
     # xarray lists variables by name. A store says in which order they were written.
@@ -93,7 +95,7 @@ def _confirming(piece: Piece, name: str) -> Piece:
 
 @dataclass(frozen=True)
 class _Confirmed(Edit):
-    """A derived field that was given too. If it disagrees, nothing tells which is meant."""
+    """A derived field that was given along with its operands, and must agree with them."""
 
     name: str
     given: Edit
@@ -131,19 +133,19 @@ def _bands(harmonics: Any) -> int:
 
 def _info(count: int, bands: int, model: str | None, attributes: Mapping[str, Any]) -> Info:
     """A Dataset that came from sogstream still has the scene's metadata."""
-    said = attributes if "sh_bands" in attributes else {}
-    model = said.get("model", "default") if model is None else model
+    stated = attributes if "sh_bands" in attributes else {}
+    model = stated.get("model", "default") if model is None else model
     if model not in MODELS:
         raise OptionError(f"the model is {brief(model)}; expected {', '.join(MODELS)}")
     return Info(
         count=count,
-        version=said.get("version"),
+        version=stated.get("version"),
         model=model,
         sh_bands=bands,
         bounds=as_box(np.zeros((2, 3))),
-        generator=_plain(said.get("generator")),
-        extras=_plain(said.get("extras")),
-        comments=tuple(said.get("comments", ())),
+        generator=_plain(stated.get("generator")),
+        extras=_plain(stated.get("extras")),
+        comments=tuple(stated.get("comments", ())),
     )
 
 

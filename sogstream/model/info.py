@@ -77,14 +77,14 @@ def with_metadata(info: Info, changes: Mapping[str, Any]) -> Info:
 
 
 def _as_list(value: Any) -> Any:
-    """NumPy's arrays and numbers are welcome in the extras."""
+    """Turn NumPy's arrays and numbers in the extras into lists and numbers that JSON takes."""
     if not hasattr(value, "tolist"):
         raise TypeError(f"they hold a {type(value).__name__}")
     return value.tolist()
 
 
 def check_extras_depth(extras: object, name: str, limits: Limits) -> None:
-    """Deep nesting would overflow the stack of whatever pickles or prints it later."""
+    """Refuse deeply nested extras, which would overflow the stack when pickled or printed."""
     level, depth = [extras], 0
     while level := [value for value in level if isinstance(value, dict | list)]:
         depth += 1

@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 
 def concatenate(views: Sequence[View], name: str) -> View:
-    """Fewer bands and missing blind fields become zeros. The extras are listed."""
+    """Join scenes. Missing bands and custom fields become zeros, and the extras become a list."""
     first = views[0]
     for view in views:
         if view.info.model != first.info.model:
@@ -44,7 +44,9 @@ def concatenate(views: Sequence[View], name: str) -> View:
         extras=[view.info.extras for view in views],
         comments=tuple(dict.fromkeys(text for view in views for text in view.info.comments)),
     )
-    schema, pieces, start = _joined_schema(views, name, info.sh_bands), [], 0
+    schema = _joined_schema(views, name, info.sh_bands)
+    pieces = []
+    start = 0
     for view in views:
         # A later join must not bring back a field that this one leaves out.
         left_out = {field: Hidden() for field in view.schema.custom if field not in schema.held}
@@ -65,26 +67,26 @@ def concatenate(views: Sequence[View], name: str) -> View:
 
 
 def collection(views: Sequence[View]) -> View:
-    """The scenes as one, told apart by `scene_id`. A collection's scenes stay apart."""
+    """Join scenes and give each a `scene_id`. Scenes of an earlier collection keep separate ids."""
     numbered: list[View] = []
     extras: list[object] = []
     for view in views:
         numbered.append(_numbered(view, len(extras)))
-        own, count = view.info.extras, len(view.sources)
-        is_listed = SCENE_ID in view.schema.held and isinstance(own, list) and len(own) == count
-        extras += own if is_listed else [own] * count
+        given, count = view.info.extras, len(view.sources)
+        is_listed = SCENE_ID in view.schema.held and isinstance(given, list) and len(given) == count
+        extras += given if is_listed else [given] * count
     name = views[0].name + (f" and {len(views) - 1:,} more" if len(views) > 1 else "")
     whole = concatenate(numbered, name)
     return replace(whole, info=replace(whole.info, extras=extras))
 
 
 def sources_apply(sources: Sequence[str], fields: Container[str]) -> bool:
-    """Whether the names that a scene was saved with still hold. Without ids, it is one scene."""
+    """Whether a saved scene's source names can be used: several names need `scene_id`."""
     return len(sources) == 1 or (bool(sources) and SCENE_ID in fields)
 
 
 def sources_to_record(sources: Sequence[str]) -> tuple[str, ...]:
-    """Cut each local path to the end that tells it from the others, since results travel."""
+    """Shorten each local path to its shortest distinct ending, because results get shared."""
     steps = {}
     for name in set(sources):
         chain, link, path = name.rpartition("::")  # the last link may be an archive on the disk
@@ -93,8 +95,8 @@ def sources_to_record(sources: Sequence[str]) -> tuple[str, ...]:
     short: dict[str, str] = {}
     for depth in range(1, max((len(names) for _, names in steps.values()), default=0) + 1):
         ends = {
-            # The JSON files of all scenes have the same few names, so their folders go along.
-            name: chain + "/".join(names[-depth - names[-1].endswith(".json") :])
+            # Most scenes' JSON files have the same name, so their folder's name is kept too.
+            name: chain + "/".join(names[-(depth + 1 if names[-1].endswith(".json") else depth) :])
             for name, (chain, names) in steps.items()
             if name not in short
         }
@@ -140,7 +142,7 @@ def _if_all_agree(values: Iterable[T]) -> T | None:
 
 
 def _joined_schema(views: Sequence[View], name: str, sh_bands: int) -> Schema:
-    """A store may hold only some fields, and what one scene cannot give, the whole cannot."""
+    """Keep the usual fields that every scene offers, and the custom fields of any scene."""
     offered = set(views[0].schema.offered).intersection(*(view.schema.offered for view in views))
     listed = dict.fromkeys(field for view in views for field in view.fields)
     custom = _custom_fields(views, listed)
@@ -153,19 +155,20 @@ def _joined_schema(views: Sequence[View], name: str, sh_bands: int) -> Schema:
 
 
 def _custom_fields(views: Sequence[View], listed: Container[str]) -> dict[str, Field]:
-    own: dict[str, Field] = {}
+    custom: dict[str, Field] = {}
     for view in views:
         for name, field in view.schema.custom.items():
-            if name in listed and (earlier := own.setdefault(name, field)) != field:
+            if name in listed and (earlier := custom.setdefault(name, field)) != field:
                 raise FormatError(
                     f"{view.name}: the field {name} is {field.dtype}{list(field.shape) or ''}, but "
                     f"{earlier.dtype}{list(earlier.shape) or ''} in an earlier part; "
                     "one name needs one type"
                 )
     owners: dict[str, str] = {}
-    for name, taken in ((name, taken) for name, field in own.items() for taken in field.all_names):
-        if (other := owners.setdefault(taken.lower(), name)) != name:
-            raise FormatError(
-                f"the fields {other} and {name} both need the name {taken}; rename one"
-            )
-    return dict(sorted(own.items(), key=lambda item: item[0] == SCENE_ID))
+    for name, field in custom.items():
+        for taken in field.all_names:
+            if (other := owners.setdefault(taken.lower(), name)) != name:
+                raise FormatError(
+                    f"the fields {other} and {name} both need the name {taken}; rename one"
+                )
+    return dict(sorted(custom.items(), key=lambda item: item[0] == SCENE_ID))

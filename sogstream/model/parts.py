@@ -57,7 +57,7 @@ class Part(ABC):
         return math.inf
 
     def near(self, rows: Selection, low: Array, high: Array) -> Selection:
-        """Return those of the rows that may be in a box, as far as is known without decoding."""
+        """Return the rows that may be in a box, as far as is known without decoding them."""
         return rows
 
     @property
@@ -71,7 +71,7 @@ class Part(ABC):
         return {}
 
     def edit_of(self, name: str) -> Edit:
-        """Return what gives a field now, for a new edit to build on."""
+        """Return the edit that gives a field now, so that a new edit can build on it."""
         return self.edits.get(name) or Unedited(name)
 
 
@@ -94,24 +94,24 @@ class Edit(ABC):
         return self.builds_on is not None and self.builds_on.has_graph
 
     def __repr__(self) -> str:
-        """Fingerprints and dask keys are made of this, so edits that differ must differ here."""
+        """Fingerprints and dask keys hash the repr, so different edits need different reprs."""
         raise NotImplementedError("an Edit is a dataclass, or has a repr of its own")
 
     @abstractmethod
     def decoder(self, original: Part, rows: Selection) -> Decoder | None: ...
 
     def bounds(self, original: Part) -> Box:
-        """For an edit of `means`."""
+        """A box around the edited centres. Only an edit of `means` is asked for this."""
         return UNKNOWN
 
     def largest_scale(self, original: Part) -> float:
-        """For an edit of `log_scales`."""
+        """A bound on the edited scales. Only an edit of `log_scales` is asked for this."""
         return math.inf
 
 
 @dataclass(frozen=True)
 class Unedited(Edit):
-    """The original's own field."""
+    """Passes on a field of the original part unchanged."""
 
     name: str
 
@@ -134,7 +134,7 @@ class Hidden(Edit):
 
 
 class EditedPart(Part):
-    """Editing it again makes another wrapper around the original, so wrappers never nest."""
+    """A part with edits. A further edit wraps the original part again, so wrappers never nest."""
 
     def __init__(self, part: Part, edits: Mapping[str, Edit]) -> None:
         self._original, self.name, self.count = part.original, part.name, part.count
@@ -187,7 +187,7 @@ class EditedPart(Part):
 
 @dataclass
 class RowNumbers(Decoder):
-    """Counts on from `first` along the rows that a piece had when its scene was opened."""
+    """Gives `splat_id`: `first` plus a row's place among the rows that the piece opened with."""
 
     first: int
     rows: Selection
@@ -200,7 +200,7 @@ class RowNumbers(Decoder):
 class Piece(NamedTuple):
     part: Part
     rows: Selection  # never empty
-    bands: int  # of the part's harmonics; any more are zeros, so bands once cut stay cut
+    bands: int  # how many of the part's bands are used; higher bands read as zeros
     numbers: RowNumbers
 
     @classmethod
@@ -210,7 +210,7 @@ class Piece(NamedTuple):
 
     @property
     def choice(self) -> object:
-        """All that tells this piece from another of the same part, for fingerprints."""
+        """What makes this piece differ from others of the same part, for fingerprints."""
         return self.rows, self.bands, self.numbers
 
     def edited(self, edits: Mapping[str, Edit]) -> Piece:

@@ -13,12 +13,12 @@ from sogstream.model.arrays import Array, Rows
 
 
 class Picked:
-    """Held as a bit for each row of their span, unless they are so few that a list is smaller."""
+    """Rows that are no range. They are held as a bit mask, or as a list if that is smaller."""
 
     def __init__(self, rows: Array) -> None:
         self.first, self.last, self._count = int(rows[0]), int(rows[-1]), len(rows)
         least, span = min(self.first, self.last), abs(self.last - self.first) + 1
-        if 32 * len(rows) < span:
+        if 32 * len(rows) < span:  # a listed row takes 32 bits, and a masked row one
             self._data: Array = rows.astype(np.uint32)
         else:
             mask = np.zeros(span, bool)
@@ -64,13 +64,13 @@ def as_array(rows: Rows) -> Array:
 
 
 def ends(rows: Selection) -> tuple[int, int]:
-    """The least and the greatest."""
+    """Return the least and the greatest row."""
     first, last = (rows[0], rows[-1]) if isinstance(rows, range) else (rows.first, rows.last)
     return min(first, last), max(first, last)
 
 
 def cut(rows: Selection, stops: Sequence[int]) -> list[Selection]:
-    """Consecutive runs of the rows, which end at these positions among them."""
+    """Cut the rows into consecutive runs, which end at the positions `stops`."""
     if list(stops) == [len(rows)]:
         return [rows]
     whole = unpacked(rows)
@@ -78,7 +78,7 @@ def cut(rows: Selection, stops: Sequence[int]) -> list[Selection]:
 
 
 def positions(among: Selection, rows: Rows) -> Rows:
-    """Where each of these rows stands among others, which include them all."""
+    """Return the position of each of `rows` in `among`, which must include them all."""
     if isinstance(among, range):
         if isinstance(rows, range) and among.step == 1:
             return range(rows.start - among.start, rows.stop - among.start, rows.step)

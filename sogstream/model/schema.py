@@ -14,11 +14,11 @@ from sogstream.model.fields import SPLAT_ID, Field, is_known, known_field, own_f
 class Schema:
     held: Mapping[str, Field]  # the fields that the parts give themselves
     selected: tuple[str, ...]  # what readers and writers take by default: `Scene.fields`
-    advice: str = ""  # ends the error for a field that is not there
+    advice: str = ""  # appended to the error for a missing field
 
     @classmethod
     def of(cls, known: Iterable[str], sh_bands: int, others: Iterable[Field] = ()) -> Schema:
-        """Hold and select these of the splats' usual fields, and then the others."""
+        """Make a schema that holds and selects the usual fields `known`, and then `others`."""
         held = {
             field.name: field for field in (*(known_field(n, sh_bands) for n in known), *others)
         }

@@ -30,17 +30,15 @@ def at_rows(view: View, rows: Array) -> View:
     """Keep these rows of the scene, which are distinct and ascending."""
     owners = np.searchsorted(view.starts, rows, "right") - 1
     indices, firsts = np.unique(owners, return_index=True)
-    return narrowed_to(
-        view,
-        (
-            (index, packed(narrowed(unpacked(view.pieces[index].rows), own - view.starts[index])))
-            for index, own in zip(indices.tolist(), np.split(rows, firsts[1:]), strict=False)
-        ),
-    )
+    kept = []
+    for index, chosen in zip(indices.tolist(), np.split(rows, firsts[1:]), strict=False):
+        in_part = narrowed(unpacked(view.pieces[index].rows), chosen - view.starts[index])
+        kept.append((index, packed(in_part)))
+    return narrowed_to(view, kept)
 
 
 def by_piece(view: View, found: Iterable[tuple[int, Selection]]) -> dict[int, Selection]:
-    """Join the rows that were found in blocks, each given in order with the block's start."""
+    """Join rows by the index of their piece. `found` is each block's start and rows, in order."""
     lists: dict[int, list[Selection]] = {}
     for start, rows in found:
         lists.setdefault(bisect_right(view.starts, start) - 1, []).append(rows)

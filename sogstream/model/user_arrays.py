@@ -47,7 +47,7 @@ def user_array(name: str, values: Any, count: int | None = None) -> Array | da.A
 
 
 def without_shared_index(columns: Mapping[str, Any]) -> dict[str, Any]:
-    """The columns of one table agree with each other in any order, so their index can go."""
+    """Drop an index that all columns share: their rows then match, in whatever order they are."""
     indexes = [_row_index(values) for values in columns.values()]
     if not all(index is not None and index.equals(indexes[0]) for index in indexes):
         return dict(columns)
@@ -73,7 +73,7 @@ def _as_array(values: Any) -> Array | da.Array:
 
 
 def _row_chunks(values: Any) -> tuple[int, ...]:
-    """Whole chunks of the file, so that none is read twice."""
+    """Choose dask chunks that are whole chunks of the file, so that no chunk is read twice."""
     rows = values.chunks[0] if values.chunks else 1
     return (rows * math.ceil(CHUNKS / rows), *values.shape[1:])
 
@@ -96,7 +96,7 @@ def _row_dimension(values: Any) -> Any:
 
 
 def _has_row_numbers(index: Any) -> bool:
-    """An index with another name was made from a column, so its order is that column's."""
+    """Whether an index numbers rows. An index with any other name was made from a column."""
     return index.name in (None, SPLAT) and index.dtype.kind in "iu"
 
 
@@ -109,8 +109,9 @@ def _is_in_row_order(index: Any) -> bool:
 def _from_dask_table(name: str, column: Any) -> da.Array:
     """A dask column as an array, provided that its rows have not moved.
 
-    A merge numbers the rows anew, so the index alone cannot tell. But dask forgets a table's
-    divisions whenever it may move rows. A file never has divisions, so there the steps must tell.
+    A merge numbers the rows anew, so the index alone proves nothing. But dask forgets a table's
+    divisions whenever it may move rows. A table from a file never has divisions, so its rows count
+    as unmoved only if every step since reading works row by row.
     """
     is_as_read = not column.known_divisions and is_row_by_row(column)
     if not (column.known_divisions or is_as_read):
@@ -119,7 +120,9 @@ def _from_dask_table(name: str, column: Any) -> da.Array:
     indexes = column.map_partitions(_describe_index, meta=_INDEX_FACTS).compute()
     filled = indexes[indexes["length"] > 0]
     follow_on = (filled["first"].to_numpy()[1:] > filled["last"].to_numpy()[:-1]).all()
-    if not (filled["ascends"].all() and follow_on) and not (is_as_read and filled["counts"].all()):
+    ascends = filled["ascends"].all() and follow_on
+    counts_per_file = is_as_read and filled["counts"].all()
+    if not (ascends or counts_per_file):
         raise _not_in_row_order(name)
     array: da.Array = column.to_dask_array(lengths=indexes["length"].tolist())
     return array
@@ -161,13 +164,13 @@ def _from_xarray(name: str, values: Any) -> Any:
         if set(values.dims) == set(field.dimensions):
             values = values.transpose(*field.dimensions)
         coordinates = getattr(values, "coords", {})
-        for dimension, own in zip(values.dims[1:], field.labels, strict=False):
-            if own == "sh" and dimension == own and own in coordinates:
-                order = np.argsort(coordinates[own].values).tolist()
+        for dimension, expected in zip(values.dims[1:], field.labels, strict=False):
+            if expected == "sh" and dimension == expected and expected in coordinates:
+                order = np.argsort(coordinates[expected].values).tolist()
             elif dimension in coordinates:
-                order = _component_order(name, own, coordinates[dimension].values)
-            else:  # a dimension called xyzw says as much as labels do
-                order = _places(field.labels[own], list(str(dimension).lower()))
+                order = _component_order(name, expected, coordinates[dimension].values)
+            else:  # a dimension's name, such as xyzw, gives the order too
+                order = _places(field.labels[expected], list(str(dimension).lower()))
             if order and order != sorted(order) and len(order) == values.sizes[dimension]:
                 values = values.isel({dimension: order})
     if values.chunks is None and values.dims and getattr(values, "encoding", None):
@@ -176,7 +179,7 @@ def _from_xarray(name: str, values: Any) -> Any:
 
 
 def _check_column_order(name: str, columns: Any) -> None:
-    """A table's columns may have been swapped on purpose, so their names do not place them."""
+    """Refuse columns in another order. Sorting them could undo a swap that the user meant."""
     if len(labels := known_field(name, 0).labels) == 1:
         [dimension] = labels
         if (order := _component_order(name, dimension, columns)) != sorted(order):
@@ -187,11 +190,11 @@ def _check_column_order(name: str, columns: Any) -> None:
 
 
 def _component_order(name: str, dimension: str, labels: Any) -> list[int]:
-    """Where each component is among labels such as `x`, `quat_x` or `red`; empty if none says."""
+    """Find each component among labels such as `x`, `quat_x` or `red`; empty if that fails."""
     wanted, words = known_field(name, 0).labels[dimension], [str(one).lower() for one in labels]
     order = _places(wanted, [word[-1:] for word in words])
     order = order or _places(wanted, [word[:1] for word in words])
-    # Both orders of a quaternion are common, so labels that only number them are all that pass.
+    # Both wxyz and xyzw are common, so unclear labels are refused unless they are mere numbers.
     if name == "quats" and not order and not all(word[-1:].isdigit() for word in words):
         raise OptionError(f"quats has the labels {brief(words)}; expected w, x, y and z")
     return order

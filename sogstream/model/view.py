@@ -30,7 +30,7 @@ CHUNKS = 65_536
 _MOST_BLOCK_ROWS, _MOST_BLOCK_BYTES = 2**20, 2**26
 _FEWEST_BLOCKS = 16
 _FLOATS_WITHOUT_HARMONICS = 14
-_FULL_ENOUGH = 0.75  # of its size, at which a run of small pieces ends
+_FULL_ENOUGH = 0.75  # a run of small pieces ends once it has this share of the wanted size
 
 # Consecutive pieces that one task takes, each with the row of the scene at which it starts.
 Run = list[tuple[int, Piece]]
@@ -63,8 +63,13 @@ class View:
 
     @cached_property
     def locations(self) -> list[Location]:
-        """Of the parts that are in files."""
+        """The location of each part that is in a file."""
         return [piece.part.location for piece in self.pieces if piece.part.location]
+
+    @property
+    def remote(self) -> bool:
+        """Whether any part is across a network."""
+        return any(location.remote for location in self.locations)
 
     @property
     def in_process(self) -> bool:
@@ -84,13 +89,13 @@ class View:
 
     @cached_property
     def token(self) -> str:
-        """For dask keys."""
+        """Names the scene's values and blocks in dask keys."""
         pieces = [(piece.part.token, piece.choice) for piece in self.pieces]
         return fingerprint(pieces, self.block_rows, self.info.sh_bands)
 
     @cached_property
     def fingerprint(self) -> str:
-        """Of the contents, the same in every run."""
+        """A hash of the contents that is the same in every run, for resuming and skipping."""
         pieces = [(piece.part.fingerprint, piece.choice) for piece in self.pieces]
         return fingerprint(pieces, self.info, self.fields, self.chunk_rows)
 
@@ -112,7 +117,7 @@ class View:
         return offered[name]
 
     def names(self, fields: str | Iterable[str] | None) -> tuple[str, ...]:
-        """A caller's choice of fields, checked."""
+        """Check a caller's choice of fields, and return their names. None means `fields`."""
         chosen = self.fields if fields is None else [fields] if isinstance(fields, str) else fields
         return tuple(dict.fromkeys(self.field(name).name for name in chosen))
 
@@ -141,7 +146,7 @@ class View:
         if not 0 <= operator.index(sh_bands) <= MOST_BANDS:
             raise OptionError(f"sh_bands is {sh_bands}; expected 0 to {MOST_BANDS}")
         bands, schema = int(sh_bands), self.schema
-        # Harmonics that a store left out cannot be had back as zeros.
+        # If a store left out its harmonics, zeros must not stand in for them.
         if "shN" in schema.held or not bands:
             schema = schema.with_bands(bands)
         return replace(
@@ -181,12 +186,12 @@ class View:
         return tuple(stop - start for start, stop in pairwise([0, *stops])) or (0,)
 
     def stops(self, size: int) -> list[int]:
-        """Where blocks of at most `size` rows end, if none spans two pieces."""
+        """Return where each block ends, if blocks have at most `size` rows of one piece."""
         ends = ([*range(start + size, stop, size), stop] for start, stop in pairwise(self.starts))
         return [end for of_piece in ends for end in of_piece]
 
     def runs(self, stops: Sequence[int]) -> Iterator[Run]:
-        """The rows in runs that end at these rows of the scene, of which the last is its end."""
+        """Yield the rows in runs that end at `stops`. The last stop must be the scene's end."""
         run: Run = []
         for piece, (start, end) in zip(self.pieces, pairwise(self.starts), strict=True):
             inner = stops[bisect_right(stops, start) : bisect_right(stops, end)]
@@ -199,7 +204,7 @@ class View:
                     run = []
 
     def runs_of_about(self, size: int) -> Iterator[Run]:
-        """Large pieces are cut evenly, and small ones are put together."""
+        """Yield runs of about `size` rows: large pieces are cut evenly, and small ones joined."""
         stops, cost = [], 0
         for piece, (start, end) in zip(self.pieces, pairwise(self.starts), strict=True):
             count = round((end - start) / size)
@@ -208,8 +213,9 @@ class View:
                     stops.append(start)
                 stops += [start + (end - start) * (step + 1) // count for step in range(count)]
                 cost = 0
-            # A part's buffers cost the same however few of its rows are chosen.
-            elif (cost := cost + piece.part.count) >= _FULL_ENOUGH * size or end == len(self):
+                continue
+            cost += piece.part.count  # buffers cost the same however few rows are chosen
+            if cost >= _FULL_ENOUGH * size or end == len(self):
                 stops.append(end)
                 cost = 0
         return self.runs(stops)
