@@ -88,7 +88,7 @@ def catalog(
 
 
 def _as_text(name: str) -> str:
-    """A file's name need not be UTF-8, but a table's strings must."""
+    """Escape the bytes of a file's name that are not UTF-8, which a table's strings must be."""
     return name.encode(errors="backslashreplace").decode()
 
 
@@ -116,8 +116,9 @@ class _Row:
         row: dict[str, Any] = {}
         try:
             scene = Scene(open_found(self.found, self.lod, self.chunks, self.limits))
-            info, ends = scene.info, [end for corner in scene.info.bounds for end in corner]
-            levels = len(info.lod_counts or [0])
+            info = scene.info
+            ends = [end for corner in info.bounds for end in corner]
+            levels = len(info.lod_counts) if info.lod_counts else 1
             values = info.count, info.version, info.model, info.sh_bands, levels, *ends
             row.update(zip(_COLUMNS[1:], values, strict=False))
             measured = _measured(scene, self.measure) if self.measure else {}

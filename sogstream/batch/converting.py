@@ -1,4 +1,4 @@
-"""Converting many scenes: a small scene is one task, and a large scene runs jobs of its own."""
+"""Converting many scenes: a small scene is one task, and a large scene starts whole jobs."""
 
 from __future__ import annotations
 
@@ -105,12 +105,14 @@ class Item:
         return self.source.remote or self.target.remote
 
     def run(self, *, only_if_small: bool) -> Outcome | None:
-        started, conversion = time.perf_counter(), self.conversion
+        started = time.perf_counter()
+        conversion = self.conversion
         status: Literal["written", "skipped"] = "skipped"
-        version, name = None, self.source.location.name
+        name = self.source.location.name
+        version = None
         try:
             opening = partial(conversion.open, self.source)
-            # Ctrl-C waits for writers to clean up, but not for a stalled server to answer this.
+            # Opening in the background lets Ctrl-C end the wait for a stalled server.
             opened = result_of(in_background(opening)) if self.source.remote else opening()
             count = conversion.output.finished_count(
                 self.target, opened.fingerprint, only_own=self.is_in_place
@@ -134,7 +136,7 @@ class Item:
         return Outcome(name, self.destination, status, count, opened.lod, seconds, None, version)
 
     def failed(self, error: SogError) -> Outcome:
-        # Without its traceback, which would keep the scene's buffers alive.
+        # The error is copied without its traceback, which would keep the scene's buffers alive.
         bare = for_convert(type(error)(str(error)))
         return Outcome(self.source.location.name, self.destination, "failed", error=bare)
 
@@ -154,8 +156,8 @@ class Item:
             frames = traceback.extract_tb(error.__traceback__)
             places = "".join(f"\n  {one.filename}:{one.lineno} in {one.name}" for one in frames)
             _log.info("apply failed on %s, at:%s", printable(opened.view.name), places)
-            said = f"{type(error).__name__}: {describe(error, {})}"
-            raise SogError(f"{opened.view.name}: apply failed with {said}") from None
+            cause = f"{type(error).__name__}: {describe(error, {})}"
+            raise SogError(f"{opened.view.name}: apply failed with {cause}") from None
 
 
 def plan(
@@ -165,7 +167,8 @@ def plan(
     search: Search | None,
     options: Options,
 ) -> list[Item]:
-    conversion, storage = Conversion(to, options), options.get("storage_options")
+    conversion = Conversion(to, options)
+    storage = options.get("storage_options")
     scenes = expand(as_sources(sources), storage, conversion.limits, search=search, lenient=True)
     if not scenes:
         raise NotFoundError(
@@ -198,7 +201,7 @@ def _refusal(guard: SourceGuard, target: Location) -> ExistsError | None:
 
 
 def run(items: list[Item], on_done: Callable[[int], None], *, processes: bool) -> list[Outcome]:
-    """`on_done` is told how many scenes are done."""
+    """Convert the items. `on_done` is called with the number of scenes that are done."""
     from sogstream.batch.scheduling import run_each
 
     outcomes: dict[int, Outcome] = {}

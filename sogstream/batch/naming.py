@@ -1,4 +1,4 @@
-"""Where each scene of a batch goes, and which of the scenes that were found are only results."""
+"""Naming a batch's results, and leaving out the found scenes that are its earlier results."""
 
 import logging
 import posixpath
@@ -22,7 +22,7 @@ _log = logging.getLogger("sogstream")
 class Pair(NamedTuple):
     scene: Found
     result: str  # the path in the batch's folder
-    is_in_place: bool  # the result is, or for a Scene may be, beside the scene's files
+    is_in_place: bool  # the result is beside the scene's files; assumed for an open Scene
 
 
 class _Named(NamedTuple):
@@ -35,7 +35,7 @@ class _Named(NamedTuple):
 def paired(
     scenes: Sequence[Found], folder: Location, ending: str
 ) -> tuple[list[Pair], list[Found]]:
-    """The scenes to convert, and the scenes that no result may replace.
+    """Return the scenes to convert with their results, and the scenes that no result may replace.
 
     A batch also finds its own earlier results, and does not convert those. It may replace an
     earlier result only if a search found it in the results' own folder, or beside its source.
@@ -43,7 +43,8 @@ def paired(
     if folder.is_local and any(folder.child(name).exists() for name in DOCUMENT_NAMES):
         raise OptionError(f"{folder.name} is a scene or a store; a batch needs a folder of its own")
     home = folder.address
-    to = "" if ending.startswith("/") else ending  # such an ending names a file in the result
+    # An ending such as /meta.json names a file inside the result, and so is no suffix.
+    to = "" if ending.startswith("/") else ending
     sources = found = [
         named for named in _named(scenes, folder) if not _is_in_results_folder(home, named)
     ]

@@ -22,7 +22,7 @@ from sogstream.io.background import cancelled_by
 from sogstream.private_names import active_callbacks
 
 _MOST_ON_WINDOWS = 61
-_TASKS_AT_ONCE = 4  # that a process is sent
+_TASKS_AT_ONCE = 4  # how many tasks a process is sent at a time
 _DIED = "this scene kills its worker process, perhaps for lack of memory"
 
 _parent_has_left = threading.Event()  # set in a worker, once its parent wants no more work
@@ -90,7 +90,7 @@ def _until_the_parent_leaves(call: Callable[[], Any]) -> Any:
 
 @contextmanager
 def _ctrl_c_held_back() -> Iterator[None]:
-    """Workers inherit the blocked signal, so Ctrl-C cannot end their start with a traceback."""
+    """Block Ctrl-C while workers start. They inherit the block, and so print no traceback."""
     if not hasattr(signal, "pthread_sigmask"):
         yield
         return

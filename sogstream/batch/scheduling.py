@@ -2,10 +2,10 @@
 
 1. Each scene is a task that keeps to one thread: on the user's cluster, in worker processes, or on
    this process's threads. A scene that is too large for one thread declines.
-2. Each scene that is left starts jobs of its own, which spread over the cluster or the cores.
+2. Each scene that is left starts whole jobs, which spread over the cluster or the cores.
 
-In either pass, a dying worker takes the scenes beside the deadly one with it. So each scene that
-ends in a ClusterError is tried once more, alone.
+In either pass, a scene that kills its worker also ends the other scenes on that worker. So each
+scene that ends in a ClusterError is tried once more, alone.
 """
 
 from __future__ import annotations
@@ -25,13 +25,14 @@ from sogstream.engine import running
 from sogstream.errors import ClusterError
 
 Calls = Sequence[Callable[[], Any]]
-OnDone = Callable[[int, Any], None]  # is told a position and a result
+OnDone = Callable[[int, Any], None]  # called with a task's position and its result
 Workers = Callable[[str, Calls, OnDone], object]  # runs calls as tasks that have this label
 
 _WAITING_THREADS = 8
 _SCENES_PER_PROCESS = 32  # fewer do not pay for starting the process
 
-_lock, _setting = threading.Lock(), ExitStack()
+_lock = threading.Lock()
+_setting = ExitStack()  # holds dask's synchronous scheduler, for `running_users_code`
 _users = 0  # how many of a worker's threads need the setting
 
 
@@ -45,13 +46,13 @@ class SceneTask(Protocol):
         """Whether the task mostly waits for a network."""
 
     def run(self, *, only_if_small: bool) -> Any:
-        """The result, or None to decline."""
+        """Return the result. With `only_if_small`, a large scene declines by returning None."""
 
 
 def run_each(
     label: str, tasks: Sequence[SceneTask], on_done: OnDone, *, processes: bool = False
 ) -> None:
-    """`on_done` is told each task's result once: a ClusterError if no worker survives the task."""
+    """Run the tasks. `on_done` gets each result once: a ClusterError if a task kills workers."""
     left = dict(enumerate(tasks))
 
     def finish(place: int, result: Any) -> None:
@@ -86,8 +87,8 @@ def run_each(
 def running_users_code() -> Iterator[None]:
     """Keep a user's `compute()` inside its task, if that is on a cluster.
 
-    It would submit tasks of its own, and could wait for ever for a free thread. Only a setting of
-    the worker's whole process prevents that, so the worker's threads share the setting.
+    The `compute()` would submit tasks, and could wait for ever for a free thread. Only a setting
+    of the worker's whole process prevents that, so the worker's threads share the setting.
     """
     global _users
     if not running.on_worker():
@@ -107,7 +108,7 @@ def running_users_code() -> Iterator[None]:
 
 
 def _processes_pay(scenes: int, cores: int) -> bool:
-    """On threads, small scenes spend their time waiting for the GIL."""
+    """Whether processes are worth starting. On threads, small scenes mostly wait for the GIL."""
     may_have_children = not multiprocessing.current_process().daemon
     return may_have_children and cores > 1 and scenes >= _SCENES_PER_PROCESS * cores
 
@@ -146,7 +147,7 @@ def _run_and_retry_alone(
 
 
 def _on_threads(count: int, label: str, calls: Calls, on_done: OnDone) -> None:
-    """Never on the computing threads: a scene may wait for a job that another thread starts."""
+    """Use new threads, because a scene may wait for a job that needs the computing threads."""
     running.run_calls(label, calls, on_done, here=True, waiting_threads=count)
 
 
@@ -160,7 +161,7 @@ def _on_scheduler(get: Any, label: str, calls: Calls, on_done: OnDone) -> None:
 def _keeping_local_workers(get: Any) -> AbstractContextManager[object]:
     """A LocalCluster gives a worker up for good if the worker is down 15 s after any of its deaths.
 
-    With many deadly scenes the cluster would be left with none, and the batch would wait for ever.
+    If many scenes killed their workers, none would be left, and the batch would wait for ever.
     """
     cluster = getattr(running.client_of(get), "cluster", None)
     if type(cluster).__name__ != "LocalCluster":

@@ -1,7 +1,7 @@
 """A dask DataFrame whose partitions are made of the fields' blocks.
 
-The table is a dask expression of its own, because dask's builders cannot both drop unused columns
-and share an image: `from_map` has no shared keys, and `from_dask_array` fuses a decode into each
+The table is a custom dask expression, because dask's builders cannot both drop unused columns
+and share a buffer: `from_map` has no shared keys, and `from_dask_array` fuses a decode into each
 field.
 """
 
@@ -75,7 +75,7 @@ class Splats(Expr):
         return graph
 
     def _simplify_up(self, parent: Expr, dependents: Any) -> Expr | None:
-        # Each consumer gets a table of only its columns. Equal keys still share blocks and images.
+        # Each consumer gets a table of only its columns. Equal keys still share blocks and buffers.
         if not isinstance(parent, Projection | Index):
             return None
         wanted = set(parent.columns) if isinstance(parent, Projection) else set()

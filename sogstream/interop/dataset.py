@@ -40,7 +40,7 @@ def backend_dataset(view: View) -> xr.Dataset:
         return _Variable(field.dimensions, lazy, encoding=encoding)
 
     dataset = _dataset(view, variable)
-    dataset.encoding["source"] = view.name  # xarray's own would be the URL with its secrets
+    dataset.encoding["source"] = view.name  # xarray would put the URL here, with its secrets
     return dataset
 
 
@@ -74,7 +74,7 @@ class _Variable(xr.Variable):  # type: ignore[type-arg, unused-ignore]
     """A variable whose `chunk` gives the scene's own dask array.
 
     xarray would name its own dask array after the path, even if the file has been replaced, and
-    fields could not share an image.
+    fields could not share a buffer.
     """
 
     __slots__ = ()
@@ -95,7 +95,7 @@ class _Variable(xr.Variable):  # type: ignore[type-arg, unused-ignore]
 
 
 class _Siblings:
-    """Fields that share images. xarray loads fields one by one, so images wait for the last."""
+    """Fields that share buffers, which are held while xarray loads the fields one by one."""
 
     def __init__(self, names: tuple[str, ...]) -> None:
         self.names, self._unread, self._held = names, set(names), HeldBuffers()
