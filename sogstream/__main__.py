@@ -6,7 +6,7 @@ import sys
 
 
 def main() -> None:
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # unused, and its idle threads spin
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # BLAS's idle threads would spin
     # For a batch's workers: never import from the current folder, and be quiet after a kill.
     os.environ["PYTHONSAFEPATH"] = "1"
     os.environ.setdefault("PYTHONWARNINGS", "ignore:resource_tracker")

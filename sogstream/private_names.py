@@ -53,7 +53,7 @@ def is_row_by_row(column: Any) -> bool:
 
 
 def run_on_zarrs_loop(call: Coroutine[Any, Any, T]) -> T:
-    """A Zarr store may be bound to zarr's own event loop, to which there is no public way."""
+    """A Zarr store may be bound to zarr's event loop, and no public call runs on that loop."""
     from zarr.core.sync import sync
 
     return sync(call)

@@ -9,7 +9,7 @@ _CONTAINER = r"(?:(?<=\babfss://)|(?<=\babfs://)|(?<=\baz://))[a-z0-9$-]+@[\w.-]
 _USER = re.compile(
     rf"(?<=://)(?!{_CONTAINER})(?:[^/?#\s]*|[^/?#\s:\[]*:(?!:|\d+(?![^/?#\s:])).*?)@"
 )
-# Outside HTTP a question mark may be a glob's, so there it takes `name=` to make a query.
+# Outside HTTP a question mark may be a glob's, so only `?name=` starts a query there.
 _QUERY = re.compile(r"(https?://[^?#\s]*)[?#]\S*|\?[\w.-]+=\S*", re.IGNORECASE)
 _MISPLACED = re.compile(r"[^/\\:]+:[^/\\]*@|(?<=\w)\?(?:[\w.-]+=.*|[^/.]{2,}$)")
 _PUBLIC_OPTIONS = {"endpoint_url", "region_name", "host", "cache_storage"}
@@ -23,14 +23,16 @@ def without_secrets(text: str, options: Mapping[str, object] | None = None) -> s
 
 
 def without_misplaced_secrets(path: str) -> str:
-    """A local name may be a URL that has lost its scheme."""
+    """Remove secrets from a local path too, because it may be a URL that has lost its scheme."""
     return _MISPLACED.sub("", without_secrets(path))
 
 
 def harmless_part(text: str) -> str:
-    """Of text that may be a mistyped URL or JSON: what is past any login, and before any query."""
+    """Cut what may be a mistyped URL or JSON to the text after any login and before any query."""
     start, stop = text.rfind("@") + 1, len(re.split(r"[?#{]", text)[0])
-    return "..." * (start > 0) + text[start:stop] + "..." * (stop < len(text))
+    before = "..." if start > 0 else ""
+    after = "..." if stop < len(text) else ""
+    return before + text[start:stop] + after
 
 
 def without_login(text: str) -> str:

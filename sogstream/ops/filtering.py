@@ -39,7 +39,8 @@ def masked(view: View, mask: Array | da.Array) -> View:
     if not isinstance(mask, np.ndarray):
         from sogstream.model.assigning import with_array
 
-        marked, test = with_array(view, _MASK, mask), partial(Block.values, name=_MASK.name)
+        marked = with_array(view, _MASK, mask)
+        test = partial(Block.values, name=_MASK.name)
         return narrowed_to(view, passing(marked, [_MASK.name], test).items())
     return view.with_pieces(
         piece._replace(rows=kept_by_mask(piece.rows, mask[start : start + len(piece.rows)]))
@@ -70,8 +71,8 @@ def _passing(
 
 def cropped(view: View, lo: Sequence[float], hi: Sequence[float]) -> View:
     """Only parts that a face of the box cuts are decoded: the rest are all in or all out."""
-    low, high = corner(lo), corner(hi)  # float64, so that is how centres are compared
-    view.field("means")
+    low, high = corner(lo), corner(hi)  # float64, so centres are compared in float64
+    view.field("means")  # raises if the scene has no centres
     boxes = view.boxes()
     touched = np.flatnonzero(reaches(boxes, low, high)).tolist()
     is_cut = ~((low <= boxes[:, 0]) & (boxes[:, 1] <= high))  # on each axis
@@ -133,7 +134,7 @@ def parse_where(where: str | Iterable[str] | None) -> tuple[Comparison, ...]:
 
 
 def filtered(view: View, comparisons: Iterable[Comparison]) -> View:
-    """The rows where all hold. Columns compare as they do in NumPy, in their own type."""
+    """Keep the rows that pass every comparison. Columns compare in their dtype, as in NumPy."""
     places = {
         column: (name, index)
         for name in view.schema.offered
@@ -158,7 +159,8 @@ def _parse(text: str) -> Comparison:
     if match := _COMPARISON.fullmatch(str(text)):
         for number in int, float:  # a float could not tell large integers apart
             with suppress(ValueError):
-                if (value := number(match[3])) == value:
+                value = number(match[3])
+                if value == value:  # NaN is refused
                     return Comparison(match[1], match[2], value)
     raise OptionError(
         f"where is {brief(text)}; expected a column, one of {' '.join(sorted(_OPERATORS))}, "

@@ -8,7 +8,7 @@ import numpy as np
 from sogstream.model.arrays import Array
 from sogstream.model.fields import COEFFICIENTS
 
-_DIRECTIONS = 64  # at which a band is fitted; the widest has nine functions
+_DIRECTIONS = 64  # how many directions a band is fitted at; the widest band has nine functions
 
 
 def basis(directions: Array, bands: int) -> Array:
@@ -22,7 +22,8 @@ def basis(directions: Array, bands: int) -> Array:
         legendre: Array | float = (-1.0) ** order * math.prod(range(1, 2 * order, 2))
         for band in range(order, bands + 1):
             if band:
-                scaled, middle = _norm(band, order) * legendre, band * (band + 1) - 1
+                scaled = _norm(band, order) * legendre
+                middle = band * (band + 1) - 1  # the index of the band's function of order 0
                 values[middle - order] = scaled * sine
                 values[middle + order] = scaled * cosine
             if band < bands:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 STEP = 2**19  # rows that are moved at once, since an index takes eight bytes for each
-SAMPLE = 1024  # centres that choose a cut
+SAMPLE = 1024  # how many centres are sampled to choose a cut
 SHARES = np.linspace(0.25, 0.75, 17)  # where a cut may fall, as a share of the chunks
 
 
@@ -45,7 +45,7 @@ def _spaced_bits() -> NDArray[np.int64]:
 
 
 def kd_order(centres: NDArray[np.float32], first: int, cell: int) -> NDArray[np.uint32]:
-    """The order for rows that will stand from row `first` of a store with chunks of `cell` rows.
+    """Return the order for rows that start at row `first` of a store with chunks of `cell` rows.
 
     `centres` is (3, n), and is overwritten. The rows of a chunk keep their order, and ties go by
     row, so every machine finds the same order.

@@ -24,16 +24,19 @@ MOST_DISTINCT = 2**18  # past this, values are rounded, and the median and histo
 
 
 class Distribution:
-    """Of any number of rows. Two merge into one, whichever rows each has seen."""
+    """The values of one column over some rows. Distributions of different rows can be merged."""
 
     def __init__(self, dtype: str) -> None:
-        self.dtype, kind = dtype, np.dtype(dtype)
+        self.dtype = dtype
+        kind = np.dtype(dtype)
+        # Values are widened to at least four bytes, and booleans count as unsigned integers.
         self._dtype = np.dtype(f"{kind.kind.replace('b', 'u')}{max(4, kind.itemsize)}")
         self._runs: list[tuple[Array, Array]] = []  # distinct ascending keys, and their counts
         self._dropped_bits = 0
         self._least, self._greatest = 2**64, -1
         self._not_finite = self._total = 0
-        self._mean = self._squares = 0.0  # of the distances from the mean
+        self._mean = 0.0
+        self._squares = 0.0  # the sum of the squared distances from the mean
 
     def add(self, tally: Tally) -> None:
         values, counts = tally
@@ -52,15 +55,12 @@ class Distribution:
             distinct = _to_values(keys, self._dtype).astype(np.float64)
             block._mean = float((distinct * counts).sum()) / block._total
             block._squares = float(((distinct - block._mean) ** 2 * counts).sum())
-            block._runs, block._least, block._greatest = (
-                [(keys, counts)],
-                int(keys[0]),
-                int(keys[-1]),
-            )
+            block._runs = [(keys, counts)]
+            block._least, block._greatest = int(keys[0]), int(keys[-1])
         self.merge(block)
 
     def merge(self, other: Distribution) -> None:
-        """The other is left as it is."""
+        """Add the rows of `other`, which is not changed."""
         self._not_finite += other._not_finite
         if not other._total:
             return
@@ -72,7 +72,7 @@ class Distribution:
         self._total = total
         bits = max(self._dropped_bits, other._dropped_bits)
         self._runs = [
-            (keys >> bits - one._dropped_bits if bits > one._dropped_bits else keys, counts)
+            (keys >> (bits - one._dropped_bits) if bits > one._dropped_bits else keys, counts)
             for one in (self, other)
             for keys, counts in one._runs
         ]
@@ -87,13 +87,16 @@ class Distribution:
 
     def _measures(self) -> dict[str, Any]:
         keys, counts = self._compact()
-        middles = keys << self._dropped_bits | (1 << self._dropped_bits) >> 1
+        half_step = (1 << self._dropped_bits) >> 1
+        middles = (keys << self._dropped_bits) | half_step
         values = _to_values(middles.clip(self._least, self._greatest), self._dtype).astype(float)
         ends = np.array([self._least, self._greatest], keys.dtype)
         low, high = _to_values(ends, self._dtype).tolist()
         halfway = [(self._total + 1) // 2, self._total // 2 + 1]
         bins = np.searchsorted(np.linspace(low, high, BINS + 1)[1:-1], values, side="right")
-        histogram = np.bincount(bins * (high > low), counts, BINS)
+        if high == low:  # a constant column goes into the first bin
+            bins[:] = 0
+        histogram = np.bincount(bins, counts, BINS)
         return {
             "min": low,
             "max": high,
@@ -104,7 +107,7 @@ class Distribution:
         }
 
     def _compact(self) -> tuple[Array, Array]:
-        """Drop the fewest low bits that will do, which is the same in whatever order rows came."""
+        """Merge the runs, dropping as few low bits as possible. The rows' order has no effect."""
         keys, counts = _merge(*map(np.concatenate, zip(*self._runs, strict=True)))
         while len(keys) > MOST_DISTINCT:
             self._dropped_bits += 1
@@ -136,21 +139,19 @@ def _to_values(keys: Array, dtype: np.dtype[Any]) -> Array:
 
 
 def _flipped_bits(bits: Array, dtype: np.dtype[Any]) -> Any:
-    """The sign; and of a negative float, all the others too."""
+    """The bits to flip to make values sort: the sign bit, or every bit of a negative float."""
     top = 8 * dtype.itemsize - 1
     sign = bits.dtype.type(1 << top)
-    return (
-        sign
-        if dtype.kind == "i"
-        else (bits.view(f"i{dtype.itemsize}") >> top).view(bits.dtype) | sign
-    )
+    if dtype.kind == "i":
+        return sign
+    return (bits.view(f"i{dtype.itemsize}") >> top).view(bits.dtype) | sign
 
 
 Columns = dict[str, Distribution]
 
 # Both are fixed, so that the sums are the same on any number of threads.
 _TASK_ROWS = 2**20
-_BLOCK_ROWS = 2**19  # well above a table's length, which each block pays for
+_BLOCK_ROWS = 2**19  # well above a table's length, since each block tallies a whole table
 
 
 def stats(view: View, progress: Progress) -> dict[str, Any]:
@@ -175,7 +176,8 @@ def _counted(field: Field, piece: Piece) -> Decoder:
 def _count(fields: dict[str, Field], blocks: Iterator[Block]) -> Columns:
     columns: Columns = {}
     for block in blocks:
-        size = -(-len(block.rows) // max(1, round(len(block.rows) / _BLOCK_ROWS)))
+        count = max(1, round(len(block.rows) / _BLOCK_ROWS))
+        size = -(-len(block.rows) // count)
         for small, name in product(block.split(size), block.decoders):
             for column, tally in zip(fields[name].columns, small.tally(name), strict=True):
                 columns.setdefault(column, Distribution(fields[name].dtype)).add(tally)

@@ -27,7 +27,7 @@ _BLOCK_ROWS = 2**19
 
 
 class _Fragment(NamedTuple):
-    """Those rows of one block that are in one cell."""
+    """The rows of one block that are in one cell."""
 
     cell: Cell
     start: int  # of the block
@@ -86,10 +86,10 @@ def _fragments(sides: Array, blocks: Iterator[Block]) -> list[_Fragment]:
 
 
 def _order(cells: Array) -> Array:
-    """Rows of one cell come together, and keep their order."""
+    """Return an order that puts each cell's rows together, and keeps their order in the cell."""
     offsets = cells - cells.min(axis=1, keepdims=True)
     spans = offsets.max(axis=1) + 1
     if spans.prod() > 2**16:
         return np.lexsort(cells)
     keys = (offsets[0] * spans[1] + offsets[1]) * spans[2] + offsets[2]
-    return np.asarray(keys.astype(np.uint16).argsort(kind="stable"))  # which is a radix sort
+    return np.asarray(keys.astype(np.uint16).argsort(kind="stable"))  # a radix sort, for 16 bits

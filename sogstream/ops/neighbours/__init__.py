@@ -2,5 +2,5 @@
 
 Blocks that lie together form a group (`groups`), and a group's centres are cut into disjoint cells
 (`cells`). A cell answers most of its centres from its own k-d tree. The few whose neighbours may
-lie outside stay open, and ask the group's other cells, then the other groups (`searching`).
+lie outside are unsettled, and ask the group's other cells, then the other groups (`searching`).
 """

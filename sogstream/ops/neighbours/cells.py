@@ -9,12 +9,12 @@ from sogstream.model.arrays import Array
 from sogstream.ops.ordering import ascending, morton_codes
 
 EVERYWHERE = np.array([[-np.inf] * 3, [np.inf] * 3])
-CROWD = 512  # centres in one step of the Morton grid that may be copies of one another
+CROWD = 512  # more centres than this in one step of the Morton grid are checked for copies
 
 
 class Points(NamedTuple):
     centres: Array  # (3, n) float32
-    rows: Array  # of each centre, in its group
+    rows: Array  # each centre's row in its group
 
     def take(self, indices: Array) -> "Points":
         return Points(self.centres.take(indices, axis=1), self.rows.take(indices))
@@ -79,7 +79,7 @@ def _divide(centres: Array, box: Array, cells: int) -> Region:
 
 
 def split(centres: Array, first: int, region: Region) -> list[Points]:
-    """The finite centres in each cell. They are the group's rows from `first` on."""
+    """Sort the finite centres into the region's cells. `first` is their first row in the group."""
     stop = first + centres.shape[1]
     points = Points(centres, np.arange(first, stop, dtype=np.min_scalar_type(stop)))
     if not np.isfinite(centres).all():
@@ -99,7 +99,7 @@ def _split(points: Points, region: Region) -> list[Points]:
 
 
 def make_cell(pieces: list[Points], k: int) -> Cell:
-    """The pieces in Morton order, in which a tree answers up to four times as fast."""
+    """Join the pieces in Morton order, which makes a k-d tree up to four times as fast."""
     points = Points(
         np.concatenate([piece.centres for piece in pieces], axis=1),
         np.concatenate([piece.rows for piece in pieces]),
@@ -118,7 +118,7 @@ def make_cell(pieces: list[Points], k: int) -> Cell:
 
 
 def _morton_codes(centres: Array) -> Array:
-    """On a grid of 1,024 steps a side, which stray centres do not stretch."""
+    """Return Morton codes on a grid of 1,024 steps a side, which stray centres do not stretch."""
     if not centres.size:
         return np.zeros(0, np.int64)
     some = centres[:, :: max(1, centres.shape[1] // 1024)].astype(np.float64)

@@ -54,7 +54,7 @@ def knn_distances(view: View, k: int) -> da.Array:
 
 
 def _foreign(boxes: Array, sizes: Array, blocks: Array) -> Array:
-    """The distinct boxes of the blocks that are not among these."""
+    """Return the distinct boxes of all blocks other than `blocks`."""
     return np.unique(boxes[np.setdiff1d(np.flatnonzero(sizes), blocks)], axis=0)
 
 
@@ -95,18 +95,18 @@ class _Graph:
         step = max(1, rows // (count * SAMPLES_PER_CELL))
         samples = [self.add("sample", cells.sample, run, step) for run in runs.values()]
         region = self.add("plan", cells.plan, List(*samples), count)
-        own = self.cells(runs, region, count)
+        group_cells = self.cells(runs, region, count)
         others = self.add("foreign", np.asarray, foreign)
 
         means, unsettled = [], []
-        for number, cell in enumerate(own):
+        for number, cell in enumerate(group_cells):
             box = self.add("box", _cell_box, region, number)
             found = self.add("search", searching.search_own, cell, box, others, self.k)
             done, rest = self.unpack("found", found, 2)
             means.append(done)
             unsettled.append(rest)
         asked = self.ask(unsettled)
-        replies = [self.reply(cell, asked, range(n, n + 1)) for n, cell in enumerate(own)]
+        replies = [self.reply(cell, asked, range(n, n + 1)) for n, cell in enumerate(group_cells)]
         later, unsettled = self.settle(unsettled, replies, others)
         distances = self.add("order", searching.in_row_order, np.nan, rows, List(*means, *later))
         return _Search(blocks, region, distances, unsettled)
@@ -123,8 +123,8 @@ class _Graph:
         for search in searches:
             start, count = len(replies), len(search.unsettled)
             spans.append(range(start, start + count))
-            own = self.cells(self.runs(search.blocks, load), search.region, count)
-            replies += [self.reply(cell, asked, spans[-1]) for cell in own]
+            group_cells = self.cells(self.runs(search.blocks, load), search.region, count)
+            replies += [self.reply(cell, asked, spans[-1]) for cell in group_cells]
         means, _ = self.settle(unsettled, replies, NO_BOXES)
         return [
             self.add(

@@ -7,14 +7,14 @@ from sogstream.model.arrays import Array
 GROUP_ROWS = 16_000_000
 MOST_OVERLAP = 0.25
 SAMPLED_BLOCKS = 256
-SHARES = (0.5, 0.45, 0.55, 0.4, 0.6, 0.35, 0.65)  # of the rows, below the cuts that are tried
+SHARES = (0.5, 0.45, 0.55, 0.4, 0.6, 0.35, 0.65)  # the share of rows below each cut that is tried
 
 
 def group_blocks(sizes: Array, boxes: Array) -> list[Array]:
     """The numbers of the blocks in each group, given each block's rows and (2, 3) box.
 
     Blocks that overlap, or whose boxes are unknown, stay together however many they are: a centre
-    that has to ask another group takes more memory than one that is simply held.
+    that has to ask another group takes more memory than a centre that is simply held.
     """
     blocks = np.flatnonzero(sizes)
     if not np.isfinite(boxes[blocks]).all():

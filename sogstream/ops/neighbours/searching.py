@@ -1,4 +1,4 @@
-"""Searching one cell's tree: for its own centres, and for the open ones of other cells."""
+"""Searching one cell's tree: for its own centres, and for other cells' unsettled centres."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -49,7 +49,7 @@ class Balls:
 
 @dataclass(frozen=True)
 class Reply:
-    balls: Array  # the indices of those that hold centres of the replying cell
+    balls: Array  # the indices of the balls that hold centres of the replying cell
     nearest: Array
 
 
@@ -80,7 +80,7 @@ def ask(unsettled: Unsettled) -> Balls:
 
 
 def reply(cell: Cell, asked: list[Balls], skipped: range, k: int) -> Replies:
-    """What this cell holds of each cell's balls, but for the cells that it has answered."""
+    """Find this cell's centres in the balls of each asking cell, except the `skipped` cells."""
     replies: Replies = {}
     if not len(cell.centres):
         return replies
