@@ -1,6 +1,6 @@
-"""Telling which files are a scene's, and which paths in its JSON may be followed.
+"""Deciding which files belong to a scene, and which paths in its JSON may be followed.
 
-A downloaded text must not choose where sogstream reads.
+A downloaded JSON file must not be able to make sogstream read outside the scene's folder.
 """
 
 import posixpath
@@ -53,11 +53,11 @@ def _ending(names: Sequence[str], suffixes: tuple[str, ...]) -> list[str]:
     return [name for name in names if name.lower().endswith(suffixes) and not name.startswith(".")]
 
 
-_KEYS = {"totalLevels", "lodSplats", "splatType", "total_splats"}
+_LCC2_KEYS = {"totalLevels", "lodSplats", "splatType", "total_splats"}
 
 
 def is_lcc2(document: dict[str, Any]) -> bool:
-    return not _KEYS.isdisjoint(document) and {"means", "lodLevels"}.isdisjoint(document)
+    return not _LCC2_KEYS.isdisjoint(document) and {"means", "lodLevels"}.isdisjoint(document)
 
 
 def is_index(document: dict[str, Any]) -> bool:
@@ -80,10 +80,10 @@ def inside(path: str, name: str) -> str:
     return normal
 
 
-def image_path(entry: str, name: str, own_url: str | None) -> str:
-    """Where an entry of `files` is, relative to the JSON, which came from `own_url` if over HTTP.
+def image_path(entry: str, name: str, json_url: str | None) -> str:
+    """Return an entry of `files` as a path relative to the JSON, whose URL may be `json_url`.
 
-    A URL is never fetched: it stands for the file of its name beside the JSON.
+    A URL is never fetched: it stands for the file of the same name beside the JSON.
     """
     if not _URL.match(entry):
         return inside(entry, name)
@@ -91,7 +91,7 @@ def image_path(entry: str, name: str, own_url: str | None) -> str:
         folder, file = _split(entry)
     except ValueError:
         raise FormatError(f"{name}: the URL {_shown(entry)} in `files` is malformed") from None
-    if own_url is not None and folder != _split(own_url)[0]:
+    if json_url is not None and folder != _split(json_url)[0]:
         raise FormatError(
             f"{name}: the URL {_shown(entry)} in `files` is outside the JSON's own folder; "
             "download the JSON and its images into one folder, and open that"

@@ -1,4 +1,4 @@
-"""JSON bytes to checked records, and the names of files that are something else."""
+"""Parsing JSON into checked records, and saying what a file is if it is not the kind expected."""
 
 import json
 import re
@@ -15,7 +15,7 @@ from sogstream.text import brief
 
 T = TypeVar("T")
 
-# A one-file viewer has its scene after the viewer's own code, within so many bytes.
+# A one-file viewer has its scene after the viewer's own code, within this many bytes.
 PAGE_BYTES = 8 * 2**20
 
 _EMBEDDED_ZIP = re.compile(rb"base64,UEsDB")  # a data URL that starts as a ZIP does
@@ -34,7 +34,7 @@ _LOOK_ALIKES = (
 
 
 def look_alike(head: bytes) -> str:
-    """What a file that starts so is, for an error that says it is not what was expected."""
+    """Guess a file's kind from its first bytes, for an error that says what was found instead."""
     if not head:
         return "empty"
     if is_web_page(head) and _EMBEDDED_ZIP.search(head):
@@ -88,8 +88,8 @@ def as_record(document: object, kind: type[T], name: str, path: str = "$") -> T:
     try:
         return msgspec.convert(document, kind)
     except (msgspec.ValidationError, UnicodeError) as error:
-        said, _, inner = str(error).partition(" - at `$")
-        raise FormatError(f"{name}: {said} at {path}{inner.rstrip('`')}") from None
+        cause, _, inner = str(error).partition(" - at `$")
+        raise FormatError(f"{name}: {cause} at {path}{inner.rstrip('`')}") from None
 
 
 def whole_number(value: float, name: str, what: str, least: int = 0) -> int:
@@ -100,7 +100,7 @@ def whole_number(value: float, name: str, what: str, least: int = 0) -> int:
 
 
 class Remarks(msgspec.Struct, frozen=True):
-    """What a `meta.json` and a `lod-meta.json` alike may say of their scene."""
+    """The optional metadata that both a `meta.json` and a `lod-meta.json` may have."""
 
     model: str | None = None
     asset: Any = None

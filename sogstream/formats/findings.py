@@ -31,7 +31,7 @@ class Finding:
 
 
 class Findings:
-    """Lets `open` and `validate` share their checks: one stops at an error, one goes on."""
+    """Lets `open` and `validate` share checks: `open` stops at an error, and `validate` goes on."""
 
     def __init__(self, *, go_on: bool = False) -> None:
         self._go_on = go_on

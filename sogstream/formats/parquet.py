@@ -26,24 +26,26 @@ _PAGE_ROWS = 2**16
 def write(view: View, target: Location, request: Request, *, compress: bool = False) -> None:
     record = request.record(view)
     view = with_metadata_to_record(view)
-    measures = not is_known_box(view.info.bounds)
+    must_measure = not is_known_box(view.info.bounds)
 
     def fill(opened: BinaryIO) -> None:
         boxes: list[Array] = []
-        done, info = 0, view.info
+        info = view.info
+        done = 0
         with pq.ParquetWriter(opened, arrow.schema_of(view), **_settings(view, compress)) as writer:
             for group in arrow.batches(view, on_cluster=record is not None):
                 writer.write_batch(group, row_group_size=len(group))
-                request.progress((done := done + len(group)) / len(view))
-                if measures:
+                done += len(group)
+                request.progress(done / len(view))
+                if must_measure:
                     centres = np.column_stack([group[axis].to_numpy() for axis in "xyz"])
                     boxes.append(finite_box_of(centres))
-            if measures:
+            if must_measure:
                 info = replace(info, bounds=bounds_of(boxes))
             about = json.dumps(as_json(info))
             writer.add_key_value_metadata({"sogstream": about})
             writer.add_key_value_metadata({"sogstream_sources": json.dumps(view.sources)})
-            if record is not None:  # last, so that a group finds the record in the tail
+            if record is not None:  # last, so that a batch finds the record in the tail
                 writer.add_key_value_metadata({"sogstream_job": str(record)})
 
     write_file(target, fill, overwrite=request.overwrite, origins=view.origins)

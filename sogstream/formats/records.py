@@ -6,20 +6,20 @@ from dataclasses import dataclass
 from sogstream.io.location import Location
 
 _RECORD = re.compile(rb"sogstream job ([0-9a-f]{32})(?: of (\d{1,18}) splats)?")
-_NEAR = 2**16  # to the end of the file
+_TAIL_BYTES = 2**16  # a record is within this many bytes of its file's end
 
 
 @dataclass(frozen=True)
 class BatchRecord:
     fingerprint: str  # of the source and the options
     count: int
-    by_batch: bool = True  # a store has a record whoever wrote it
+    by_batch: bool = True  # False for a store that no batch wrote, which has a record too
 
     def __str__(self) -> str:
         return f"sogstream job {self.fingerprint} of {self.count} splats"
 
 
-CUT_SHORT = BatchRecord("", 0)  # of a batch's result that is not whole
+CUT_SHORT = BatchRecord("", 0)  # the record of a batch's result that is not whole
 
 
 def record_in(data: bytes) -> BatchRecord | None:
@@ -32,6 +32,6 @@ def record_of_tail(file: Location, ending: bytes) -> BatchRecord | None:
 
     `ending` is a pattern that the last 22 bytes of a whole file of this format match.
     """
-    tail = bytes(file.tail(_NEAR).data)
+    tail = bytes(file.tail(_TAIL_BYTES).data)
     record = record_in(tail[tail.rfind(b"sogstream job") :])
     return CUT_SHORT if record and not re.search(ending, tail[-22:]) else record

@@ -39,7 +39,7 @@ class SceneFile(NamedTuple):
 
 @dataclass(frozen=True)
 class Request:
-    """What every writer is told, besides the options of its own format."""
+    """The arguments that every writer gets, besides its format's options."""
 
     overwrite: bool
     progress: Progress
@@ -47,7 +47,7 @@ class Request:
     in_batch: bool = False
 
     def record(self, view: View) -> BatchRecord | None:
-        """Return the note that a batch leaves in its result, by which it skips that next time."""
+        """Return the note to leave in a batch's result, so that the next run can skip it."""
         return BatchRecord(self.fingerprint, len(view)) if self.in_batch else None
 
 
@@ -82,8 +82,8 @@ class Format:
     writes: tuple[str, ...] = ()  # how the names of its results end; a batch takes the first
     writer: str | None = None
     options: tuple[str, ...] = ()  # the writer's keywords
-    has_document: bool = False  # a JSON file opens it, and the scene is a folder or a ZIP
-    keeps_sources: bool = False  # it records the names of the scenes that it was made of
+    has_document: bool = False  # the scene is a folder or a ZIP, described by a JSON file
+    keeps_sources: bool = False  # a result records the names of its source scenes
     extra: str | None = None  # the optional dependency that the writer needs
 
     def load_reader(self) -> Reader:
@@ -104,7 +104,7 @@ FORMATS = (
         has_document=True,
     ),
     Format(
-        "streamed",  # it is read as SOG
+        "streamed",  # SOG's reader opens this format
         writes=("/lod-meta.json",),
         writer="sog.writing.levels",
         options=("sog_version", "palette", "reorder", "levels"),
@@ -140,7 +140,7 @@ def format_of_file(file: SceneFile) -> Format | None:
 
 
 def reader_of(file: SceneFile) -> Reader:
-    """For a file that `find_scene_file` gave, which some format has recognised."""
+    """Return the reader of a file from `find_scene_file`, which some format has recognised."""
     format = format_of_file(file)
     assert format is not None
     return format.load_reader()

@@ -1,4 +1,4 @@
-"""Blind data: per-splat values of the user's own, packed into the bytes of extra images."""
+"""Blind data: custom values for each splat, packed into the bytes of extra images."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class Declared(Struct):
 
 @dataclass(frozen=True)
 class BlindField:
-    role: str  # of its image
+    role: str  # the role of the image that holds the field
     offset: int  # in bytes, within a texel
     type: str
     range: tuple[float, float]
@@ -38,7 +38,7 @@ class BlindField:
     def decode(self, words: Array) -> Array:
         """Values from texels read as little-endian uint32."""
         largest = 256 ** SIZES[self.type] - 1
-        bits: Array = (words >> 8 * self.offset) & largest
+        bits: Array = (words >> (8 * self.offset)) & largest
         if self.type == "f16":
             return bits.astype(np.uint16).view(np.float16)
         if self.type == "f32":

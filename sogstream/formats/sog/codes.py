@@ -34,7 +34,7 @@ class SogCodes(Codes, Part):
 
     @abstractmethod
     def image(self, role: str, rows: Selection) -> Buffer:
-        """Return the image of this role, which is good for these rows at least."""
+        """Return a buffer of the texels of this role, which covers at least these rows."""
 
     def codes(self, name: str) -> SogCodes | None:
         return self if name in STORED else None

@@ -28,8 +28,8 @@ from sogstream.model.decoders import Buffers, Decoder, Tally
 
 FIRST_TAG = 252  # alpha names the component left out: 252 for w to 255 for z
 
-_ODD = 2 * np.arange(256) - 255  # a kept component is this over 255 sqrt(2)
-_SUMS = 3 * (255**2 - 1) // 8 + 1  # an odd square is 8 k + 1; three of them give so many sums
+_ODD = 2 * np.arange(256) - 255  # for each byte, the kept component times 255 sqrt(2)
+_SUMS = 3 * (255**2 - 1) // 8 + 1  # how many sums three odd squares, each 8 k + 1, can have
 _LEFT_OUT, _ONE, _ZERO = 256, 256 + _SUMS, 257 + _SUMS  # where these start in the table
 
 
@@ -48,7 +48,7 @@ def smallest_three_codes(texels: Array) -> Array:
     """
     lanes = scratch("codes", (4, len(texels), 4), "<u2")
     codes, products = lanes[:2]
-    words, left_out, place, moved = lanes.view("<u8")[..., 0]  # the first two are those, as words
+    words, left_out, place, moved = lanes.view("<u8")[..., 0]  # `codes` and `products` come first
     codes[...] = texels
     # Each byte b takes b (255 - b) / 2 off the largest sum of squares.
     np.subtract(255, codes, out=products)
@@ -94,7 +94,7 @@ def exponential_map(texels: Array, out: Array) -> None:
 
 @cache
 def _table_starts(columns: int, length: int) -> Array:
-    """For `STEP` rows, because adding one short row to each would be slow."""
+    """Each column's offset in the joined tables, tiled because broadcasting a short row is slow."""
     return np.tile(length * np.arange(columns), (STEP, 1))
 
 
@@ -197,7 +197,7 @@ class ExponentialMap(Decoder):
 
 
 class Channels(Decoder):
-    """An image's own bytes: its first channels."""
+    """The first channels of an image, as undecoded bytes."""
 
     dtype = "uint8"
 
@@ -230,13 +230,13 @@ class Unreadable(Decoder):
 
 
 def guarded(decoder: Decoder, field: str, tables: Tables, name: str) -> Decoder:
-    """This decoder of a stored field of the part called `name`, or one that raises in its place."""
+    """Return `decoder`, or one that raises if the field's codebook in the part `name` is empty."""
     section = _empty_section(field, tables)
     return Unreadable(empty_codebook(name, section), decoder.shape) if section else decoder
 
 
 def check_is_readable(field: str, tables: Tables, name: str) -> None:
-    """For a writer that copies a field's codes, and so never calls its decoder."""
+    """Refuse an empty codebook, for a writer that copies codes and so never calls a decoder."""
     if section := _empty_section(field, tables):
         raise FormatError(empty_codebook(name, section))
 

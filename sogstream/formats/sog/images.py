@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 HEAD_BYTES = 256
-_ZEROS = 4096  # so many zeros at the end mark an unfinished download
+_ZEROS = 4096  # this many zeros at the end mark an unfinished download
 
 _Data = bytes | bytearray | memoryview
 _OTHER_FORMATS = ("PNG", "JPEG", "AVIF", "TIFF", "BMP", "GIF", "QOI")
@@ -71,7 +71,8 @@ def check_splat_image(header: Header, name: str, role: str, count: int, limits: 
 
 def check_centroid_image(header: Header, name: str, tables: Tables, limits: Limits) -> None:
     """Entries run along the rows, so any width will do if the stated palette fits in the image."""
-    width, entries = ENTRIES_PER_ROW * COEFFICIENTS[tables.sh_bands], _entries(header, tables)
+    width = ENTRIES_PER_ROW * COEFFICIENTS[tables.sh_bands]
+    entries = _entries(header, tables)
     if header.width != width and not 0 < tables.palette_count <= entries:
         raise FormatError(
             f"{name}: the centroid image is {header.width} wide; expected 64 entries a row (a "
@@ -82,7 +83,7 @@ def check_centroid_image(header: Header, name: str, tables: Tables, limits: Limi
 
 
 def oddities(header: Header, name: str, role: str, tables: Tables) -> Iterator[str]:
-    """What `validate` notes of an image whose header has passed its check."""
+    """Yield the notes of `validate` on an image whose header has passed its check."""
     if header.lossy:
         yield f"{name} is a lossy {header.format}; its values are not exact"
     if role == "centroids" and (lost := tables.palette_count - _entries(header, tables)) > 0:
@@ -98,7 +99,7 @@ def check_finished(header: Header, tail: Callable[[int], _Data], name: str) -> N
 
     Downloaders set a file's size first, and libwebp decodes the zeros without complaint.
     """
-    # A few bytes clear a sound image, so `validate` need not fetch more.
+    # A sound image rarely ends in 16 zeros, so `validate` seldom has to fetch more.
     if header.format == "WebP" and all(bytes(tail(n)) == bytes(n) for n in (16, _ZEROS)):
         raise FormatError(
             f"{name} ends in {_ZEROS:,} or more zeros, as an unfinished download does; "
@@ -136,14 +137,15 @@ def decode(
             # Finds a cut PNG even where a program has set Pillow's LOAD_TRUNCATED_IMAGES.
             _open_with_pillow(data, name).verify()
             image = _open_with_pillow(data, name)
-            colours, rgba = image.mode == "P" and image.getcolors(), image.convert("RGBA")
+            colours = image.getcolors() if image.mode == "P" else None
+            rgba = image.convert("RGBA")
             pixels = np.asarray(rgba if channels == 4 else rgba.convert("RGB"))
         texels = pixels.reshape(header.width * header.height, channels)
     except MemoryError:
         raise LimitError(
             f"{name}: out of memory for an image of {header.width} x {header.height}"
         ) from None
-    except Exception as error:  # each decoder has its own kinds
+    except Exception as error:  # each library raises different kinds
         raise FormatError(f"{name}: the image is damaged or truncated ({error})") from None
     if colours:
         check(header._replace(colours=len(colours)))
@@ -174,7 +176,8 @@ def _webp_header(head: memoryview, name: str) -> Header:
     def tag(start: int) -> bytes:
         return bytes(head[start : start + 4])
 
-    kind, size = tag(12) if len(head) >= 26 else None, number(4, 8) + 8
+    kind = tag(12) if len(head) >= 26 else None
+    size = number(4, 8) + 8  # RIFF's length leaves out the first eight bytes
     if kind == b"VP8L":
         bits = number(21, 25)
         return Header("WebP", (bits & 0x3FFF) + 1, (bits >> 14 & 0x3FFF) + 1, False, size)
@@ -186,7 +189,8 @@ def _webp_header(head: memoryview, name: str) -> Header:
         raise FormatError(f"{name} is an animated WebP; expected a still image")
     offset = 30
     while tag(offset) not in (b"VP8L", b"VP8 ", b"ALPH", b""):
-        offset += 8 + (number(offset + 4, offset + 8) + 1 & ~1)
+        length = number(offset + 4, offset + 8)
+        offset += 8 + length + length % 2  # a chunk is padded to an even length
     lossy = tag(offset) in (b"VP8 ", b"ALPH")
     return Header("WebP", number(24, 27) + 1, number(27, 30) + 1, lossy, size)
 
@@ -194,7 +198,7 @@ def _webp_header(head: memoryview, name: str) -> Header:
 def _open_with_pillow(data: _Data, name: str) -> ImageFile:
     from PIL import Image
 
-    # `Image.open` would apply its pixel limit, which only a global can lift; `Limits` applies.
+    # `Image.open` has a pixel limit that only a global can lift. Here `Limits` applies instead.
     Image.init()
     head = bytes(data[:64])
     for factory, accepts in (Image.OPEN[kind] for kind in _OTHER_FORMATS if kind in Image.OPEN):

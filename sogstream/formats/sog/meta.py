@@ -102,14 +102,14 @@ def parse_meta(
     name: str,
     limits: Limits,
     findings: Findings,
-    own_url: str | None = None,
+    json_url: str | None = None,
 ) -> Meta:
-    """If `findings` goes on after an error, what the error spoiled is zero or left out.
+    """Parse the JSON. If `findings` goes on after an error, spoiled values are zero or absent.
 
-    `own_url` is where the JSON came from, if it came over HTTP and not inside a bundle.
+    `json_url` is where the JSON came from, if it came over HTTP and not inside a bundle.
     """
-    with np.errstate(all="ignore"):  # what overflows is refused by name
-        return _Parser(document, name, limits, findings, own_url).parse()
+    with np.errstate(all="ignore"):  # an overflow is refused later, with the key's name
+        return _Parser(document, name, limits, findings, json_url).parse()
 
 
 class _Parser:
@@ -119,7 +119,7 @@ class _Parser:
         name: str,
         limits: Limits,
         findings: Findings,
-        own_url: str | None,
+        json_url: str | None,
     ) -> None:
         version = document.get("version", 1)
         if isinstance(version, bool) or version not in VERSIONS:
@@ -127,7 +127,7 @@ class _Parser:
         if not {"version", *ROLES} & set(document):
             raise FormatError(f"{name} is JSON but no SOG scene: it has no version and no means")
         self.document, self.name, self.limits, self.findings = document, name, limits, findings
-        self.version, self.own_url = int(version), own_url
+        self.version, self.json_url = int(version), json_url
         self.files: dict[str, str] = {}
         self.entries: dict[str, str] = {}  # of `files`, by the path that each stands for
         self.position_range = np.zeros((2, 3))
@@ -184,7 +184,7 @@ class _Parser:
             raise FormatError(
                 f"{self.name}: {section}.files has {len(files)} entries; expected {len(roles)}"
             )
-        found = [image_path(entry, self.name, self.own_url) for entry in files]
+        found = [image_path(entry, self.name, self.json_url) for entry in files]
         for entry, path in zip(files, found, strict=True):
             if self.entries.setdefault(path, entry) != entry:
                 raise FormatError(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -13,9 +13,6 @@ from sogstream.model.arrays import STEP, Array, Rows, copy_channels, pick, take
 from sogstream.model.buffers import Buffer, DerivedBuffer
 from sogstream.model.decoders import Buffers, Decoder, Tally
 from sogstream.model.fields import COEFFICIENTS
-
-if TYPE_CHECKING:
-    pass
 
 
 def centroid_codes(texels: Array, tables: Tables) -> Array:
@@ -26,7 +23,7 @@ def centroid_codes(texels: Array, tables: Tables) -> Array:
 
 
 def palette_values(codes: Array, tables: Tables) -> Array:
-    """The entries as floats, then one for rows past the image and one for labels past the count."""
+    """Return the entries as floats, and two more: for labels past the image, and past the count."""
     codebook = tables.by_byte[HARMONICS]
     values = np.empty((len(codes) + 2, *codes.shape[1:]), np.float32)
     for start in range(0, len(codes), 2048):  # `take` widens its indices to 8 bytes each
@@ -37,7 +34,7 @@ def palette_values(codes: Array, tables: Tables) -> Array:
 
 
 def labels(texels: Array, tables: Tables) -> Array:
-    """Of contiguous texels. A packed store keeps only two or three of their four bytes."""
+    """Return the label in each contiguous texel. A packed store's texels have 2 or 3 bytes."""
     if texels.shape[1] == 2:
         return texels.view("<u2")[:, 0].astype(np.uint32)
     if texels.shape[1] == 3:
@@ -76,7 +73,8 @@ class Harmonics(Decoder):
         self.needs = (entries, labels)
         self._labels, self._entries = labels.key, entries.key
         self._tables, self._steps = tables, steps
-        self.shape = (COEFFICIENTS[tables.sh_bands], 3)[:: -1 if planar else 1]
+        coefficients = COEFFICIENTS[tables.sh_bands]
+        self.shape = (3, coefficients) if planar else (coefficients, 3)
 
     def mapped(self, function: Callable[[Array], Array], token: str) -> Decoder:
         return Harmonics(*self._images(), self._tables, (*self._steps, (function, token)))
@@ -110,7 +108,7 @@ def _entries(tables: Tables, steps: tuple[Step, ...], planar: bool, codes: Array
 
 
 class _HarmonicCounts(Harmonics):
-    """Only tallies. It counts the centroids' codes, and never makes the palette's floats."""
+    """For `tally` only: counts the centroids' codes, and never makes the palette's floats."""
 
     def __init__(self, labels: Buffer, centroids: Buffer, tables: Tables) -> None:
         super().__init__(labels, centroids, tables)

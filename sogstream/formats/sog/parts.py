@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from sogstream.fingerprints import fingerprint
 from sogstream.formats.sog import images, palette
@@ -24,26 +23,22 @@ from sogstream.model.decoders import Decoder
 from sogstream.model.fields import COEFFICIENTS
 from sogstream.model.rows import Selection
 
-if TYPE_CHECKING:
-    pass
-
-
 _LARGEST_INSPECTED = images.most_bytes(Limits().splats)
 
 
 def fetch_header(file: Location) -> tuple[images.Header, int]:
-    """An image's header and its size in bytes, from as little of it as will do."""
+    """Return an image's header and its file's size, fetching as few bytes as possible."""
     head, size, *_ = file.head(images.HEAD_BYTES)
     if not images.has_short_header(head) and len(head) < size:
         head = file.read_range(0, 2**16)
-        if len(head) < size and not images.has_header(head):  # a TIFF's may come last
+        if len(head) < size and not images.has_header(head):  # a TIFF's header may come last
             head = file.read(_LARGEST_INSPECTED).data
     return images.read_header(head, file.name), size
 
 
 @dataclass(frozen=True)
 class ImageFile:
-    """One image file of a scene, and what tells whether it still belongs to the scene's JSON."""
+    """One image file of a scene, with the means to detect that the file was replaced."""
 
     location: Location
     stamp: str | None  # as it was when the scene was opened
@@ -122,7 +117,7 @@ class SogPart(SogCodes):
         self.count, self.tables, self.sh_bands = meta.count, meta.tables, meta.tables.sh_bands
         self.location: Location = location
         stamps = [file.stamp for file in files.values()]
-        if None in stamps:  # nothing tells whether an image was replaced since another `open`
+        if None in stamps:  # an image may have been replaced, unseen, since another `open`
             self.fingerprint = fingerprint(self.name, document.fingerprint, document.version)
             self.token = os.urandom(16).hex()
         else:

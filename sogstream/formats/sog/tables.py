@@ -19,7 +19,7 @@ _LAST_POSITION = 65535
 
 @dataclass(frozen=True, eq=False)
 class Tables:
-    """All that decodes one part's texels. The versions differ only in what is here."""
+    """Everything needed to decode one part's texels, in the same form for every SOG version."""
 
     version: int
     position_range: Array  # (2, 3) float64: mins and maxs, in the log domain
@@ -78,12 +78,12 @@ def ramps(mins: Any, maxs: Any) -> Array:
 
 
 def codebook(entries: list[float | None]) -> Array:
-    """The value of each byte. A null or missing entry is NaN, which its writer was given."""
+    """The value of each byte. A null or missing entry is NaN, since JSON writes NaN as null."""
     values = np.full(256, np.nan)
     values[: len(entries)] = np.array(entries, np.float64)
     numbers = values[~np.isnan(values)]
     if entries and entries[0] is None and len(numbers):
-        # An old writer's minus infinity, mended as PlayCanvas's engine does.
+        # An old writer wrote minus infinity as null. PlayCanvas's engine mends it in this way.
         values[0] = values[1] + (values[1] - numbers[-1]) / 255
     return values
 

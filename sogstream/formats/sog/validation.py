@@ -1,4 +1,4 @@
-"""Everything that is wrong with a scene, at once."""
+"""Validating a SOG scene: finding all of its faults in one run."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -28,23 +28,23 @@ def check_single(document: SceneFile, limits: Limits, findings: Findings, *, dee
 
 
 def check_streamed(document: SceneFile, limits: Limits, findings: Findings, *, deep: bool) -> None:
-    """Every level, and the environment."""
+    """Check every level of a streamed scene, and its environment."""
     index = parse_index(document.content, document.location.name, limits, findings)
 
     def opened(listed: tuple[str, int | None]) -> tuple[Findings, View | None]:
-        own = Findings(go_on=True)
-        with own.check():
-            file, view = open_listed_part(index, document, listed, limits, own)
+        of_file = Findings(go_on=True)
+        with of_file.check():
+            file, view = open_listed_part(index, document, listed, limits, of_file)
             if not file.is_document:
-                reader_of(file).validate(file, limits, own, deep)
-            return own, view
-        return own, None
+                reader_of(file).validate(file, limits, of_file, deep)
+            return of_file, view
+        return of_file, None
 
     for level in index.readable_levels:
         with findings.check():
             index.check_level(level)
         found = gather(opened, index.parts_of(level), at=document.location)
-        findings.found += [finding for own, _ in found for finding in own.found]
+        findings.found += [finding for of_file, _ in found for finding in of_file.found]
         views = [view for _, view in found if view is not None]
         if parts := [part for view in views for part in sog_parts(view)]:
             _check_images(parts, findings, deep=deep)
@@ -55,7 +55,7 @@ def check_streamed(document: SceneFile, limits: Limits, findings: Findings, *, d
 
 def _check_images(parts: Sequence[SogPart], findings: Findings, *, deep: bool) -> None:
     checks = [
-        # Without a count or bands, the JSON has an error of its own.
+        # A count or bands of 0 means that the JSON has an error, which is reported already.
         partial(_check_image, part.image(role), part.tables, deep, has_size=bool(size))
         for part in parts
         for role in part.files
@@ -70,7 +70,7 @@ def _check_images(parts: Sequence[SogPart], findings: Findings, *, deep: bool) -
             raise ClusterError(f"{parts[0].name}: {error}") from None
     else:
         found = gather(lambda check: check(), checks, at=parts[0].location)
-    findings.found += [finding for own in found for finding in own]
+    findings.found += [finding for of_file in found for finding in of_file]
 
 
 def _check_image(image: SogImage, tables: Tables, deep: bool, *, has_size: bool) -> list[Finding]:
