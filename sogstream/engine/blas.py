@@ -1,8 +1,8 @@
 """Keeping BLAS to one thread, so that dask alone decides how many cores a job takes.
 
 Some libraries have a limit for each thread, and others one for the whole process. threadpoolctl
-lets only the thread that set a process's limit lift it again. Tasks end in any order, so a thread
-of its own holds that limit from the first task's start to the last task's end.
+lets only the thread that set a process's limit lift it again. Tasks end in any order, so a separate
+thread holds that limit from the first task's start to the last task's end.
 """
 
 import threading
@@ -13,17 +13,17 @@ from functools import cache
 from typing import Any
 
 _lock = threading.Lock()
-_of_process = ExitStack()
+_process_limit = ExitStack()
 _users = 0
 
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """Also a decorator."""
+    """Limit BLAS to one thread, in a `with` block or as a function's decorator."""
     global _users
     with _lock:
         if not _users:
-            _of_process.enter_context(_limit_on_another_thread())
+            _process_limit.enter_context(_limit_on_another_thread())
         _users += 1
     try:
         with _blas().limit(limits=1):
@@ -32,7 +32,7 @@ def one_blas_thread() -> Iterator[None]:
         with _lock:
             _users -= 1
             if not _users:
-                _of_process.close()
+                _process_limit.close()
 
 
 @contextmanager

@@ -20,8 +20,8 @@ _SLICE_BYTES = 2**20
 
 
 class Block(NamedTuple):
-    start: int  # in the scene
-    rows: Rows  # of the part
+    start: int  # the block's first row, counted in the scene
+    rows: Rows  # counted in the part
     decoders: dict[str, Decoder]
     buffers: Buffers
 
@@ -36,7 +36,7 @@ class Block(NamedTuple):
             yield self._replace(start=self.start + first, rows=self.rows[first : offset + size])
 
     def only(self, indices: Array) -> Block:
-        """Some of its rows. `start` stays the whole block's."""
+        """Return a block of only some of the rows. Its `start` is still the whole block's."""
         return self._replace(rows=narrowed(self.rows, indices))
 
     def fill(self, name: str, out: Array) -> None:
@@ -52,17 +52,17 @@ class Block(NamedTuple):
         return self.decoders[name].tally(self.buffers, self.rows)
 
     def columns(self, name: str) -> Array:
-        """The values with a contiguous row for each column."""
+        """Return a field's values as (columns, rows), so that each column is contiguous."""
         decoder = self.decoders[name]
         out = np.empty((math.prod(decoder.shape), len(self.rows)), decoder.dtype)
         self.fill(name, out.T.reshape(len(self.rows), *decoder.shape, copy=False))
         return out
 
     def slices(self, name: str) -> Iterator[Array]:
-        """The values, a megabyte at a time in scratch memory: each is good until the next."""
+        """Yield a field's values, a megabyte at a time. Each slice overwrites the one before."""
         decoder = self.decoders[name]
         row_bytes = np.dtype(decoder.dtype).itemsize * max(1, math.prod(decoder.shape))
-        for block in self.split(-(-_SLICE_BYTES // row_bytes)):
+        for block in self.split(math.ceil(_SLICE_BYTES / row_bytes)):
             out = scratch("slice", (len(block.rows), *decoder.shape), decoder.dtype)
             block.fill(name, out)
             yield out
@@ -111,12 +111,12 @@ def field_groups(plans: list[Plan]) -> list[tuple[str, ...]]:
 
 
 def blocks_of(
-    plans: list[Plan], buffers: dict[Key, Array], own: dict[Key, Buffer], loader: Loader
+    plans: list[Plan], buffers: dict[Key, Array], unshared: dict[Key, Buffer], loader: Loader
 ) -> Iterator[Block]:
-    """A task's `own` buffers are loaded as its blocks need them, and let go after the last."""
+    """Yield a task's blocks. Load each `unshared` buffer when needed, and free it after use."""
     last_use = {key: plan.start for plan in plans for key in plan.keys}
     for plan in plans:
         check_cancelled()
-        buffers.update({key: loader.load(own[key]) for key in plan.keys if key not in buffers})
+        buffers.update({key: loader.load(unshared[key]) for key in plan.keys if key not in buffers})
         yield Block(plan.start, unpacked(plan.rows), plan.decoders, buffers)
         buffers = {key: one for key, one in buffers.items() if last_use[key] > plan.start}

@@ -23,7 +23,7 @@ _cache: LRUCache[Key, Array] = LRUCache(0)
 _loading: weakref.WeakValueDictionary[Key, threading.Lock] = weakref.WeakValueDictionary()
 _held: ContextVar[HeldBuffers | None] = ContextVar("held_buffers", default=None)
 
-# Says whether a buffer goes into the cache once it is loaded. These three are all there are.
+# A rule for which loaded buffers go into the cache: one of the three functions below.
 Keep: TypeAlias = Callable[[FileBuffer], bool]
 
 
@@ -38,7 +38,7 @@ def keep_remote_chunks(buffer: FileBuffer) -> bool:
 
 
 def keep_everything(buffer: FileBuffer) -> bool:
-    """For dask arrays, xarray and reads by row, whose users ask for one thing after another."""
+    """For dask arrays, xarray and reads by row, whose users often ask for a buffer again."""
     return True
 
 
@@ -49,11 +49,6 @@ class SelfCaching(FileBuffer):
         raise NotImplementedError
 
 
-def get(key: Key) -> Array | None:
-    with _lock:
-        return _sized_cache().get(key)
-
-
 def put(key: Key, array: Array) -> None:
     from sogstream.engine.running import on_worker
 
@@ -62,8 +57,16 @@ def put(key: Key, array: Array) -> None:
             _sized_cache()[key] = array
 
 
+def look_up(buffer: FileBuffer, key: Key, *, is_kept: bool) -> Array | None:
+    """Look for a buffer, or one chunk of it, if this job or an earlier query may have cached it."""
+    if not (is_kept or keep_remote_chunks(buffer)):
+        return None
+    with _lock:
+        return _sized_cache().get(key)
+
+
 def decode_lock(key: Key) -> threading.Lock:
-    """Threads that want a buffer while it is being decoded wait for that decode."""
+    """Return the lock that makes other threads wait for a decode instead of repeating it."""
     with _lock:
         return _loading.setdefault(key, threading.Lock())
 
@@ -79,7 +82,7 @@ class HeldBuffers:
         return type(self), ()
 
     def admit(self, buffers: Iterable[Buffer]) -> list[Key]:
-        """Choose which of a job's buffers to hold: those that are slow to load again.
+        """Choose which of a job's buffers to hold: the ones that are slow to load again.
 
         One part's images are held at any size, because they are in memory at once anyway.
         """
@@ -92,7 +95,8 @@ class HeldBuffers:
             if buffer.key in self.arrays or not (is_slow or isinstance(buffer, DaskBuffer)):
                 continue
             part = buffer.part if isinstance(buffer, FileBuffer) else None
-            first_part = first_part if admitted else part
+            if not admitted:
+                first_part = part
             if part is None or part != first_part:
                 if self._bytes + buffer.nbytes > MOST_HELD_BYTES:
                     continue
@@ -136,5 +140,5 @@ def _forget_locks() -> None:
     _loading.clear()
 
 
-if hasattr(os, "register_at_fork"):  # a forked child inherits locks, but not who releases them
+if hasattr(os, "register_at_fork"):  # no thread of a forked child would release its locks
     os.register_at_fork(after_in_child=_forget_locks)

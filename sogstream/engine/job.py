@@ -27,13 +27,13 @@ from sogstream.model.buffers import ArrayGraph, Buffer, DaskBuffer, DerivedBuffe
 from sogstream.model.parts import MakeDecoder
 from sogstream.model.view import CHUNKS, Run, View
 
-_FAN_IN = 4
+_FAN_IN = 4  # how many results one task of `merge` combines
 
 
 class _Task(NamedTuple):
     function: Callable[..., Any]
-    plans: list[Plan] | None  # if the function takes blocks
-    needed: Sequence[Key]  # the results that it takes besides
+    plans: list[Plan] | None  # None unless the function takes blocks
+    needed: Sequence[Key]  # the other tasks whose results the function takes
 
 
 def scheduler_for(view: View) -> Any:
@@ -62,7 +62,7 @@ class Job:
         self._weights: dict[Key, float] = {}  # each task's share of the progress
 
     def run_rows(self, count: int) -> int:
-        """Rows for a task: few enough to keep all threads busy to the end."""
+        """Return the rows for one task: few enough to keep all threads busy to the end."""
         if self.scheduler is None:
             return min(2**19, count // (8 * self.threads) + 1)
         return min(2**21, count // (4 * self.threads) + 1)
@@ -80,14 +80,14 @@ class Job:
         return buffer.key
 
     def postpone(self, buffer: Buffer, until: Key) -> None:
-        """Load a buffer that is not in use yet only once a task is done, to spare memory."""
+        """To save memory, load a buffer only after the task `until`, unless it is in use."""
         if isinstance(buffer, DerivedBuffer):
             self.postpone(buffer.source, until)
         elif buffer.key not in self._buffers:
             self._after[buffer.key] = until
 
     def add(self, label: str, function: Callable[..., Any], *needed: Key, weight: float = 0) -> Key:
-        """A task that gets the results of other tasks, or buffers that were given to `use`."""
+        """Add a task that gets the results of other tasks, or buffers that were given to `use`."""
         return self._add(label, function, None, needed, weight)
 
     def over(
@@ -98,7 +98,7 @@ class Job:
         decoders: Mapping[str, MakeDecoder],
         *needed: Key,
     ) -> Key:
-        """A task that gets an iterator over a run's blocks, and then any other results."""
+        """Add a task that gets an iterator over a run's blocks, and then the `needed` results."""
         plans = self._plan(run, decoders)
         return self._add(label, function, plans, needed, _weight(plans))
 
@@ -111,7 +111,8 @@ class Job:
         *needed: Key,
     ) -> dict[tuple[str, ...], Key]:
         """As `over`, with a task for each group of fields that share buffers."""
-        plans, keys = self._plan(run, decoders), {}
+        plans = self._plan(run, decoders)
+        keys = {}
         for names in field_groups(plans):
             narrow = [plan.only(names) for plan in plans]
             keys[names] = self._add(label, function, narrow, needed, _weight(narrow))
@@ -132,7 +133,7 @@ class Job:
     def run(self, keys: Sequence[Key], progress: Progress | None = None) -> list[Any]:
         if not keys:
             return []
-        # A cluster tells only of the tasks that were asked for.
+        # A cluster reports only the tasks whose results were asked for.
         weights = self._weights if self.scheduler is None else dict.fromkeys(keys, 1.0)
         total, done = sum(weights.values()), 0.0
 
@@ -160,11 +161,11 @@ class Job:
         return results[: len(keys)]
 
     def graph(self, also_wanted: Iterable[Key] = ()) -> Graph:
-        """The tasks are in the order in which they were added, each after its shared buffers."""
+        """Return the graph. Tasks are in the order of adding, each after its shared buffers."""
         held = self._held.arrays if self._held else {}
-        theirs = self._users_tasks()  # these may load some of the job's buffers too
-        shared = {*also_wanted, *held, *theirs, *self._shared_buffers()}
-        # On a cluster, each task makes a loader of its own.
+        users_tasks = self._users_tasks()  # these may load some of the job's buffers too
+        shared = {*also_wanted, *held, *users_tasks, *self._shared_buffers()}
+        # On a cluster, each task makes a separate loader.
         to_load = (one for key, one in self._buffers.items() if key not in held)
         loader = Loader(self._keep, to_load) if self.scheduler is None else None
 
@@ -176,10 +177,12 @@ class Job:
                 if one in self._buffers and one not in graph:
                     graph.update(tasks_of(self._buffers[one], partial(self._loading, held, loader)))
             if plans is not None:
-                own = {one: self._buffers[one] for one in keys if one not in shared}
-                function = partial(_over_blocks, function, plans, inputs, own, self._keep, loader)
+                unshared = {one: self._buffers[one] for one in keys if one not in shared}
+                function = partial(
+                    _over_blocks, function, plans, inputs, unshared, self._keep, loader
+                )
             graph[key] = call(key, function, *inputs, *needed)
-        return {**theirs, **graph} if theirs else graph
+        return {**users_tasks, **graph} if users_tasks else graph
 
     def _loading(self, held: Mapping[Key, Any], loader: Loader | None, buffer: Buffer) -> Graph:
         """Return the task that loads a shared buffer, unless a user's graph has that task."""
@@ -192,7 +195,7 @@ class Job:
         return {key: call(key, partial(_load, buffer, self._keep, loader), *after)}
 
     def _users_tasks(self) -> Graph:
-        """Return those tasks of the user's dask arrays that this job's rows need."""
+        """Return the tasks of the user's dask arrays that this job's rows need."""
         wanted: dict[ArrayGraph, list[Key]] = {}
         for key, buffer in self._buffers.items():
             if isinstance(buffer, DaskBuffer):
@@ -202,7 +205,7 @@ class Job:
             tasks = array.tasks()
             needs = partial(get_dependencies, tasks)
             graph.update({key: tasks[key] for key in with_dependencies(keys, needs, graph)})
-        if not running.client_of(self.scheduler):  # what was persisted on a cluster is fetched
+        if not running.client_of(self.scheduler):  # fetch any values that a cluster holds
             graph.update({key: _data(key, one) for key, one in graph.items() if _is_future(one)})
         return graph
 
@@ -227,10 +230,10 @@ class Job:
         return plans
 
     def _shared_buffers(self) -> set[Key]:
-        """Return the buffers that are tasks of their own. Any other is loaded by its one user."""
+        """Return the buffers that get separate tasks. Any other is loaded by its only user."""
         blocks = sum(len(plans or ()) for _, plans, _ in self._tasks.values())
         if self.scheduler is None and blocks < self.threads:
-            return set(self._buffers)  # in tasks of their own, they keep the other threads busy
+            return set(self._buffers)  # as separate tasks, they keep the other threads busy
         users: Counter[Key] = Counter()
         shared: set[Key] = set()
         for _, plans, needed in self._tasks.values():
@@ -245,7 +248,7 @@ class Job:
 
 
 def tasks_of(buffer: Buffer, loading: Callable[[Buffer], Graph]) -> Graph:
-    """Return the tasks that give a buffer. `loading` gives those of an underived one."""
+    """Return the tasks that give a buffer. `loading` makes them for one that is not derived."""
     if not isinstance(buffer, DerivedBuffer):
         return loading(buffer)
     made = call(buffer.key, buffer.function, buffer.source.key)
@@ -255,7 +258,7 @@ def tasks_of(buffer: Buffer, loading: Callable[[Buffer], Graph]) -> Graph:
 def with_dependencies(
     keys: Sequence[Key], needs: Callable[[Key], Iterable[Key]], known: Container[Key]
 ) -> list[Key]:
-    """Return these tasks and all that they need, but for those that are known."""
+    """Return these tasks and every task that they depend on, leaving out the `known` tasks."""
     found: dict[Key, None] = {}
     stack = list(reversed(keys))
     while stack:
@@ -269,14 +272,14 @@ def _over_blocks(
     function: Callable[..., Any],
     plans: list[Plan],
     inputs: list[Key],
-    own: dict[Key, Buffer],
+    unshared: dict[Key, Buffer],
     keep: Keep,
     loader: Loader | None,
     *results: Any,
 ) -> Any:
     """The first `results` are the shared buffers, which `inputs` names."""
-    loader = loader or Loader(keep, own.values())
-    blocks = blocks_of(plans, dict(zip(inputs, results, strict=False)), own, loader)
+    loader = loader or Loader(keep, unshared.values())
+    blocks = blocks_of(plans, dict(zip(inputs, results, strict=False)), unshared, loader)
     return function(blocks, *results[len(inputs) :])
 
 

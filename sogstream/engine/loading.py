@@ -18,17 +18,17 @@ from sogstream.io.background import REQUESTS, gather, in_background, result_of
 from sogstream.model.arrays import Array
 from sogstream.model.buffers import Buffer, FileBuffer, Key, MemoryBuffer
 
-_BYTES_AHEAD = 2**25  # counted as decoded
-_BUFFERS_AHEAD = 7  # whatever their size: the images of one SOG part
+_BYTES_AHEAD = 2**25  # the buffers' size after decoding
+_BUFFERS_AHEAD = 7  # allowed at any size, so that one SOG part's images download together
 
 
 class Loader:
-    """Loads buffers through the cache. The remote ones that it is told of are fetched ahead."""
+    """Loads buffers through the cache, and downloads the `expected` remote buffers ahead."""
 
     def __init__(self, keep: Keep = keep_nothing, expected: Iterable[Buffer] = ()) -> None:
         """`expected` is in the order in which the buffers will probably be needed."""
         self._keep = keep
-        groups: dict[Key, list[FileBuffer]] = {}  # each downloads together
+        groups: dict[Key, list[FileBuffer]] = {}  # the buffers of a group download together
         self._group_of: dict[Key, list[FileBuffer]] = {}
         for buffer in (one for one in expected if isinstance(one, FileBuffer)):
             if buffer.location.remote and self._cached(buffer) is None:
@@ -43,7 +43,7 @@ class Loader:
     def load(self, buffer: Buffer) -> Array:
         if isinstance(buffer, MemoryBuffer):
             return np.asarray(buffer.values)
-        assert isinstance(buffer, FileBuffer), "the other kinds are tasks of their own"
+        assert isinstance(buffer, FileBuffer), "the other kinds are separate tasks"
         is_kept = self._keep(buffer) and not isinstance(buffer, SelfCaching)
         with cache.decode_lock(buffer.key) if is_kept else nullcontext():
             if (array := self._cached(buffer)) is not None:
@@ -55,11 +55,10 @@ class Loader:
             return array
 
     def _cached(self, buffer: FileBuffer) -> Array | None:
-        may_be_there = self._keep(buffer) or cache.keep_remote_chunks(buffer)
-        return cache.get(buffer.key) if may_be_there else None
+        return cache.look_up(buffer, buffer.key, is_kept=self._keep(buffer))
 
     def _fetch(self, group: Sequence[FileBuffer]) -> list[Any]:
-        """If the JSON is unchanged after the download, the bytes belong to that JSON."""
+        """Download a group, and then check that the JSON that describes it is unchanged."""
 
         def fetch(buffer: FileBuffer) -> Any:
             if isinstance(buffer, SelfCaching) and self._keep(buffer):
@@ -100,7 +99,8 @@ class Loader:
         while self._waiting and len(self._started) < REQUESTS:
             if len(self._started) >= _BUFFERS_AHEAD and self._bytes >= _BYTES_AHEAD:
                 return
-            if (group := self._waiting.popleft())[0].key in self._group_of:
+            group = self._waiting.popleft()
+            if group[0].key in self._group_of:  # else a task has started the group already
                 self._start(group)
 
     def _start(self, group: list[FileBuffer]) -> None:

@@ -1,20 +1,22 @@
-"""Telling a caller how far a long job is."""
+"""Reporting the progress of long work to a caller."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-Progress = Callable[[float], None]  # is told the fraction done
+Progress = Callable[[float], None]  # called with the fraction that is done
 
 
 @contextmanager
 def reporting(progress: Progress | None) -> Iterator[Progress]:
-    """The fractions never fall, and reach 1 only once all has succeeded."""
+    """Wrap a callback so that its fractions never fall, and reach 1 only after success."""
     most = 0.0
 
     def report(fraction: float) -> None:
         nonlocal most
-        if progress and most < (fraction := min(fraction, 0.999)):
-            progress(most := fraction)
+        fraction = min(fraction, 0.999)
+        if progress and fraction > most:
+            most = fraction
+            progress(fraction)
 
     yield report
     if progress:
@@ -22,5 +24,5 @@ def reporting(progress: Progress | None) -> Iterator[Progress]:
 
 
 def share(progress: Progress, start: float, stop: float) -> Progress:
-    """For a step that takes a job from one fraction to another."""
+    """Return the callback for one step, which takes the whole work from `start` to `stop`."""
     return lambda fraction: progress(start + (stop - start) * fraction)

@@ -38,7 +38,7 @@ def read(
             for name in block.decoders:
                 block.fill(name, array(name)[block.start : block.stop])
 
-    if view.has_graphs and scheduler_for(view):  # a cluster cannot fill this memory
+    if view.has_graphs and scheduler_for(view):  # a cluster cannot write into `result`
         for start, values in _stream(view, names, view.block_rows):
             for name, part in values.items():
                 array(name)[start : start + len(part)] = part
@@ -55,7 +55,7 @@ def read(
 
 
 def read_rows(view: View, names: Sequence[str], rows: Any) -> dict[str, Array]:
-    """Read rows in any order, with repeats. More such reads follow, so they use the cache."""
+    """Read rows in any order, with repeats. Such reads come in series, so they use the cache."""
     wanted, order = np.unique(_row_numbers(rows, len(view)), return_inverse=True)
     values = read(at_rows(view, wanted), names, keep=keep_everything)
     return {name: array.take(order, axis=0) for name, array in values.items()}
@@ -68,7 +68,8 @@ def _row_numbers(rows: Any, count: int) -> Array:
             f"rows is {numbers.dtype} of shape {numbers.shape}; expected a list of row numbers. "
             "A mask goes in scene[mask]"
         )
-    if len(outside := numbers[(numbers < -count) | (numbers >= count)]):
+    outside = numbers[(numbers < -count) | (numbers >= count)]
+    if len(outside):
         raise _RowError(f"there is no row {outside[0]}; the scene has {count:,} splats")
     return numbers.astype(np.int64) % max(1, count)
 

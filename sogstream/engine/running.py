@@ -64,7 +64,7 @@ def call(key: Key, function: Callable[..., Any], *needed: Key) -> Task:
 
 
 def graph_of_calls(label: str, calls: Sequence[Callable[[], Any]]) -> Graph:
-    """A task for each call. Each key is new, and ends in the position of its call."""
+    """Make a task for each call. Each key is unique, and ends in the position of its call."""
     name = f"{label}-{os.urandom(8).hex()}"
     return {(name, place): call((name, place), function) for place, function in enumerate(calls)}
 
@@ -94,7 +94,7 @@ def chosen_scheduler() -> Any:
 
 
 def client_of(get: Any) -> Any:
-    """The Client whose method this is, or None."""
+    """Return the Client that a scheduler's `get` belongs to, or None."""
     owner = getattr(get, "__self__", None)
     return owner if hasattr(owner, "nthreads") else None
 
@@ -148,9 +148,9 @@ def run_here(
 ) -> list[Any]:
     """The results of `keys`. When this returns or raises, no task is running any more.
 
-    With `in_order`, tasks that need no others start in the graph's order. Tasks that start jobs
-    of their own and wait for them must not occupy the computing threads, which those jobs need.
-    They get `waiting_threads` new threads instead.
+    With `in_order`, tasks that need no others start in the graph's order. Tasks that start
+    further jobs and wait for them must not occupy the computing threads, which those jobs need.
+    Such tasks get `waiting_threads` new threads instead.
     """
 
     def start(_: Graph, state: dict[str, Any]) -> None:
@@ -190,7 +190,7 @@ def _computing_threads(count: int, process: int) -> ThreadPoolExecutor:
 
 @contextmanager
 def _submitting_to(pool: ThreadPoolExecutor, *, nested: bool) -> Iterator[Callable[..., Any]]:
-    """The `submit` for one graph. Leaving waits for its running tasks, which may be writing."""
+    """Yield one graph's `submit`. On exit, wait for its running tasks, which may be writing."""
     unfinished: set[Future[Any]] = set()
 
     def submit(function: Callable[..., Any], *arguments: object) -> Future[Any]:
@@ -229,7 +229,8 @@ def run_there(
         for key, result in zip(keys, results, strict=False):
             on_done(key, result)
         return results
-    futures, found = get(graph, [*keys, *kept], sync=False), {}
+    futures = get(graph, [*keys, *kept], sync=False)
+    found = {}
     try:
         for key, result in _as_finished(futures[: len(keys)]):
             is_survived = survive_deaths and isinstance(result, ClusterError)
@@ -263,7 +264,7 @@ def _as_finished(futures: list[Any]) -> Iterator[tuple[Key, Any]]:
 
 
 def _stop(graph: Graph, futures: list[Any]) -> None:
-    """Drop the graph's tasks, and wait for those that have started: dask cannot interrupt them."""
+    """Drop the graph's tasks, and wait for the running ones, which dask cannot interrupt."""
     client = futures[0].client
     if client.status != "running":
         return
@@ -279,15 +280,15 @@ def _stop(graph: Graph, futures: list[Any]) -> None:
             return True
         return any(key in graph for keys in (*assigned.values(), *started.values()) for key in keys)
 
-    # One quiet look may fall between two tasks of a worker that has not yet heard of the drop.
-    quiet_looks = 0
+    # Check twice: a worker that has not yet heard of the drop may be between two tasks.
+    idle_checks = 0
     with suppress(OSError):  # the scheduler is gone
-        while quiet_looks < 2 and client.status == "running":
+        while idle_checks < 2 and client.status == "running":
             time.sleep(_POLL_SECONDS)
-            quiet_looks = 0 if is_busy() else quiet_looks + 1
+            idle_checks = 0 if is_busy() else idle_checks + 1
 
 
-# On either
+# On this process's threads or the user's scheduler
 
 
 def run_calls(
@@ -300,7 +301,7 @@ def run_calls(
 ) -> list[Any]:
     """Independent calls, as a task each, on the user's scheduler unless they must stay `here`.
 
-    `on_done` is told each call's position and result. `waiting_threads` is as for `run_here`.
+    `on_done` gets each call's position and result. `waiting_threads` is as for `run_here`.
     """
     if not calls:
         return []

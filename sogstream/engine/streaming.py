@@ -25,7 +25,7 @@ from sogstream.model.view import CHUNKS, View
 T = TypeVar("T")
 
 _STEP_BYTES = 2**25
-_MOST_THREADS = 8  # that get a task in each step, however wide the rows are
+_MOST_THREADS = 8  # up to this many threads get a task in each step, however wide the rows are
 
 
 def stream(
@@ -44,7 +44,7 @@ def stream(
     """
     job = Job(view, here=not (on_cluster or view.has_graphs))
     task_rows = rows * max(1, CHUNKS // rows)  # very small blocks share a task
-    # Every thread gets as many tasks, or some would wait at the end of each step.
+    # All threads get equally many tasks, or some would wait at the end of each step.
     round_rows = min(job.threads, _MOST_THREADS) * task_rows
     step_rows = round_rows * max(1, round(_STEP_BYTES / (round_rows * row_bytes)))
     steps: list[list[Key]] = []
@@ -54,14 +54,14 @@ def stream(
             steps.append([])
             rows_left = step_rows
         steps[-1].append(job.over("block", partial(_map, function, rows), run, decoders))
-        # A tiny piece still costs its buffers, so a step takes only so many.
+        # A tiny piece still needs all its buffers, so it counts as an eighth of a task at least.
         [(_, piece)] = run
         rows_left -= max(len(piece.rows), task_rows // 8)
     stepper = _Stepper(job.graph(), [key for step in steps for key in step], job.scheduler)
     results: list[list[T]] = []
     for step, after in zip(steps, [*steps[1:], []], strict=False):
         compute = partial(stepper.compute, step, after)
-        if job.threads > 1 and results:  # compute this step while the caller takes the last
+        if job.threads > 1 and results:  # compute ahead while the caller takes the last step
             compute = partial(result_of, in_background(compute))
         yield from _drained(results)
         results = compute()
@@ -87,7 +87,7 @@ class _Stepper:
         self._users = Counter(one for key in self._missing(keys) for one in self._needs[key])
 
     def compute(self, keys: list[Key], after: list[Key]) -> list[Any]:
-        """The buffers that the step `after` needs are decoded too, which keeps all threads busy."""
+        """Run one step. To keep all threads busy, also decode the buffers of the step `after`."""
         tasks = self._missing([*(one for key in after for one in self._needs[key]), *keys])
         needed = [one for key in tasks for one in self._needs[key]]
         self._users.subtract(needed)

@@ -14,17 +14,18 @@ from typing import TypeVar
 from sogstream.io.location import Location
 
 _IDLE_SECONDS = 10
+_POLL_SECONDS = 0.1  # how often a wait checks for cancellation
 
 
 class _Threads:
-    """Daemon threads, made as needed. Unlike a pool's, a stalled one does not delay exit."""
+    """Daemon threads, made as needed. A stalled thread of a pool would delay the exit."""
 
     def __init__(self) -> None:
         self._calls: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._idle = Semaphore(0)
 
     def start(self, call: Callable[[], None]) -> None:
-        """The call must not raise."""
+        """Run a call on an idle thread, or on a new one. The call must not raise."""
         if not self._idle.acquire(blocking=False):
             Thread(target=self._serve, name="sogstream-network", daemon=True).start()
         self._calls.put(call)
@@ -49,7 +50,7 @@ if hasattr(os, "register_at_fork"):  # a forked child has none of the threads
 T = TypeVar("T")
 R = TypeVar("R")
 
-REQUESTS = 32  # at once
+REQUESTS = 32  # the most requests that are under way at once
 
 _cancellations: ContextVar[tuple[Event, ...]] = ContextVar("cancellations", default=())
 
@@ -83,11 +84,11 @@ def sleep(seconds: float) -> None:
     end = time.monotonic() + seconds
     while (left := end - time.monotonic()) > 0:
         check_cancelled()
-        time.sleep(min(left, 0.1))
+        time.sleep(min(left, _POLL_SECONDS))
 
 
 def result_of(future: Future[R]) -> R:
-    while not (future.done() or wait([future], 0.1).done):
+    while not (future.done() or wait([future], _POLL_SECONDS).done):
         check_cancelled()
     return future.result()
 
@@ -112,7 +113,8 @@ def gather(
 
     The requests run side by side if any location is across a network, and else one by one.
     """
-    items, places = list(items), at if isinstance(at, Iterable) else [at]
+    items = list(items)
+    places = at if isinstance(at, Iterable) else [at]
     if len(items) < 2 or not any(place.remote for place in places):
         return [function(item) for item in items]
     futures: list[Future[R]] = []
@@ -127,10 +129,10 @@ def gather(
 
 
 def _wait_until_fewer(running: list[Future[R]], count: int) -> None:
-    """A failure is raised at once, so that it need not wait for another request that stalls."""
+    """Wait until fewer than `count` requests run. Raise a failure at once: others may stall."""
     while len(running) >= count:
         check_cancelled()
-        wait(running, 0.1, FIRST_COMPLETED)
+        wait(running, _POLL_SECONDS, FIRST_COMPLETED)
         for future in [future for future in running if future.done()]:
             future.result()
             running.remove(future)

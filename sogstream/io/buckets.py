@@ -71,7 +71,7 @@ class S3(MultipartBucket):
             fetched, is_gzip = self._get(path, start, stop)
             if not is_gzip:
                 return fetched
-            # A range of gzip is of no use.
+            # A range of a gzip stream cannot be inflated, so the whole object is fetched.
             self._gunzipped.fill(path, lambda file: self._download_gunzipped(path, file))
         return self._gunzipped.read(path, start, stop)
 
@@ -109,7 +109,8 @@ class S3(MultipartBucket):
             try:
                 return answer, sync(self.fs.loop, answer["Body"].read)
             except core.S3_RETRYABLE_ERRORS:  # `call_s3` does not retry a body that breaks off
-                if (attempts_left := attempts_left - 1) < 1:
+                attempts_left -= 1
+                if attempts_left < 1:
                     raise
             finally:
                 self.fs.loop.call_soon_threadsafe(answer["Body"].close)
@@ -134,7 +135,7 @@ class S3(MultipartBucket):
     def _check_without_condition(self, path: str, error: OSError) -> None:
         """Some services, such as Backblaze B2, answer 501 to a write that asks for a free name.
 
-        There, looking just before the write is the best that can be done.
+        On those services, the only possible check is to look for the file just before writing.
         """
         if error.errno != errno.ENOSYS:
             raise error
@@ -154,7 +155,7 @@ class S3(MultipartBucket):
 
 
 def _gunzip(stored: Any) -> Any:
-    """An upload may label its bytes as gzip though they are not."""
+    """Inflate a file only if it really is gzip, because an upload may be labelled wrongly."""
     is_gzip = stored.read(2) == b"\x1f\x8b"
     stored.seek(0)
     return gzip.GzipFile(fileobj=stored) if is_gzip else stored
@@ -167,7 +168,7 @@ class Gcs(MultipartBucket):
 
     def check_is_writable(self, path: str) -> None:
         layout = {}
-        with suppress(Exception):  # not every account or emulator may ask; nor can gcsfs then
+        with suppress(Exception):  # if the layout is hidden, gcsfs too takes it for regional
             bucket = path.partition("/")[0]
             layout = self.fs.call("GET", "b/{}/storageLayout", bucket, json_out=True)
         if layout.get("locationType") == "zone":
@@ -181,7 +182,7 @@ class Azure(Bucket):
     _STALLED_COPY_SECONDS = 600
 
     def url(self, path: str) -> str:
-        """In `abfss://container@account.dfs.core.windows.net/path`, the account stays."""
+        """Keep the account of a URL such as `abfss://container@account.dfs.core.windows.net`."""
         if match := re.match(r"(\w+://)[^/@:]+(@[^/:]+)", self._url):
             container, slash, rest = path.lstrip("/").partition("/")
             return f"{match[1]}{container}{match[2]}{slash}{rest}{self._chain}"
@@ -199,13 +200,15 @@ class Azure(Bucket):
 
         super().copy(path, target)
         blob = self.fs.service_client.get_blob_client(*self.fs.split_path(target)[:2])
-        progress, moved_at, pause = None, time.monotonic(), 0.05
+        progress, moved_at = None, time.monotonic()
+        pause = 0.05
         while (state := sync(self.fs.loop, blob.get_blob_properties).copy).status == "pending":
             if state.progress != progress:
                 progress, moved_at = state.progress, time.monotonic()
             if time.monotonic() - moved_at > self._STALLED_COPY_SECONDS:
                 break
-            sleep(pause := min(2 * pause, 5))
+            pause = min(2 * pause, 5)
+            sleep(pause)
         if state.status not in ("success", None):
             raise OSError(f"Azure's copy of {self.name(path)} did not finish ({state.status})")
 
@@ -213,7 +216,7 @@ class Azure(Bucket):
 class HuggingFace(Bucket):
     """The hub allows an anonymous user 500 calls to its API in five minutes.
 
-    Downloads are counted apart, so files are read as over HTTP, without a listing or an `info`.
+    Downloads do not count as calls, so files are read over HTTP, without a listing or an `info`.
     """
 
     def __init__(self, *arguments: Any) -> None:
@@ -264,5 +267,5 @@ class HuggingFace(Bucket):
         try:
             return read(file)._replace(url=None)
         except NotFoundError:
-            self.entry(path)  # says whether a folder is there
+            self.entry(path)  # raises a FolderError if the path is a folder
             raise

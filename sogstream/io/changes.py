@@ -1,4 +1,4 @@
-"""Telling that a file, or the JSON that explains it, was replaced after a scene was opened."""
+"""Detecting that a file, or the JSON that describes it, was replaced after a scene opened."""
 
 from __future__ import annotations
 
@@ -36,7 +36,8 @@ class Snapshot:
 
     def confirm(self, *, past_cache: bool = False) -> None:
         """Fail unless the file still has this text."""
-        location, limit = self.location, self.size + 2**16
+        location = self.location
+        limit = self.size + 2**16  # a file that has grown by more than this is not even fetched
         filesystem = location.filesystem.without_cache() if past_cache else location.filesystem
         with suppress(TooLargeError, NotFoundError):
             fetched = Location(filesystem, location.path).reading(
@@ -54,14 +55,15 @@ class PinnedFile:
     location: Location
     size: int
     stamp: str | None
-    # Where a source tells no stamp, the bytes that were read first stand in for one.
+    # If the file has no stamp, the bytes that were read first are read again and compared.
     _sample: range
     _sample_fingerprint: str | None
 
     @classmethod
     def of(cls, location: Location, first: Fetched, *, is_tail: bool = False) -> PinnedFile:
         """`first` is the result of the location's `head`, or of its `tail`."""
-        stamp, start = _version(first), first.size - len(first.data) if is_tail else 0
+        stamp = _version(first)
+        start = first.size - len(first.data) if is_tail else 0
         sample = range(start, start + len(first.data))
         digest = None if stamp else fingerprint(bytes(first.data))
         return cls(for_single_file(location), first.size, stamp, sample, digest)
@@ -82,12 +84,13 @@ class PinnedFile:
             return b""
         with suppress(NotFoundError):
             now = self.location.reading(read)
-            is_alike = (len(now.data), now.size) == (length, self.size)
-            if is_alike and (_version(now) == self.stamp if self.stamp else self._has_its_sample()):
+            if len(now.data) == length and now.size == self.size and self._is_same_version(now):
                 return now.data
         raise changed(self.location.name)
 
-    def _has_its_sample(self) -> bool:
+    def _is_same_version(self, now: Fetched) -> bool:
+        if self.stamp:
+            return _version(now) == self.stamp
         sample = self.location.read_range(self._sample.start, self._sample.stop)
         return fingerprint(bytes(sample)) == self._sample_fingerprint
 
@@ -97,12 +100,12 @@ def _version(fetched: Fetched) -> str | None:
 
 
 def for_single_file(file: Location, document: Snapshot | None = None) -> Location:
-    """A location that holds no more than it takes to read this one file."""
+    """Return a location that pickles small: without the rest of a ZIP's directory, say."""
     return Location(file.filesystem.for_file(file.path, document), file.path)
 
 
 def stamps_in(folder: Location, names: Iterable[str]) -> dict[str, str]:
-    """The stamps of these files by name, as far as the filesystem tells them cheaply."""
+    """Return the stamps of these files by name, leaving out any that are slow to get."""
     found: dict[str, str | None] = {}
     with suppress(SourceError):  # a bucket may allow reading but not listing
         found = folder.reading(lambda _: folder.filesystem.stamps(folder.path, names))
@@ -117,7 +120,7 @@ def read_unchanged(file: Location, limit: int, stamp: str) -> Data:
         return data
     if file.entry().stamp == stamp:
         return data
-    # Some filesystems spell a stamp otherwise in a listing.
+    # Some filesystems write a stamp differently in a listing than in `info`.
     if stamps_in(file.parent, [file.base_name]).get(file.base_name) == stamp:
         return data
     raise changed(file.name)

@@ -41,29 +41,29 @@ def open_filesystem(url: str, options: Mapping[str, Any]) -> tuple[Any, str]:
         failure = _failure_to_connect(without_secrets(url), error, options)
     else:
         return filesystem, str(path).rstrip("/")
-    raise failure  # out here, the other library's error and its secrets are not chained to it
+    raise failure  # outside `except`, so that no error with secrets is chained to this one
 
 
 def _failure_to_connect(name: str, error: Exception, options: Mapping[str, Any]) -> SogError:
-    if isinstance(error, ValueError) and str(error).startswith("Port "):  # it quotes the password
+    if isinstance(error, ValueError) and str(error).startswith("Port "):  # quotes the password
         return SourceError(f"{name} is not a valid URL; a password in one must be percent-encoded")
-    said = f"{name}: {describe(error, options)}"
+    message = f"{name}: {describe(error, options)}"
     if isinstance(error, ImportError):
-        return MissingExtraError(said)
+        return MissingExtraError(message)
     if isinstance(error, FileNotFoundError):  # the archive in a chain
-        return NotFoundError(said)
+        return NotFoundError(message)
     is_login = type(error).__name__ in ("error_perm", "AuthenticationException")  # FTP's, SFTP's
-    return (AccessError if is_login or isinstance(error, PermissionError) else SourceError)(said)
+    return (AccessError if is_login or isinstance(error, PermissionError) else SourceError)(message)
 
 
 class Connection(FileSystem):
-    """A URL and its options. Each process asks fsspec for a filesystem of its own."""
+    """A URL and its options. Each process asks fsspec for a separate filesystem."""
 
     is_object_store = False
 
     def __init__(self, url: str, options: Mapping[str, Any], filesystem: Any, path: str) -> None:
         self._url, self.options, self.path = url, dict(options), path
-        # By process. A fork keeps its parent's, because closing that would close it for both.
+        # By process id. A fork keeps its parent's entry: closing that would disconnect both.
         self._opened = {os.getpid(): filesystem}
         self.identity = filesystem.storage_options
         self.in_process = "memory://" in url
@@ -73,7 +73,7 @@ class Connection(FileSystem):
         link, path = link.rstrip("/"), path.lstrip("/")
         known = link.endswith(path) and "://" in link.removesuffix(path)
         self._prefix = link.removesuffix(path) if known else f"{link.partition(':')[0]}://"
-        if self.path and not (self.is_object_store or chained):  # else fsspec would not find `a//b`
+        if self.path and not (self.is_object_store or chained):  # fsspec would not find `a//b`
             self.path = posixpath.normpath(self.path)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -209,7 +209,7 @@ class Disk(Connection):
         return self._stamped(path, self._fill(path, start, buffer))
 
     def stamps(self, folder: str, names: Iterable[str]) -> dict[str, str | None]:
-        return FileSystem.stamps(self, folder, names)  # a `stat` each is cheaper than a listing
+        return self._stamps_one_by_one(folder, names)  # a `stat` each is cheaper than a listing
 
     def _fill(self, path: str, start: int, buffer: memoryview) -> memoryview:
         """fsspec's file would make twice the system calls, and each waits for the GIL again."""

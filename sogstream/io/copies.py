@@ -1,4 +1,4 @@
-"""Local copies of files: temporary ones of what can only be had whole, and users' caches."""
+"""Local copies: temporary ones of files that cannot be read by range, and users' caches."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ import fsspec
 
 from sogstream.errors import ChangedError, SogError, SourceError
 from sogstream.fingerprints import fingerprint
-from sogstream.io.filesystem import Adapter, Data, Explanation, Fetched, FileSystem, check_size
+from sogstream.io.filesystem import Adapter, Data, Fetched, FileSystem, SceneDocument, check_size
 from sogstream.io.location import Location
 
 Version = tuple[str | None, str | None]  # the `stamp` and `modified` of the file that was copied
@@ -30,7 +30,7 @@ _received: deque[Copies] = deque(maxlen=8)  # keeps a worker's copies between it
 class Copies:
     """A temporary folder, which is deleted when nothing refers to this object any more.
 
-    The object pickles as a key, and each process fills a folder of its own.
+    The object pickles as a key, and each process fills a separate folder.
     """
 
     def __init__(self, key: str | None = None) -> None:
@@ -59,7 +59,7 @@ class Copies:
         return name in self._versions and os.path.exists(self._path(name))
 
     def fill(self, name: str, download: Callable[[BinaryIO], Version]) -> None:
-        """Make a copy, unless it is there or another thread is making it."""
+        """Download a copy unless it exists. Threads that want the same copy wait for the first."""
         with self._lock(name):
             if not self.has(name):
                 with self.draft() as file:
@@ -119,7 +119,7 @@ class CachedFiles(Adapter):
     def __init__(self, origin: Location, protocol: str, options: Mapping[str, Any]) -> None:
         self._origin, self._protocol, self._options = origin, protocol, options
         self.listable, self.in_process = origin.filesystem.listable, origin.in_process
-        self._document: Explanation | None = None
+        self._document: SceneDocument | None = None
 
     def at_origin(self, path: str) -> Location:
         return replace(self._origin, path=path)
@@ -133,8 +133,8 @@ class CachedFiles(Adapter):
     def join(self, folder: str, path: str) -> str:
         return self.at_origin(folder).child(path).path
 
-    def for_file(self, path: str, document: Explanation | None) -> Self:
-        """A file that belongs to a JSON document is cached for that version of the JSON alone."""
+    def for_file(self, path: str, document: SceneDocument | None) -> Self:
+        """A file that belongs to a JSON document is cached only for that version of the JSON."""
         files = copy.copy(self)
         files._document = document
         return files
@@ -204,7 +204,7 @@ class _Origin(fsspec.AbstractFileSystem):  # type: ignore[misc]
     locks: ClassVar[dict[str, threading.Lock]] = {}
 
     def exists(self, path: str, **_: object) -> bool:
-        return True  # if not, the download says why
+        return True  # if the file is missing, the download raises a better error
 
     def ukey(self, key: str) -> str:
         files, path = self.files[key]
@@ -213,6 +213,7 @@ class _Origin(fsspec.AbstractFileSystem):  # type: ignore[misc]
     def get_file(self, rpath: str, lpath: str, **_: object) -> None:
         files, path = self.files[rpath]
         data = files.download(path)
-        with open(partial := f"{lpath}.{os.getpid()}.partial", "wb") as file:
+        partial = f"{lpath}.{os.getpid()}.partial"
+        with open(partial, "wb") as file:
             file.write(data)
         os.replace(partial, lpath)

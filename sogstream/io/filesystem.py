@@ -1,4 +1,4 @@
-"""What a Location's path is on: one of fsspec's filesystems, or an adapter that acts as one."""
+"""The FileSystem behind a Location: one of fsspec's, or an adapter that acts like one."""
 
 from __future__ import annotations
 
@@ -11,12 +11,12 @@ from sogstream.errors import LimitError, NotFoundError, SogError, SourceError
 
 Data = bytes | bytearray | memoryview
 
-# The keys under which filesystems tell a file's version, best first.
+# The keys under which filesystems report a file's version, best first.
 _STAMPS = ("ETag", "etag", "generation", "blob_id", "mtime", "modify", "modified", "created")
 
 
 class Fetched(NamedTuple):
-    """Some bytes, and what the same request told of the whole file."""
+    """Some bytes of a file, and what the same request reported about the whole file."""
 
     data: Data
     size: int
@@ -26,7 +26,7 @@ class Fetched(NamedTuple):
 
 
 class Entry(NamedTuple):
-    """What a filesystem tells of a file."""
+    """A file's size and stamp, from a listing or an `info`."""
 
     size: int | None  # None for a link, which a listing does not follow
     stamp: str | None  # changes when the file does
@@ -58,13 +58,13 @@ def check_size(name: str, size: int, limit: int) -> None:
 
 
 def is_litter(path: str) -> bool:
-    """Whether a file manager left this beside the user's files."""
+    """Whether a path is one of the files that file managers leave among the user's."""
     *folders, name = path.split("/")
     by_name = name.startswith("._") or name in (".DS_Store", "Thumbs.db", "desktop.ini")
     return by_name or "__MACOSX" in folders
 
 
-class Explanation(Protocol):
+class SceneDocument(Protocol):
     """The JSON document that a file belongs to, as it was when the scene was opened."""
 
     @property
@@ -76,27 +76,26 @@ class Explanation(Protocol):
 class FileSystem(ABC):
     """A filesystem holds addresses and no handles, so it pickles and survives a fork.
 
-    What one kind does differently is a method that its class overrides. The attributes are the
-    facts that code outside this package plans by.
+    Subclasses override methods for whatever they do differently. The attributes are only those
+    facts on which several callers base their plans.
     """
 
     is_local = False  # the paths are on this machine's disks
     remote = True  # requests wait for a network, and so gain from running side by side
     in_process = False  # a copy in another process would not reach the same files
-    listable = True
+    listable = True  # a folder's files can be listed
     has_checksums = False  # a file's stamp is its checksum, and is known at no cost
 
     # For writers
     is_object_store = True  # a file appears whole or not at all, and there are no folders
-    deletes = True
-    keeps_scratch = True  # a writer may put files of its own there for a while
+    keeps_scratch = True  # a writer may keep temporary files there, and delete them again
 
-    identity: object = None  # whatever, beside a file's address, decides what is read there
-    options: Mapping[str, Any] = {}  # no message may show these
+    identity: object = None  # what else decides the bytes at an address, such as credentials
+    options: Mapping[str, Any] = {}  # the user's storage_options, which no message may show
 
     @abstractmethod
     def using(self) -> AbstractContextManager[Any]:
-        """The object that takes fsspec's calls, for as long as this thread may use it."""
+        """Lend this thread the object that takes fsspec's calls, such as `ls` and `pipe_file`."""
 
     def forget_listings(self) -> None:  # noqa: B027
         """Drop any listings that the filesystem has kept."""
@@ -124,7 +123,7 @@ class FileSystem(ABC):
 
     # Reading
 
-    def for_file(self, path: str, document: Explanation | None) -> Self:
+    def for_file(self, path: str, document: SceneDocument | None) -> Self:
         """A filesystem that pickles with no more than it takes to read this one file."""
         return self
 
@@ -139,7 +138,7 @@ class FileSystem(ABC):
         """The bytes `[start:stop]`. Only a tail, `[-n:None]`, has a negative start or no stop."""
 
     def read_range(self, path: str, start: int, stop: int) -> Data:
-        """The bytes alone, which may spare asking for the size."""
+        """Return only the bytes, which may save a request for the file's size."""
         return self.read_part(path, start, stop).data
 
     def read_stamped(self, path: str, start: int, stop: int) -> Fetched:
@@ -159,19 +158,21 @@ class FileSystem(ABC):
     # Looking
 
     def stamps(self, folder: str, names: Iterable[str]) -> dict[str, str | None]:
-        """The stamps of these files of a folder, as far as they are cheap to ask for."""
+        """Return the stamps of these files in a folder, or none if asking would be slow."""
+        return {}
+
+    def _stamps_one_by_one(self, folder: str, names: Iterable[str]) -> dict[str, str | None]:
         found = {}
-        if self.is_local or self.has_checksums:
-            for name in names:
-                with suppress(OSError, SourceError):  # reading the file will say what is wrong
-                    found[name] = self.entry(self.join(folder, name)).stamp
+        for name in names:
+            with suppress(OSError, SourceError):  # reading the file will say what is wrong
+                found[name] = self.entry(self.join(folder, name)).stamp
         return found
 
     @abstractmethod
     def info(self, path: str) -> Mapping[str, Any]: ...
 
     def entry(self, path: str) -> Entry:
-        """The file as it is now."""
+        """Return the file's current size and stamp."""
         details = self.info(path)
         if details["type"] == "directory":
             raise IsADirectoryError
@@ -187,6 +188,9 @@ class FileSystem(ABC):
         """Write a file on an object store, and fail if the file exists."""
         with self.using() as filesystem:
             filesystem.pipe_file(path, data, mode="create")
+
+    def check_can_delete(self, folder: str) -> None:  # noqa: B027
+        """Refuse to overwrite a folder whose files could not be deleted."""
 
     def copy(self, path: str, target: str) -> None:
         """Copy a file on an object store, and return once the copy is complete."""
@@ -219,7 +223,7 @@ class Adapter(FileSystem):
 
 
 class BytesFile(Adapter):
-    """A file that the caller has read already. Nothing is beside it."""
+    """Bytes that the caller has read already, as a file that is in no folder."""
 
     remote = listable = False
 
@@ -244,7 +248,7 @@ class BytesFile(Adapter):
 
 
 class Unreachable(Adapter):
-    """A source that could not be located. Reading it raises the error from then."""
+    """A source that could not be located. Every read raises the error that locating gave."""
 
     remote = listable = False
 

@@ -12,7 +12,7 @@ from urllib.parse import quote
 from sogstream.errors import SourceError
 from sogstream.io.changes import changed
 from sogstream.io.copies import Copies, Version
-from sogstream.io.filesystem import Adapter, Explanation, Fetched, FolderError, check_size
+from sogstream.io.filesystem import Adapter, Fetched, FolderError, SceneDocument, check_size
 from sogstream.io.http_client import Client, NotModifiedError, RangeRefusedError, Reply, public_name
 from sogstream.io.location import Location
 
@@ -40,7 +40,7 @@ class HttpFiles(Adapter):
         self.identity = query, client.credentials
         self._client, self._query = client, query
         self._copies = Copies()
-        self._whole_only: set[str] = set()  # so that a worker, too, fetches each of these once
+        self._whole_only: set[str] = set()  # files sent only whole; pickled, so workers know too
 
     def name(self, path: str) -> str:
         return public_name(path)
@@ -48,7 +48,7 @@ class HttpFiles(Adapter):
     def join(self, folder: str, path: str) -> str:
         return f"{folder.rstrip('/')}/{quote(path, errors='replace')}"
 
-    def for_file(self, path: str, document: Explanation | None) -> Self:
+    def for_file(self, path: str, document: SceneDocument | None) -> Self:
         files = copy.copy(self)
         files._whole_only = self._whole_only & {path}
         return files
@@ -88,7 +88,7 @@ class HttpFiles(Adapter):
         return self._copies.read(path, start, stop)
 
     def _completed(self, path: str, start: int, stop: int | None, first: Fetched) -> Fetched:
-        """Some servers cap the size of an answer."""
+        """Fetch the rest of a range, because some servers cap the size of an answer."""
         wanted, pieces = range(first.size)[start:stop], [first.data]
         while wanted := wanted[len(pieces[-1]) :]:
             more = self._ask(path, wanted.start, wanted.stop)
@@ -98,16 +98,18 @@ class HttpFiles(Adapter):
         return first._replace(data=b"".join(pieces)) if len(pieces) > 1 else first
 
     def _ask(self, path: str, start: int, stop: int | None) -> Fetched | None:
-        """The start of a range, at least, or None if the server refuses it."""
-        asked, body = f"{start}" if stop is None else f"{start}-{stop - 1}", io.BytesIO()
+        """Request a range. Return all of it or its start, or None if the server refuses."""
+        asked = f"{start}" if stop is None else f"{start}-{stop - 1}"
+        body = io.BytesIO()
         whole: list[BinaryIO] = []  # a file that is sent in place of the range goes to the disk
 
         def into(reply: Reply) -> BinaryIO | None:
             if reply.span is not None:
-                return None if reply.compressed else body  # a range of gzip is of no use
+                return None if reply.compressed else body  # part of a gzip cannot be inflated
             if start < 0 and (reply.size or 0) > _SMALL_FILE[reply.offers_ranges]:
                 return None
-            whole[:] = whole or [self._copies.draft()]
+            if not whole:  # a retry writes to the same draft
+                whole.append(self._copies.draft())
             return whole[0]
 
         try:

@@ -43,7 +43,7 @@ class Reply(NamedTuple):
     """A response's headers, as far as they matter."""
 
     span: range | None  # None if the body is the whole file
-    size: int | None  # of the whole file, if that is told
+    size: int | None  # of the whole file, if the server states it
     compressed: bool
     offers_ranges: bool
     etag: str | None
@@ -52,7 +52,7 @@ class Reply(NamedTuple):
 
 
 # Chooses the file that takes a response's body, or None to hang up.
-Into = Callable[[Reply], BinaryIO | None]
+ChooseFile = Callable[[Reply], BinaryIO | None]
 
 
 class RangeRefusedError(SourceError):
@@ -74,24 +74,24 @@ def check_status(answer: aiohttp.ClientResponse, name: str, byte_range: str | No
     if status in (200, 203, 206):
         return
     phrase = next((known.phrase for known in HTTPStatus if known == status), "")
-    said = f"{name}: the server answered {status} {phrase}".rstrip()
+    cause = f"{name}: the server answered {status} {phrase}".rstrip()
     if status == 304:
-        raise NotModifiedError(said)
+        raise NotModifiedError(cause)
     if status in (404, 410):
-        raise NotFoundError(said)
+        raise NotFoundError(cause)
     if status in DENIED:
-        raise AccessError(f"{said}; check the URL's signature, or the credentials you passed")
+        raise AccessError(f"{cause}; check the URL's signature, or the credentials you passed")
     if byte_range and status in (400, 405, 416, 501):
-        raise RangeRefusedError(f"{said} to a request for {byte_range}")
+        raise RangeRefusedError(f"{cause} to a request for {byte_range}")
     if status in (408, 429) or status >= 500:
-        failure = TransientError(said)
+        failure = TransientError(cause)
         asked = answer.headers.get("Retry-After", "")
         failure.pause = float(asked) if asked.isdecimal() else (_time(asked) or 0) - time.time()
         raise failure
-    raise SourceError(said)
+    raise SourceError(cause)
 
 
-async def receive(answer: aiohttp.ClientResponse, name: str, into: Into, limit: int) -> Reply:
+async def receive(answer: aiohttp.ClientResponse, name: str, into: ChooseFile, limit: int) -> Reply:
     reply = _reply(answer, name)
     if (file := into(reply)) is None:
         answer.close()
@@ -117,7 +117,8 @@ def _reply(answer: aiohttp.ClientResponse, name: str) -> Reply:
         raise SourceError(f"{name}: the server sends zstd, which needs aiohttp 3.13; upgrade it")
     # Buckets repeat whatever an upload said here, such as "utf-8", and send the bytes as they are.
     compressed = encoding != "identity" and encoding in _ENCODINGS
-    span, size = None, None if compressed else answer.content_length
+    span = None
+    size = None if compressed else answer.content_length
     if answer.status == HTTPStatus.PARTIAL_CONTENT:
         stated = _CONTENT_RANGE.fullmatch(headers.get("Content-Range", "").strip())
         if not stated:
@@ -145,7 +146,7 @@ _KNOWN = (*_CREDENTIALS, *_CONNECTION, "client_kwargs", "get_client", "retries",
 
 
 class HttpOptions:
-    """`storage_options` for HTTP: those of fsspec's filesystem, and `retries`."""
+    """`storage_options` for HTTP: the options of fsspec's HTTP filesystem, and `retries`."""
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         for key in options:  # other keys may be meant for another filesystem in a list of sources
@@ -200,7 +201,7 @@ class HttpOptions:
         return request
 
     def proxy_login(self, url: URL) -> dict[str, str]:
-        """Older aiohttp forgets this header when it reuses a connection. A tunnel needs none."""
+        """The proxy's login, which older aiohttp drops on a reused connection. HTTPS needs none."""
         proxy = URL(self.connection(url).get("proxy") or "")
         if url.scheme != "http" or not proxy.user:
             return {}
@@ -241,7 +242,7 @@ class Client:
     def get(
         self,
         url: str,
-        into: Into,
+        into: ChooseFile,
         *,
         byte_range: str | None = None,
         unless: str | None = None,
@@ -288,7 +289,7 @@ class Client:
         )
 
     async def _attempt(
-        self, filesystem: Any, url: str, headers: dict[str, str], into: Into, limit: int
+        self, filesystem: Any, url: str, headers: dict[str, str], into: ChooseFile, limit: int
     ) -> Reply:
         name = public_name(url)
         failure: SogError
@@ -315,7 +316,7 @@ class Client:
             )
         except (aiohttp.ClientError, ValueError, TypeError) as error:
             failure = SourceError(f"{name}: bad URL or storage_options ({type(error).__name__})")
-        raise failure  # out here, aiohttp's error and its secrets are not chained to it
+        raise failure  # outside `except`, so that no error with secrets is chained to this one
 
     async def _follow(
         self, session: aiohttp.ClientSession, url: str, headers: dict[str, str]
@@ -357,7 +358,7 @@ def _check_url(url: str) -> None:
 
 
 def _verbatim(url: str) -> URL:
-    """The URL with its path and query untouched, but for what cannot be sent at all."""
+    """Quote only the characters that cannot be sent, so that a signed URL stays valid."""
     parts = urlsplit(url)
     if parts.scheme not in ("http", "https"):
         raise ValueError(parts.scheme)

@@ -121,7 +121,7 @@ def as_list(sources: Source | Iterable[Source]) -> list[Source]:
 
 
 def local_path(name: object) -> str | None:
-    """The path on this machine that a name stands for."""
+    """Return the local path that a name stands for, or None if the name is not local."""
     if isinstance(name, os.PathLike):
         return os.path.expanduser(os.fsdecode(name))
     if not isinstance(name, str):
@@ -160,18 +160,18 @@ def _locate_url(url: str, options: Mapping[str, Any], limits: Limits) -> Locatio
     if protocol in _HTTP:  # before chains: a query may hold "::"
         from sogstream.io.http import http_location
 
-        return http_location(url, _own_options(options, *_HTTP))
+        return http_location(url, _options_for(options, *_HTTP))
     link, chained, rest = url.partition("::")
     if chained and protocol in ("zip", *_CACHES):
         others = {key: value for key, value in options.items() if key != protocol}
         if protocol == "zip":
             root = zip_root(locate(rest, others, limits), limits)
             return root.child(link.partition("://")[2].strip("/"))
-        own = _options_under(options, protocol)
+        chosen = _options_under(options, protocol)
         if "cache_storage" in others:
-            own["cache_storage"] = others.pop("cache_storage")
+            chosen["cache_storage"] = others.pop("cache_storage")
         origin = locate(rest, others, limits)
-        return Location(CachedFiles(origin, protocol, own), origin.path)
+        return Location(CachedFiles(origin, protocol, chosen), origin.path)
     if chained and re.search("(^|::)https?://", rest, re.IGNORECASE):
         raise OptionError(
             f"{protocol}:: cannot be chained to an HTTP URL; zip, simplecache and filecache can"
@@ -184,7 +184,7 @@ def _locate_url(url: str, options: Mapping[str, Any], limits: Limits) -> Locatio
 
 def _connect(url: str, options: Mapping[str, Any]) -> Connection:
     if "::" not in url:
-        options = _own_options(options, _protocol(url))
+        options = _options_for(options, _protocol(url))
     filesystem, path = open_filesystem(url, options)
     known = (kind for name, kind in _CONNECTIONS.items() if name in protocols_of(filesystem))
     return next(known, Connection)(url, options, filesystem, path)
@@ -194,15 +194,15 @@ def _protocol(url: str) -> str:
     return re.split("://|::", url, maxsplit=1)[0].lower()
 
 
-def _own_options(options: Mapping[str, Any], *protocols: str) -> dict[str, Any]:
-    """Options may be given as they are, or under their protocol's name as in a chain."""
-    own = {key: value for key, value in options.items() if key not in protocols}
+def _options_for(options: Mapping[str, Any], *protocols: str) -> dict[str, Any]:
+    """Return a protocol's options, given at the top level or under the protocol's name."""
+    chosen = {key: value for key, value in options.items() if key not in protocols}
     for protocol in protocols:
-        own.update(_options_under(options, protocol))
-    return own
+        chosen.update(_options_under(options, protocol))
+    return chosen
 
 
 def _options_under(options: Mapping[str, Any], protocol: str) -> dict[str, Any]:
-    if not isinstance(own := options.get(protocol) or {}, Mapping):
+    if not isinstance(chosen := options.get(protocol) or {}, Mapping):
         raise OptionError(f"storage_options: expected `{protocol}` to map names to values")
-    return dict(own)
+    return dict(chosen)

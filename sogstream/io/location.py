@@ -93,7 +93,7 @@ class Location:
     # Looking
 
     def entry(self) -> Entry:
-        """The file as it is now."""
+        """Return the file's current size and stamp."""
         return self.reading(lambda _: self.filesystem.entry(self.path))
 
     def exists(self) -> bool:
@@ -118,7 +118,7 @@ class Location:
             return {
                 name.removeprefix(start): Entry.of(details)
                 for details in self.reading(listed, fresh=True)
-                if details  # an older fsspec finds a file in itself, and tells nothing of it
+                if details  # older fsspec gives an empty entry if the path is a file
                 and details["type"] != "directory"
                 and (name := details["name"].lstrip("/")).startswith(start)
                 and not name.endswith("/")
@@ -147,7 +147,7 @@ class Location:
     # Calling fsspec
 
     def reading(self, action: Callable[[Any], T], *, fresh: bool = False) -> T:
-        """With `fresh`, no listing that the filesystem has kept is used."""
+        """Call fsspec, and turn its errors into SogErrors. `fresh` drops cached listings first."""
         failure: SogError
         try:
             with self.filesystem.using() as filesystem:
@@ -166,7 +166,7 @@ class Location:
                 failure = AccessError(f"{self.name}: access denied ({self.cause(error)}){advice}")
             else:
                 failure = SourceError(f"{self.name} cannot be read: {self.cause(error)}")
-        raise failure  # out here, the other library's error and its secrets are not chained to it
+        raise failure  # outside `except`, so that no error with secrets is chained to this one
 
     def writing(self, action: Callable[[Any], T], *, name: str | None = None) -> T:
         """Change something through the filesystem. A failure names this location, or `name`."""
@@ -185,7 +185,7 @@ class Location:
 
 
 def _walk(filesystem: Any, folder: str) -> Iterator[Mapping[str, Any]]:
-    """fsspec's own walk takes a folder that it cannot list for an empty one."""
+    """List files recursively. fsspec's `find` would take an unlistable folder for an empty one."""
     for details in filesystem.ls(folder, detail=True):
         if details["type"] != "directory":
             yield details
@@ -195,5 +195,5 @@ def _walk(filesystem: Any, folder: str) -> Iterator[Mapping[str, Any]]:
 
 
 def is_same_or_parent(outer: str, inner: str) -> bool:
-    """Whether one address is another, or a folder above it."""
+    """Whether the address `outer` is `inner`, or a folder above `inner`."""
     return f"{inner}/".startswith(f"{outer}/")

@@ -57,7 +57,7 @@ def _archive_of(file: Location) -> Location | None:
 
 
 class SourceGuard:
-    """Refuses destinations that would damage any of some sources, at a fixed cost for each.
+    """Refuses a destination that would damage a source. More sources make no check slower.
 
     On a disk, files are compared as `os.path.samefile` compares them, so neither a link nor
     another case of the same name gets past.
@@ -109,12 +109,14 @@ def _folder_and_parents(folder: str, is_local: bool) -> Iterator[Hashable]:
 
 
 def _with_link_targets(path: str) -> Iterator[str]:
-    """A path on a disk, and wherever links lead: the path itself, or any link below it."""
+    """Yield a local path, its target if it is a link, and the target of every link below it."""
     yield path
     pending, seen = [path], set()
     while pending:
-        if os.path.islink(path := pending.pop()):
-            yield (path := _resolved(path))
+        path = pending.pop()
+        if os.path.islink(path):
+            path = _resolved(path)
+            yield path
         if os.path.isdir(path) and path not in seen:
             seen.add(path)
             with suppress(OSError), os.scandir(path) as entries:

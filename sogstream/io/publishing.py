@@ -52,8 +52,8 @@ from sogstream.text import brief
 
 SCRATCH = "sogstream-unfinished"  # the files below this folder are no part of a finished result
 MOVING = f"{SCRATCH}/moving.json"  # lists the old and the new files while the new ones move in
-_LOCK = ".sogstream-lock"  # inside a folder that has no room beside it
-_SYNCS = 16  # at once, so that the disk commits many files in one go
+_LOCK = ".sogstream-lock"  # the lock's name if it must go inside the folder
+_SYNCS = 16  # files synced at once, so that the disk commits them together
 
 
 # Files
@@ -74,7 +74,7 @@ def write_file(
         raise
     except OSError as error:
         failure = DestinationError(f"{file.name} cannot be written: {file.cause(error)}")
-    raise failure  # out here, the other library's error and its secrets are not chained to it
+    raise failure  # outside `except`, so that no error with secrets is chained to this one
 
 
 def check_may_write(file: Location, *, overwrite: bool, origins: Iterable[Origin] = ()) -> None:
@@ -189,8 +189,8 @@ def staged(
 ) -> Iterator[Location]:
     """Yield a staging folder, and afterwards put its `paths` in the place of `old_files()`.
 
-    An error removes the staging folder. So does an interruption, unless the run has a name to
-    resume as: the next run of that name then gets the same staging folder.
+    An error removes the staging folder. So does an interruption, unless `resume_as` is given: the
+    next run with the same `resume_as` then gets the same staging folder.
     """
     area = aside(folder, "new") if _has_room_beside(folder) else folder.child(SCRATCH)
     # Tasks of an earlier run, and rivals where there is no lock, write to other staging folders.
@@ -222,7 +222,8 @@ def tidy(folder: Location) -> None:
     """Remove all that is no part of the finished result, an abandoned overwrite included."""
     if _has_room_beside(folder):
         _release_old(folder)
-        shutil.rmtree((area := aside(folder, "new")).path, ignore_errors=True)
+        area = aside(folder, "new")
+        shutil.rmtree(area.path, ignore_errors=True)
         if os.path.exists(area.path):
             warnings.warn(f"{area.name} is left over and cannot be removed", stacklevel=1)
     if folder.is_local:
@@ -235,7 +236,7 @@ def tidy(folder: Location) -> None:
 
 
 def _prepare_staging(staging: Location, folder: Location) -> None:
-    """On a disk. The lock proves that other staging folders are those of dead runs."""
+    """Make a local staging folder. The lock proves that any others were left by dead runs."""
     make_folder(staging)
     for name in os.listdir(staging.parent.path):
         if name.startswith("new-") and name != staging.base_name:
@@ -280,7 +281,7 @@ def _make_durable(
 
 
 def _sync(path: str) -> None:
-    is_windows = os.name == "nt"  # which syncs only files, and only those that are open to write
+    is_windows = os.name == "nt"  # Windows syncs only files that are open for writing
     if is_windows and os.path.isdir(path):
         return
     descriptor = os.open(path, os.O_RDWR if is_windows else os.O_RDONLY)
@@ -321,7 +322,8 @@ def set_aside(folder: Location) -> Location | None:
     """Where the old result is, if a writer was killed between the two renames of a swap."""
     if not folder.is_local:
         return None
-    old = aside(folder := _resolved(folder), "old")
+    folder = _resolved(folder)
+    old = aside(folder, "old")
     return old if os.path.isdir(old.path) and not os.path.lexists(folder.path) else None
 
 
@@ -352,13 +354,15 @@ def _move_in(
     claim = Claim(folder, MOVING, json.dumps(listed).encode())
     try:
         # A filesystem that cannot move files fails here, before anything old is touched.
-        move(staging.child(root), ready := staging.child(f"{root}.ready"))
+        ready = staging.child(f"{root}.ready")
+        move(staging.child(root), ready)
         claim.take(from_another=takes_over)
         # A rival that finished meanwhile has removed this run's files.
         check_arrived(staging, {*paths, ready.base_name} - {root}, folder.name)
     except DestinationError:
         with suppress(SogError):
-            remove(folder, [MOVING] if not takes_over and claim.is_held else [])
+            if not takes_over and claim.is_held:
+                remove(folder, [MOVING])
         discard(staging)
         raise
 
@@ -415,7 +419,7 @@ def _without_interruption(step: Callable[[], None]) -> None:
 
 
 def files_in(folder: Location) -> dict[str, Entry]:
-    """The files at a destination, but for those that a system leaves in any folder."""
+    """List the files at a destination, except the lock and what an operating system leaves."""
     try:
         files = folder.files()
         if not files and folder.path and folder.exists():
@@ -434,7 +438,7 @@ def is_scratch(path: str) -> bool:
 
 
 def text_of(file: Location) -> bytes | None:
-    """A small file at a destination, if it is there."""
+    """Return the bytes of a small file at a destination, or None if the file is missing."""
     try:
         with suppress(NotFoundError):
             return bytes(file.read(Limits().index_bytes).data)
@@ -444,7 +448,7 @@ def text_of(file: Location) -> bytes | None:
 
 
 def half_moved(folder: Location, files: Collection[str]) -> set[str]:
-    """Those of a folder's files that a running or killed writer is replacing one by one."""
+    """Return the files that a running or killed writer is replacing one by one."""
     if MOVING not in files:
         return set()
     with suppress(ValueError, LookupError, TypeError):
@@ -487,7 +491,7 @@ def _has_room_beside(location: Location) -> bool:
 
 @contextmanager
 def _locked(location: Location) -> Iterator[None]:
-    """Only disks have locks. The system frees the lock of a process that is killed."""
+    """Lock a local destination; others have no lock. A killed process's lock is freed."""
     if not location.is_local:
         yield
         return
@@ -530,7 +534,7 @@ def _removing_new_parents(path: str) -> Iterator[None]:
 
 
 def remove_stale_lock(location: Location) -> None:
-    """A writer that was killed just as it finished leaves its lock's file."""
+    """Remove the lock file of a writer that was killed just as it finished."""
     if location.is_local and os.path.exists(_lock_file(location)):
         with suppress(DestinationError), _locked(location):
             pass
@@ -553,7 +557,7 @@ class Claim:
     text: bytes
 
     def take(self, *, from_another: bool) -> None:
-        """Of two runs that both found no marker, one fails."""
+        """Write the marker. If two runs both found no marker, only one of them succeeds."""
         file = self.folder.child(self.marker)
         if from_another or self.folder.is_local:
             write(file, [self.text])

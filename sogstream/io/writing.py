@@ -31,10 +31,11 @@ def joined(pieces: Iterable[Any]) -> bytes:
 def write(
     file: Location, pieces: Iterable[Any], *, draft: Location | None = None, name: str | None = None
 ) -> None:
-    """Afterwards the file holds these bytes, or is as it was.
+    """Write a file whole, or leave it as it was.
 
-    Each piece is good only until the next is asked for. Where half a file could show, it is
-    written as `draft`, by default beside it, and then renamed. A failure names the file, or `name`.
+    The pieces may share a buffer, so each is used before the next is taken. Where half a file could
+    show, the bytes go to `draft`, by default beside the file, which is then renamed. A failure
+    names the file, or `name`.
     """
     if file.filesystem.is_object_store:
         data = joined(pieces)
@@ -104,7 +105,8 @@ def _rename(filesystem: Any, source: Location, target: Location) -> None:
         filesystem.makedirs(target.parent.path, exist_ok=True)
         return rename(source.path, target.path)
     # Some servers rename only to a free name. The old file is kept until the new one is in place.
-    rename(target.path, old := f"{source.path}-old")
+    old = f"{source.path}-old"
+    rename(target.path, old)
     try:
         rename(source.path, target.path)
     except BaseException:
@@ -117,7 +119,7 @@ def copy_permissions(old: str, new: str) -> None:
     """Give a new local file or folder the mode, owner and group of the one it replaces."""
     before = os.stat(old)
     for user, group in (-1, before.st_gid), (before.st_uid, -1):
-        with suppress(OSError, AttributeError):  # not everyone may, and Windows has no chown
+        with suppress(OSError, AttributeError):  # chown needs rights, and Windows lacks it
             os.chown(new, user, group)
     shutil.copystat(old, new)  # with any access control lists
     os.utime(new)
@@ -201,9 +203,10 @@ class _Upload(io.RawIOBase):
     def _write(self, data: memoryview) -> int:
         """Cloudflare R2 wants all parts but the last to be of one size.
 
-        fsspec sends all that it holds once it holds a block, so no write crosses a block's end.
+        fsspec sends its whole buffer once that is a block long, so no write crosses a block's end.
         """
-        block, rest = self._opened.blocksize, data.cast("B") if data.nbytes else b""
+        block = self._opened.blocksize
+        rest = data.cast("B") if data.nbytes else b""
         while rest:
             room = block - self.tell() % block
             self._opened.write(rest[:room])
@@ -215,7 +218,8 @@ class _Upload(io.RawIOBase):
 def upload_when_finished(file: Location, overwrite: bool) -> Iterator[BinaryIO]:
     """Finish a file on this machine first, for a filesystem that would show half of it."""
     with tempfile.TemporaryDirectory(prefix="sogstream-") as folder:
-        with open(local := os.path.join(folder, "file"), "wb") as opened:
+        local = os.path.join(folder, "file")
+        with open(local, "wb") as opened:
             yield opened
         if file.filesystem.is_object_store:
             only_new = {} if overwrite else {"mode": "create"}

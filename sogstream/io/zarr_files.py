@@ -10,6 +10,7 @@ from zarr.abc.store import RangeByteRequest, Store
 from zarr.buffer import default_buffer_prototype
 from zarr.storage import MemoryStore, StorePath, WrapperStore, ZipStore
 
+from sogstream.errors import ExistsError
 from sogstream.io.connection import protocols_of
 from sogstream.io.filesystem import Adapter, Fetched, check_size
 from sogstream.private_names import run_on_zarrs_loop, wrapped_store
@@ -18,7 +19,7 @@ T = TypeVar("T")
 
 
 def path_on_disk(store: Store) -> str | None:
-    """The folder of a store that is no more than files on this machine."""
+    """Return the store's folder if the store is plain files on this machine, or else None."""
     if type(store).__name__ == "LocalStore":
         return str(store.root)  # type: ignore[attr-defined]
     return getattr(store, "path", None) if "file" in protocols_of(_filesystem(store)) else None
@@ -36,8 +37,8 @@ class ZarrFiles(Adapter):
             store = wrapped_store(store)
         # Icechunk takes only Zarr's own keys, and its commit is what makes a store whole.
         self._is_icechunk = is_icechunk = type(store).__module__.startswith("icechunk")
-        self.deletes = store.supports_deletes
-        self.keeps_scratch = self.deletes and not is_icechunk
+        self._can_delete = store.supports_deletes
+        self.keeps_scratch = self._can_delete and not is_icechunk
         in_memory = isinstance(store, MemoryStore) or "memory" in protocols_of(_filesystem(store))
         self.in_process = in_memory or is_icechunk or isinstance(store, ZipStore)
         self.remote = is_icechunk or not self.in_process
@@ -79,6 +80,10 @@ class ZarrFiles(Adapter):
     def cp_file(self, path: str, target: str) -> None:
         self.pipe_file(target, self.cat_file(path))
 
+    def check_can_delete(self, folder: str) -> None:
+        if not self._can_delete:
+            raise ExistsError(f"{self.name(folder)} cannot delete, so it cannot be overwritten")
+
     def rm_file(self, path: str) -> None:
         with suppress(KeyError):  # Icechunk has removed the key with its group
             self._run(self._store.delete(path))
@@ -87,7 +92,7 @@ class ZarrFiles(Adapter):
         if not path:
             raise IsADirectoryError
         if self._is_icechunk and not (path.endswith("zarr.json") or "/c/" in path):
-            raise FileNotFoundError  # where Icechunk would raise an error of its own
+            raise FileNotFoundError  # Icechunk would raise another kind of error for this key
         found = self._run(self._store.get(path, default_buffer_prototype(), span))
         if found is None:
             raise FileNotFoundError

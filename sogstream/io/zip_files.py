@@ -11,7 +11,7 @@ import posixpath
 import struct
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
 from typing import Any, BinaryIO, NamedTuple, Self
 
@@ -23,9 +23,9 @@ from sogstream.io.copies import Copies, Version
 from sogstream.io.filesystem import (
     Adapter,
     Data,
-    Explanation,
     Fetched,
     FolderError,
+    SceneDocument,
     check_size,
     is_litter,
 )
@@ -33,12 +33,12 @@ from sogstream.io.location import Location
 from sogstream.limits import Limits
 from sogstream.text import brief
 
-TAIL_BYTES = 24 * 1024  # a bundle's directory and its meta.json
-END_RECORD = b"PK\x05\x06"  # starts the 22 bytes that end a ZIP, but for a comment
+TAIL_BYTES = 24 * 1024  # enough for a bundle's directory and its meta.json
+END_RECORD = b"PK\x05\x06"  # starts a ZIP's last 22 bytes, which only a comment may follow
 
 
 class Member(NamedTuple):
-    start: int  # of its header
+    start: int  # where the member's header starts
     end: int  # where the next member starts
     known: bytes  # the bytes just before `end`, as far as they came with the directory
     size: int
@@ -87,20 +87,20 @@ def read_directory(file: Location, tail: Fetched, limits: Limits) -> dict[str, M
 
 
 class _Ending(io.RawIOBase):
-    """The end of a file, as the seekable whole that `zipfile` wants, fetched as needed."""
+    """A seekable file for `zipfile`, of which only the end is fetched, and more as needed."""
 
     def __init__(self, file: Location, tail: Fetched, limits: Limits) -> None:
         self._file, self._data = file, _uncommented(bytes(tail.data))
         self._size = tail.size - len(tail.data) + len(self._data)
         self._position, self._limits = 0, limits
-        self.failure: SogError | None = None  # zipfile swallows those that are OSErrors
+        self.failure: SogError | None = None  # kept, because zipfile swallows OSErrors
 
     @property
     def _start(self) -> int:
         return self._size - len(self._data)
 
     def overlap(self, start: int, stop: int) -> bytes:
-        """The end of a range, as far as it has been fetched."""
+        """Return the bytes of a range that have been fetched already, which are its last."""
         return self._data[max(0, start - self._start) : max(0, stop - self._start)]
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
@@ -134,7 +134,7 @@ class _Ending(io.RawIOBase):
 
 
 def _uncommented(tail: bytes) -> bytes:
-    """A ZIP's end without its comment, on seeing which `zipfile` would read another 64 KB."""
+    """Cut the comment off a ZIP's end, because a comment makes `zipfile` read another 64 KB."""
     start = tail.rfind(END_RECORD, 0, max(0, len(tail) - 18))
     return tail if start < 0 else tail[: start + 20] + b"\0\0"  # the comment's length comes last
 
@@ -154,7 +154,7 @@ _LONGEST_HEADER = _LOCAL_HEADER.size + 2 * 0xFFFF
 _USUAL_HEADER = 512
 _LONGEST_HEAD = 2**20
 _INFLATING_STEP = 16 * 2**20
-_HARMLESS_BYTES = 16 * 2**20
+_HARMLESS_BYTES = 16 * 2**20  # a smaller member may inflate by any ratio
 _HARMLESS_JSON_BYTES = 2**20  # parsing can take 25 times as much memory
 
 
@@ -166,7 +166,8 @@ class ZipFiles(Adapter):
     has_checksums = True
 
     def __init__(self, file: Location, limits: Limits, tail: Fetched) -> None:
-        self.file, self._limits, self._version = file, limits, (tail.size, tail.stamp)
+        self.file, self._limits = file, limits
+        self._version = tail.size, tail.stamp
         self.remote, self.in_process = file.remote, file.in_process
         self._members = read_directory(file, tail, limits)
         self._pinned = PinnedFile.of(file, tail, is_tail=True)
@@ -180,7 +181,7 @@ class ZipFiles(Adapter):
     def address(self, path: str) -> str:
         return f"{self.file.address}/{path}"
 
-    def for_file(self, path: str, document: Explanation | None) -> Self:
+    def for_file(self, path: str, document: SceneDocument | None) -> Self:
         files = copy.copy(self)
         files._members, files._data_starts = {path: self._member(path)}, {}
         return files
@@ -190,6 +191,9 @@ class ZipFiles(Adapter):
             self._member(path)
         member = self._members[path]
         return {"name": path, "type": "file", "size": member.size, "etag": member.stamp}
+
+    def stamps(self, folder: str, names: Iterable[str]) -> dict[str, str | None]:
+        return self._stamps_one_by_one(folder, names)  # the directory has every CRC
 
     def find(self, path: str, **_: object) -> dict[str, Any]:
         return {name: self.info(name) for name in self._members if name.startswith(path)}
@@ -237,13 +241,16 @@ class ZipFiles(Adapter):
     def _inflate(self, path: str, file: BinaryIO) -> Version:
         """Inflate a whole member into a file, in steps, because a member may not fit in memory."""
         member, first = self._members[path], self._data_starts[path]
-        inflater, crc, end = zlib.decompressobj(-zlib.MAX_WBITS), 0, first + member.packed_size
+        inflater = zlib.decompressobj(-zlib.MAX_WBITS)
+        end = first + member.packed_size
+        crc = 0
         for start in range(first, end, _INFLATING_STEP):
             length = min(_INFLATING_STEP, end - start)
             packed = self._span(member, start, length, self.file.read_range)
             while file.tell() <= member.size and (data := self._inflated(path, inflater, packed)):
                 file.write(data)
-                crc, packed = zlib.crc32(data, crc), inflater.unconsumed_tail
+                crc = zlib.crc32(data, crc)
+                packed = inflater.unconsumed_tail
         self._check_whole(path, file.tell(), crc)
         return member.stamp, None
 
@@ -287,7 +294,8 @@ class ZipFiles(Adapter):
 
     def _span(self, member: Member, start: int, length: int, read: _ReadRange) -> Data:
         """Bytes of the ZIP up to this member's end, without fetching any twice."""
-        stop, known_start = min(start + length, member.end), member.end - len(member.known)
+        stop = min(start + length, member.end)
+        known_start = member.end - len(member.known)
         known = member.known[max(0, start - known_start) : max(0, stop - known_start)]
         if start >= stop - len(known):
             return known
@@ -301,7 +309,7 @@ class ZipFiles(Adapter):
         return int(_LOCAL_HEADER.size + name_length + extra_length)
 
     def _unpack(self, path: str, length: int, most: int) -> Data:
-        """Up to `most` bytes of a member, from its first `length` in the ZIP."""
+        """Fetch a member's first `length` bytes in the ZIP, and unpack up to `most` bytes."""
         member = self._members[path]
         raw = self._span(member, member.start, length, self.file.read_range)
         start = self._header_length(path, raw)
@@ -311,7 +319,7 @@ class ZipFiles(Adapter):
         return self._inflated(path, zlib.decompressobj(-zlib.MAX_WBITS), packed, most)
 
     def _damaged(self, path: str, how: str) -> SogError:
-        """The CRC tells that something is wrong, and the ZIP's size and stamp tell what."""
+        """Return the error for a bad member. The ZIP's size and stamp show if it was replaced."""
         now, (size, stamp) = self.file.head(1), self._version
         if now.size != size or (stamp and now.stamp and now.stamp != stamp):
             return changed(self.file.name)

@@ -22,7 +22,8 @@ from sogstream.model.arrays import Array
 
 ZSTD_LEVEL = 3
 CHECKSUM_BYTES = 4
-_ABSENT = 2**64 - 1  # in a shard's index
+_ABSENT = 2**64 - 1  # marks a missing chunk in a shard's index
+_INDEX_ENTRY_BYTES = 16  # a chunk's offset and its length
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class ArraySpec:
     compress: bool
     dimensions: tuple[str, ...] = ()
     domain: str = ""
-    sharded_rows: int | None = None  # of a chunk, if files are shards
+    sharded_rows: int | None = None  # the rows in a chunk, if files are shards
 
     @property
     def chunk_rows(self) -> int:
@@ -67,7 +68,9 @@ class ArraySpec:
 
     @property
     def index_bytes(self) -> int:
-        return 16 * self.chunks_per_file + CHECKSUM_BYTES if self.sharded_rows else 0
+        if not self.sharded_rows:
+            return 0
+        return _INDEX_ENTRY_BYTES * self.chunks_per_file + CHECKSUM_BYTES
 
     def key(self, index: int) -> str:
         return f"{self.path}/c/{index}" + "/0" * (len(self.shape) - 1)
@@ -77,17 +80,19 @@ class ArraySpec:
         return range(self.chunk_count)[index * self.chunks_per_file :][: self.chunks_per_file]
 
     def may_have_size(self, index: int, size: int | None) -> bool:
-        """Whether a whole file can have so many bytes."""
-        if size is None or self.compress:
-            return size is None or size > self.index_bytes + CHECKSUM_BYTES
+        """Whether the file at `index` can be whole at this size. An unknown size passes."""
+        if size is None:
+            return True
+        if self.compress:
+            return size > self.index_bytes + CHECKSUM_BYTES
         return size == self.index_bytes + len(self.chunks_of(index)) * self._plain_bytes
 
     def most_bytes(self) -> int:
-        """Of a file."""
+        """The most bytes that one file can have, even if compression made its chunks grow."""
         return self.index_bytes + self.chunks_per_file * (2 * self.chunk_bytes + 1024)
 
     def encode(self, slices: Iterable[Array], checksums: list[int]) -> Iterator[Any]:
-        """A file's bytes from its rows, piece by piece. Its chunks' checksums are appended."""
+        """Yield a file's bytes piece by piece, and append its chunks' checksums to `checksums`."""
         if not self.sharded_rows:
             yield from self._encode_chunk(slices, checksums)
             return
@@ -120,10 +125,11 @@ class ArraySpec:
             yield np.zeros(missing, np.uint8)
 
     def spans(self, index: Data | None, name: str) -> list[range]:
-        """Where each chunk of a shard is. Without compression that needs no index."""
+        """Return where each chunk of a shard is. An uncompressed shard needs no `index`."""
         if index is None:
-            size, chunks = self._plain_bytes, range(self.chunks_per_file)
-            return [range(at := self.index_bytes + chunk * size, at + size) for chunk in chunks]
+            size = self._plain_bytes
+            starts = (self.index_bytes + chunk * size for chunk in range(self.chunks_per_file))
+            return [range(start, start + size) for start in starts]
         if len(index) != self.index_bytes:
             raise _damaged(name)
         pairs = _checked(index, name).view("<u8").reshape(-1, 2).tolist()

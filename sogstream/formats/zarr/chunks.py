@@ -1,4 +1,4 @@
-"""A store's file as a buffer: a whole chunk, or those chunks of a shard that hold some rows."""
+"""A store's file as a buffer: a whole chunk, or the chunks of a shard that hold some rows."""
 
 from __future__ import annotations
 
@@ -34,9 +34,10 @@ class Chunk(FileBuffer):
         checksums: Sequence[int] | None,
         part: str,
     ) -> None:
-        """`checksums` are those that the root lists for this file's chunks. Format 1 has none."""
+        """`checksums` are what the root lists for this file's chunks. Format 1 lists none."""
         self._array, self._root, self._checksums = array, root, checksums
-        key, document = (f"load-{array.path}", f"{part}-{array.path}"), None if checksums else root
+        key = (f"load-{array.path}", f"{part}-{array.path}")
+        document = None if checksums else root
         super().__init__(key, array.chunk_bytes, file, part, document)
 
     def fetch(self) -> Any:
@@ -55,7 +56,7 @@ class Chunk(FileBuffer):
 
     @contextmanager
     def _explaining(self) -> Iterator[None]:
-        """A chunk that is missing or does not fit is most likely of a store that was replaced."""
+        """Explain a missing or bad chunk. The likeliest cause is that the store was replaced."""
         try:
             yield
         except (NotFoundError, FormatError, LimitError) as error:
@@ -68,7 +69,7 @@ class Chunk(FileBuffer):
 
 
 class Shard(Chunk, SelfCaching):
-    """Its rows outside the wanted chunks are never filled, and so take no memory."""
+    """Some chunks of a shard. The other chunks' rows are never filled, and so take no memory."""
 
     def only(self, wanted: list[int], *, is_all: bool) -> Shard:
         self._wanted, self._is_all, self._name = wanted, is_all, self.key[1]
@@ -91,7 +92,7 @@ class Shard(Chunk, SelfCaching):
                 locks[number].release()
         theirs = [number for number in self._wanted if number not in found]
         for number in theirs:
-            with locks[number]:  # by then it is in the cache
+            with locks[number]:  # wait until the other thread has cached the chunk
                 pass
         return found | self._chunks(theirs, keep=True)
 
@@ -117,14 +118,15 @@ class Shard(Chunk, SelfCaching):
         return found
 
     def _read_all(self) -> dict[int, Data]:
-        """One request, with the index in it."""
+        """Fetch the whole shard, with its index, in one request."""
         whole = memoryview(self.location.read(self._array.most_bytes()).data)
         spans = self._array.spans(whole[: self._array.index_bytes], self.location.name)
         return {number: whole[span.start : span.stop] for number, span in enumerate(spans)}
 
     def _read_ranges(self, numbers: list[int], keep: bool) -> dict[int, Data]:
         """One request for each run of neighbouring chunks, side by side."""
-        spans, found = self._spans(keep), dict[int, Data]()
+        spans = self._spans(keep)
+        found: dict[int, Data] = {}
 
         def read(run: list[int]) -> None:
             start = spans[run[0]].start
@@ -150,7 +152,7 @@ class Shard(Chunk, SelfCaching):
         return spans
 
     def _cached(self, what: int | str, keep: bool) -> Array | None:
-        return cache.get((self._name, what)) if keep or self.location.remote else None
+        return cache.look_up(self, (self._name, what), is_kept=keep)
 
 
 class Centroids(Chunk):

@@ -20,10 +20,10 @@ from sogstream.model.fields import (
 )
 from sogstream.text import brief
 
-_FILES_PER_PART = 10  # an array may have so many more files than a scene may have parts
+_FILES_PER_PART = 10  # an array may have this many times `Limits.parts` files
 _WIDEST_ENTRY = 3 * COEFFICIENTS[-1]
 _WIDEST_FIELD = 2**20
-# The arrays of one chunk: the shape and the type of a row.
+# The shape and the dtype of a row, for each array that is a single chunk.
 _TABLES = {
     BOXES: ((2, 3), "float32"),
     PARTS: ((4,), "int64"),
@@ -50,7 +50,7 @@ class Contents:
             fits = self._fits(array, limits)
             self._expect(fits, f"the array {brief(path)} has a wrong shape or type")
         self.present = frozenset(filter(is_known, self.arrays)) | self._coded_fields()
-        self.own = {
+        self.custom = {
             name: own_field(name, self.arrays[name].dtype, self.arrays[name].shape[1:])
             for name in self.attributes.fields
             if name in self.arrays and is_plain(name) and not is_known(name)
@@ -128,11 +128,11 @@ class Contents:
         fields = self.attributes.fields
         self._expect(0 < len(fields) == len(set(fields)), "its fields are none, or listed twice")
         for name in fields:
-            is_there = name in self.own or name in self.present
+            is_there = name in self.custom or name in self.present
             is_derived = self.packed and self.present.issuperset(operands(name))
             self._expect(is_there or is_derived, f"it lacks the field {brief(name)}")
 
 
 def _is_column(array: ArraySpec) -> bool:
-    """Whether it has a row for each splat."""
+    """Whether an array has a row for each splat."""
     return "/" not in array.path or array.path.startswith(f"{CODES}/")

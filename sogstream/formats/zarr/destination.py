@@ -42,7 +42,7 @@ class Marker(msgspec.Struct):
     pieces: list[str]  # a fingerprint of each part's contents
     arrays: list[str]
     run: str = ""  # tells two writers of one request apart
-    contested: bool = False  # Another writer may still be uploading, so do not resume.
+    contested: bool = False  # another writer may still be uploading, so do not resume
 
     def text(self) -> bytes:
         return json.dumps(msgspec.to_builtins(self)).encode()
@@ -50,7 +50,7 @@ class Marker(msgspec.Struct):
 
 @dataclass
 class Survey:
-    """A destination, as one listing found it."""
+    """What one listing found at a destination."""
 
     folder: Location
     root: bytes | None
@@ -66,7 +66,7 @@ class Survey:
 
     def whole_root(self, fingerprint: str) -> Root | None:
         """The root of a finished store that has this fingerprint and all of its chunks."""
-        if self.root is None or self.finished is None or self.finished.job != fingerprint:
+        if self.root is None or self.finished is None or self.finished.fingerprint != fingerprint:
             return None
         with suppress(SogError):
             root = parse_root(parse_json(self.root, ROOT), ROOT, Limits())
@@ -85,11 +85,13 @@ class Survey:
 
 
 def survey(folder: Location, expected: tuple[str, ...] = ()) -> Survey:
-    """If a power cut has emptied the marker or the root, the `expected` arrays count as ours."""
+    """List a destination. If a power cut emptied its metadata, the `expected` arrays are ours."""
     files = files_in(folder)
     root, text = (text_of(folder.child(key)) if key in files else None for key in (ROOT, MARKER))
-    finished, marker = None if root is None else _attributes(root, folder.name), None
-    if text is not None or (root is not None and not root.strip(b"\0")):
+    finished = None if root is None else _attributes(root, folder.name)
+    root_was_emptied = root is not None and not root.strip(b"\0")
+    marker = None
+    if text is not None or root_was_emptied:
         marker = Marker([], "", "", [], list(expected))
         with suppress(ValueError):
             marker = msgspec.convert(json.loads(text or b""), Marker)
@@ -111,7 +113,7 @@ def survey(folder: Location, expected: tuple[str, ...] = ()) -> Survey:
 
 
 def clear(folder: Location, keys: list[str]) -> None:
-    """The root goes first, and then other metadata: an array without chunks would read as zeros."""
+    """Remove files, metadata first, because an array without chunks would read as zeros."""
     remove(folder, [key for key in keys if key == ROOT])
     remove(folder, [key for key in keys if key.endswith(f"/{ROOT}")])
     remove(folder, [key for key in keys if not key.endswith(ROOT)])

@@ -26,7 +26,7 @@ def nodes_of(arrays: Sequence[ArraySpec]) -> dict[str, dict[str, Any]]:
 
 def root_of(info: Info, attributes: Attributes, arrays: Sequence[ArraySpec]) -> bytes:
     about = as_json(info)
-    del about["format"]  # of the source; the result is a store
+    del about["format"]  # the source's format, which is not the store's
     if json.dumps(about["extras"]) != (exact := json.dumps(info.extras)):
         attributes = msgspec.structs.replace(attributes, extras=exact)
     # Consolidated, so that a reader needs one request and no listing.
@@ -45,8 +45,11 @@ def _group() -> dict[str, Any]:
 
 
 def _array(array: ArraySpec) -> dict[str, Any]:
-    """Zarr takes as long to make these as a small scene takes to convert. So it makes one for
-    each kind of array, and only the lengths are put in."""
+    """Return an array's document.
+
+    Zarr takes as long to make a store's documents as a small scene takes to convert. So zarr makes
+    one document for each kind of array, and only the lengths are filled in here.
+    """
     kind = replace(array, shape=(1, *array.shape[1:]), file_rows=array.sharded_rows or 1)
     document: dict[str, Any] = json.loads(_text_of(kind))
     document["shape"][0] = array.shape[0]
@@ -58,6 +61,7 @@ def _array(array: ArraySpec) -> dict[str, Any]:
 def _text_of(array: ArraySpec) -> bytes:
     files: dict[str, Any] = {}
     shards: Any = {"shape": array.chunk_shape, "index_location": "start"}
+    compressors = [ZstdCodec(level=ZSTD_LEVEL)] if array.compress else []
     zarr.create_array(
         files,
         zarr_format=3,
@@ -67,8 +71,8 @@ def _text_of(array: ArraySpec) -> bytes:
         shards=shards if array.sharded_rows else None,
         filters=None,
         serializer=BytesCodec(endian="little"),
-        compressors=[*[ZstdCodec(level=ZSTD_LEVEL)] * array.compress, Crc32cCodec()],
-        # What other readers see of a lost chunk.
+        compressors=[*compressors, Crc32cCodec()],
+        # Other readers see this value in place of a lost chunk.
         fill_value=float("nan") if array.dtype.startswith("float") else 0,
         dimension_names=array.dimensions,
         attributes={"domain": array.domain},

@@ -52,7 +52,7 @@ class Filling:
         self._starts = [0, *accumulate(sum(len(piece.rows) for piece in span) for span in spans)]
         chosen = [piece.rows for piece in view.pieces if piece.rows != range(piece.part.count)]
         options = layout.kind, layout.compress, layout.spatial, view.chunk_rows, view.info.sh_bands
-        # Without a lock, two writers of other arrays under the same names must not share a folder.
+        # Where there is no lock, writers that assign different values must count as different.
         arrays = view.fingerprint if view.assigned and not folder.is_local else None
         addresses = [origin.address for origin in view.origins]
         self.marker = Marker(
@@ -84,7 +84,8 @@ class Filling:
         folder, layout = found.folder, self.layout
         kept = self._keep_what_fits(found)
         drafts = _open_drafts(folder, self.marker.run)
-        files, job = Files(folder, drafts, self._name), Job(layout.view, here=self._stays_here)
+        files = Files(folder, drafts, self._name)
+        job = Job(layout.view, here=self._stays_here)
         try:
             if not folder.filesystem.keeps_scratch:  # Icechunk wants an array before its chunks
                 self._write_nodes(files)
@@ -104,8 +105,10 @@ class Filling:
             _close_drafts(folder)
 
     def _keep_what_fits(self, found: Survey) -> Written:
-        """Remove what this run would not have written, and mark the folder as its own."""
-        folder, old, new, kept = found.folder, found.marker, self.marker, Written()
+        """Remove the files that this run would not have written, and claim the folder."""
+        folder = found.folder
+        old, new = found.marker, self.marker
+        kept = Written()
         if old and not folder.is_local:
             new.contested = old.contested or old.pieces != new.pieces or old.request != new.request
         if old and not new.contested and (old.request, old.shapes) == (new.request, new.shapes):
@@ -169,7 +172,7 @@ class Filling:
             layout=layout.kind,
             fields=view.fields,
             arrays=self.paths,
-            job=self.fingerprint,
+            fingerprint=self.fingerprint,
             opacity_above_one=view.opacity_above_one,
             sources=view.sources,
             reordered=layout.spatial,
@@ -197,20 +200,23 @@ def _close_drafts(folder: Location) -> None:
     scratch = folder.child(SCRATCH)
     if folder.is_local:
         with suppress(OSError):
-            for name in (name for name in os.listdir(scratch.path) if name.startswith("drafts-")):
-                os.rename(scratch.child(name).path, closed := scratch.child(f"{name}-").path)
-                shutil.rmtree(closed)  # renamed first, because a rename takes effect at once
+            for name in os.listdir(scratch.path):
+                if name.startswith("drafts-"):
+                    closed = scratch.child(f"{name}-").path
+                    os.rename(scratch.child(name).path, closed)
+                    shutil.rmtree(closed)  # renamed first, because a rename takes effect at once
     elif not folder.filesystem.is_object_store:
         with suppress(SogError):
             for entry in scratch.reading(lambda fs: fs.ls(scratch.path, detail=True), fresh=True):
-                if (name := entry["name"].rstrip("/").rpartition("/")[2]).startswith("drafts-"):
+                name = entry["name"].rstrip("/").rpartition("/")[2]
+                if name.startswith("drafts-"):
                     discard(scratch.child(name))
 
 
 def _whole_files(
     layout: Layout, folder: Location, files: Mapping[str, Entry], indices: Sequence[int]
 ) -> Written:
-    """Find the files of rows at `indices` that are whole. With all indices, palettes count too."""
+    """Find the files of rows at `indices` that are whole. Given all indices, check palettes too."""
     kept = Written()
 
     def check(array: ArraySpec, index: int, *, needs_rows: bool = False) -> Array | None:
@@ -234,13 +240,14 @@ def _whole_files(
         return None
 
     def check_rows(index: int) -> None:
-        start, of_centres = index * layout.file_rows, layout.centre_arrays if layout.boxes else []
+        start = index * layout.file_rows
+        centre_arrays = layout.centre_arrays if layout.boxes else []
         centres = {
             path: rows[: len(layout.view) - start]
             for path, array in layout.columns.items()
-            if (rows := check(array, index, needs_rows=path in of_centres)) is not None
+            if (rows := check(array, index, needs_rows=path in centre_arrays)) is not None
         }
-        if centres and len(centres) == len(of_centres):
+        if centres and len(centres) == len(centre_arrays):
             kept.add_boxes(index, layout.centres(start, centres), layout.chunk_rows)
 
     gather(check_rows, indices, at=folder)

@@ -30,9 +30,11 @@ class Layout:
 
     def __init__(self, view: View, *, compress: bool, spatial: bool) -> None:
         self.view, self.compress, self.spatial = view, compress, spatial
-        self.file_rows = -(-len(view) // -(-len(view) // view.chunk_rows)) if view else 1  # evened
+        # The rows are spread evenly over the files, so that the last file has little padding.
+        fewest_files = -(-len(view) // view.chunk_rows)
+        self.file_rows = -(-len(view) // fewest_files) if view else 1
         self.chunk_rows = min(self.file_rows, SPATIAL_CHUNK_ROWS) if spatial else self.file_rows
-        self.file_rows += -self.file_rows % self.chunk_rows
+        self.file_rows += -self.file_rows % self.chunk_rows  # rounded up to whole chunks
         self.file_count = -(-len(view) // self.file_rows)
         # The arrays with a row for each splat, and their decoders.
         self.columns: dict[str, ArraySpec] = {}
@@ -44,7 +46,8 @@ class Layout:
         self.boxes = None
         self._lay_out()
         if "means" in view.fields:
-            count, dimensions = -(-len(view) // self.chunk_rows), ("block", "corner", "xyz")
+            count = -(-len(view) // self.chunk_rows)
+            dimensions = ("block", "corner", "xyz")
             domain = "the least and the greatest centre in each chunk of rows"
             self.boxes = ArraySpec(
                 BOXES, (count, 2, 3), max(1, count), "float32", compress, dimensions, domain
@@ -62,7 +65,7 @@ class Layout:
         return ["means"]
 
     def centres(self, start: int, rows: Mapping[str, Array]) -> Array:
-        """The centres in those arrays' rows, which begin at this row of the store."""
+        """Return the centres in `rows` of the `centre_arrays`, which begin at the row `start`."""
         return rows["means"]
 
     def _lay_out(self) -> None:
@@ -83,9 +86,10 @@ class Layout:
         dimensions: tuple[str, ...],
         domain: str,
     ) -> None:
-        shape, inner = (len(self.view), *shape), self.chunk_rows if self.spatial else None
+        shape = (len(self.view), *shape)
+        sharded_rows = self.chunk_rows if self.spatial else None
         self.columns[path] = ArraySpec(
-            path, shape, self.file_rows, dtype, compress, dimensions, domain, inner
+            path, shape, self.file_rows, dtype, compress, dimensions, domain, sharded_rows
         )
 
 
@@ -111,9 +115,8 @@ WIDTHS = {role: (width,) for roles in IMAGES.values() for role, width in roles.i
 def packed_layout(view: View, *, compress: bool, spatial: bool) -> Layout:
     """Fields that were assigned have no codes, and are kept as compressed plain arrays."""
     originals = [piece.part.original for piece in view.pieces]
-    if (
-        floats := next((part for part in originals if not isinstance(part, SogCodes)), None)
-    ) is None:
+    floats = next((part for part in originals if not isinstance(part, SogCodes)), None)
+    if floats is None:
         check_codebooks(view)
         return PackedLayout(view, compress=compress, spatial=spatial)
     if all(name in view.assigned for name in view.fields if is_known(name)):

@@ -30,20 +30,20 @@ _Size = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
 
 
 class Attributes(msgspec.Struct, rename=lambda name: f"sogstream_{name}", omit_defaults=True):
-    """Those of the root that are not the scene's info."""
+    """The root's attributes, other than the scene's info."""
 
     format: int
     layout: Literal["float", "packed"]
     fields: tuple[str, ...]
-    arrays: tuple[str, ...]  # tells sogstream's files from others
-    job: str  # a fingerprint of the source and the options
+    arrays: tuple[str, ...]  # the paths of the arrays that sogstream wrote
+    fingerprint: str = msgspec.field(name="sogstream_job")  # of the source and the options
     opacity_above_one: bool
-    extras: str | None = None  # as text, if they hold numbers that JSON cannot
+    extras: str | None = None  # the extras as text, if they hold a NaN or an infinity
     sources: tuple[str, ...] = ()
     reordered: bool = False
     unordered: bool = False  # the rows came from a format that has no spatial order
-    batch: bool = False  # a batch wrote it
-    checksums: bytes | None = None  # of every chunk, array by array; they tie it to this root
+    batch: bool = False  # a batch wrote the store
+    checksums: bytes | None = None  # of every chunk, array by array; they tie chunks to this root
 
 
 class Root(NamedTuple):
@@ -56,10 +56,12 @@ class Root(NamedTuple):
     def missing(self, files: Mapping[str, Entry]) -> Iterator[str]:
         """The keys of the files that a listing lacks, or shows at an impossible size."""
         for path, array in self.arrays.items():
-            if files.get(key := f"{path}/{ROOT}", Entry(0, None)).size == 0:
+            key = f"{path}/{ROOT}"
+            if key not in files or files[key].size == 0:
                 yield key
             for index in range(array.file_count):
-                if (entry := files.get(key := array.key(index))) is not None:
+                key = array.key(index)
+                if (entry := files.get(key)) is not None:
                     if not array.may_have_size(index, entry.size):
                         yield key
                 # A part without bands has no palette, and 0 for its checksum.
@@ -88,7 +90,7 @@ class _ArrayDocument(msgspec.Struct):
 
 
 def stated_format(document: dict[str, Any]) -> object:
-    """A root's store format version; None if it is not sogstream's."""
+    """Return a root's store format version, or None if sogstream did not write the root."""
     attributes = document.get("attributes")
     return attributes.get("sogstream_format") if isinstance(attributes, dict) else None
 
@@ -148,7 +150,9 @@ def _checksums(attributes: Attributes, arrays: dict[str, ArraySpec], name: str) 
 def _array_spec(path: str, document: object, name: str) -> ArraySpec:
     array = as_record(document, _ArrayDocument, name, f"$.{path}")
     file = as_record(array.chunk_grid.configuration.get("chunk_shape"), tuple[_Size, ...], name)
-    chunk, codecs, keys, sharding = file, array.codecs, array.chunk_key_encoding, None
+    chunk, codecs = file, array.codecs
+    keys = array.chunk_key_encoding
+    sharding = None
     if [codec.name for codec in codecs] == ["sharding_indexed"]:
         sharding = as_record(codecs[0].configuration, _Sharding, name, f"$.{path}.codecs")
         chunk, codecs = sharding.chunk_shape, sharding.codecs
@@ -166,7 +170,8 @@ def _array_spec(path: str, document: object, name: str) -> ArraySpec:
     )
     if not as_written:
         raise changed_by_others(name, f"the array {brief(path)} was rewritten by another program")
-    compress, rows = len(codecs) == 3, chunk[0] if sharding else None
+    compress = any(codec.name == "zstd" for codec in codecs)
+    rows = chunk[0] if sharding else None
     return ArraySpec(path, array.shape, file[0], array.data_type, compress, sharded_rows=rows)
 
 

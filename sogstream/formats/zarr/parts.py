@@ -41,11 +41,9 @@ class OpenStore:
     """What the parts of one store share."""
 
     def __init__(self, document: SceneFile, contents: Contents) -> None:
-        self.folder, self.root, self.contents = (
-            document.location.parent,
-            document.snapshot,
-            contents,
-        )
+        self.folder = document.location.parent
+        self.root = document.snapshot
+        self.contents = contents
         self.token = os.urandom(16).hex()  # each `open` looks at the chunks anew
         if self.folder.remote and contents.rows.sharded_rows and contents.rows.compress:
             # Compressed shards cost a query two more round trips, so fetch the boxes now.
@@ -59,7 +57,7 @@ class OpenStore:
         return kind(location, array, self.root, checksums, f"{self.token}-{index}")
 
     def rows(self, path: str, index: int, rows: Selection) -> Chunk:
-        """The smallest run of a file's chunks that holds these rows."""
+        """Return a buffer of only the chunks of a file that hold these rows."""
         array = self.contents.arrays[path]
         if not array.sharded_rows:
             return self.file(Chunk, path, index)
@@ -97,7 +95,8 @@ class StorePart(Part):
     """The rows of one file of each array."""
 
     def __init__(self, store: OpenStore, index: int, number: int = 0) -> None:
-        self.store, self.index, contents = store, index, store.contents
+        self.store, self.index = store, index
+        contents = store.contents
         self.name, self.count = contents.name, contents.rows.file_rows
         self.location = store.folder
         self.sh_bands = contents.info.sh_bands
@@ -132,11 +131,13 @@ class PackedPart(StorePart, SogCodes):
             self.sh_bands = tables.sh_bands
 
     def codes(self, name: str) -> SogCodes | None:
-        """A plain array wins over any codes."""
+        """A field that is stored as a plain array has no codes, even if codes are stored too."""
         return None if name in self.store.contents.arrays else super().codes(name)
 
     def decoder(self, name: str, rows: Selection) -> Decoder | None:
-        return (SogCodes if self.codes(name) else StorePart).decoder(self, name, rows)
+        if self.codes(name):
+            return SogCodes.decoder(self, name, rows)
+        return StorePart.decoder(self, name, rows)
 
     def image(self, role: str, rows: Selection) -> Buffer:
         if role == "centroids":
@@ -145,12 +146,15 @@ class PackedPart(StorePart, SogCodes):
 
 
 def store_view(document: SceneFile, limits: Limits) -> View:
-    contents, advice = Contents(document, limits), ""
+    contents = Contents(document, limits)
+    advice = ""
     if others := contents.root.others:
         added = f"another program added {brief(others)}; to have those as fields, {AS_ARRAYS}"
         warnings.warn(printable(f"{contents.name}: {added}"), stacklevel=1)
         advice = f"; {added}"
-    held = Schema.of(sorted(contents.present), contents.info.sh_bands, contents.own.values()).held
+    held = Schema.of(
+        sorted(contents.present), contents.info.sh_bands, contents.custom.values()
+    ).held
     pieces = _packed_pieces if contents.packed else _float_pieces
     return View(
         name=contents.name,
@@ -167,9 +171,9 @@ def store_view(document: SceneFile, limits: Limits) -> View:
 def _sources(contents: Contents) -> tuple[str, ...]:
     """Format 1 kept no names, but a collection's extras have an entry for each scene."""
     sources = contents.attributes.sources
-    if sources_apply(sources, contents.own):
+    if sources_apply(sources, contents.custom):
         return sources
-    if SCENE_ID in contents.own and isinstance(extras := contents.info.extras, list):
+    if SCENE_ID in contents.custom and isinstance(extras := contents.info.extras, list):
         return tuple(f"{contents.name}, scene {number}" for number in range(len(extras)))
     return (contents.name,)
 
@@ -183,7 +187,8 @@ def _float_pieces(store: OpenStore) -> Iterator[Piece]:
 def _packed_pieces(store: OpenStore) -> Iterator[Piece]:
     parts, ranges, by_byte = gather(store.table, TABLES, at=store.folder)
     store.contents.check_parts(parts)
-    start, size = 0, store.contents.rows.file_rows
+    size = store.contents.rows.file_rows
+    start = 0
     for number, (count, version, bands, palette_count) in enumerate(parts.tolist()):
         tables = Tables(version, ranges[number], by_byte[number], bands, palette_count)
         for index in range(start // size, (start + count - 1) // size + 1):

@@ -30,7 +30,7 @@ def spans_of(view: View) -> list[list[Piece]]:
     rows = 0
     for piece in view.pieces:
         rows += len(piece.rows)
-        if spans and rows <= _MOST_JOINED_ROWS and _origin(piece) == _origin(spans[-1][-1]):
+        if spans and rows <= _MOST_JOINED_ROWS and _span_key(piece) == _span_key(spans[-1][-1]):
             spans[-1].append(piece)
         else:
             spans.append([piece])
@@ -38,14 +38,14 @@ def spans_of(view: View) -> list[list[Piece]]:
     return spans
 
 
-def _origin(piece: Piece) -> object:
-    """Rows of one origin may change places, because they share any tables."""
+def _span_key(piece: Piece) -> object:
+    """Pieces with equal keys share their tables, so their rows may change places."""
     part = piece.part.original
     return part.name, part.tables if isinstance(part, SogCodes) else None, piece.bands
 
 
 class Reordering:
-    """The view with a piece for each span, whose rows count along the span in the new order."""
+    """Puts rows in a new order. Its `view` has one piece for each span, numbered in that order."""
 
     def __init__(self, job: Job, view: View, chunk_rows: int) -> None:
         self._job, self._chunk_rows = job, chunk_rows
@@ -59,18 +59,19 @@ class Reordering:
         self._orders: dict[int, Key] = {}
 
     def decoders(self, run: Run, decoders: Mapping[str, MakeDecoder]) -> dict[str, MakeDecoder]:
-        """Any row of a span may land in a run, so each of these serves a whole span."""
+        """Return decoders that each serve a whole span, since any of its rows may land in a run."""
         starts = {id(piece): _span_start(start, piece) for start, piece in run}
 
         def whole(make: MakeDecoder, piece: Piece) -> Decoder:
             start = starts[id(piece)]
             span, order = self._spans[start], self._order(start)
             decoder = _span_decoder(span, make)
-            # Ordering a large part takes as much memory as its buffers, so they take turns.
-            # A user's graph may need those buffers for the centres.
+            # Ordering a large part takes as much memory as its buffers, so they are loaded later,
+            # unless a user's graph may need them to compute the centres.
             is_large = span[0].part.count > _MOST_JOINED_ROWS and len(span) == 1
-            for buffer in decoder.needs if is_large and self._may_wait else ():
-                self._job.postpone(buffer, order)
+            if is_large and self._may_wait:
+                for buffer in decoder.needs:
+                    self._job.postpone(buffer, order)
             return decoder
 
         return {name: partial(whole, make) for name, make in decoders.items()}

@@ -1,4 +1,4 @@
-"""The tasks that write a store's files. Each owns whole files, so no two write one."""
+"""The tasks that write a store's files. Each task writes whole files, so tasks never clash."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from sogstream.model.arrays import Array
 from sogstream.model.boxes import box_of, finite_box_of, union
 from sogstream.model.buffers import Key
 
-_UPLOADS = 8  # at once
+_UPLOADS = 8  # the most uploads that are under way at once
 
 
 class Files:
@@ -37,7 +37,7 @@ class Files:
         self._uploads: deque[Future[None]] = deque()
 
     def without_uploads(self) -> Files:
-        """A copy for another process, with a queue of uploads of its own."""
+        """Return a copy for another process, with a separate and empty queue of uploads."""
         return Files(self.folder, self._drafts, self._name)
 
     def write(self, key: str, pieces: Iterable[object]) -> None:
@@ -91,7 +91,8 @@ def write_files(
 ) -> Written:
     """Write the files that `kept` lacks, and return the record of all files."""
     count, size = len(layout.view), layout.file_rows
-    with_boxes, elsewhere = layout.boxes is not None, job.scheduler is not None
+    with_boxes = layout.boxes is not None
+    elsewhere = job.scheduler is not None
     writer = _Writer(
         files.without_uploads() if elsewhere else files,
         elsewhere,
@@ -117,10 +118,10 @@ def write_files(
             orders = order.orders(run) if order else []
             decoders = order.decoders(run, decoders) if order else decoders
             keys += job.by_buffer("write", writer.write_rows, run, decoders, *orders).values()
-    for index, (image, coefficients) in layout.palettes.items():
+    for index, (buffer, coefficients) in layout.palettes.items():
         if layout.centroids and (layout.centroids.path, index) not in kept.checksums:
             task = partial(writer.write_palette, layout.centroids, index, coefficients)
-            keys.append(job.add("write-palette", task, job.use(image)))
+            keys.append(job.add("write-palette", task, job.use(buffer)))
     written = Written()
     for result in (kept, *job.run(keys, progress)):
         written.update(result)
@@ -139,7 +140,7 @@ def _lacking(layout: Layout, kept: Written, index: int) -> list[str]:
 @dataclass(frozen=True, repr=False)
 class _Writer:
     files: Files
-    elsewhere: bool  # in another process, where a task has to wait for its own uploads
+    elsewhere: bool  # tasks run in another process, so each must wait for its uploads
     columns: dict[str, ArraySpec]
     count: int
     file_rows: int
@@ -169,7 +170,8 @@ class _Writer:
             slices: Iterable[Array] = (rows for block in blocks for rows in block.slices(name))
             if name == "means" and self.with_boxes:
                 values = [block.values(name) for block in blocks]
-                slices = [centres := values[0] if len(values) == 1 else np.concatenate(values)]
+                centres = values[0] if len(values) == 1 else np.concatenate(values)
+                slices = [centres]
                 written.add_boxes(index, centres, self.chunk_rows)
             if array := self.columns.get(name):
                 written.checksums[name, index] = files.write_rows(array, index, slices)

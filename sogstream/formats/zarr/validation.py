@@ -22,22 +22,23 @@ def check_store(view: View, findings: Findings, *, deep: bool) -> None:
     parts = [piece.part for piece in view.pieces if isinstance(piece.part, StorePart)]
     if not parts:
         return
-    missing = _missing(store := parts[0].store)
+    store = parts[0].store
+    missing = _missing(store)
     for key in missing:
         cause = "the file is missing or cut short; convert the scene again"
         findings.found.append(Finding("error", f"{store.folder.child(key).name}: {cause}"))
     if deep:
         from sogstream.engine.running import run_calls
 
-        calls = [partial(_check_file, image) for image in _files(store, parts, set(missing))]
+        calls = [partial(_check_file, chunk) for chunk in _files(store, parts, set(missing))]
         found = run_calls("validate", calls, here=view.in_process)
         if not missing and not any(found) and store.boxes is not None:
             found = _check_boxes(view, store.boxes, store.contents.rows.chunk_rows)
-        findings.found += [finding for own in found for finding in own]
+        findings.found += [finding for of_file in found for finding in of_file]
 
 
 def _missing(store: OpenStore) -> list[str]:
-    """As far as a listing tells. A bucket may refuse one, and it does not follow links."""
+    """Return the files that a listing, if allowed, shows to be missing. Links are not followed."""
     files: dict[str, Entry] = {}
     if store.folder.filesystem.listable:
         with suppress(AccessError):
@@ -61,15 +62,15 @@ def _files(store: OpenStore, parts: list[StorePart], missing: set[str]) -> list[
     ]
 
 
-def _check_file(image: Buffer) -> list[Finding]:
+def _check_file(chunk: Buffer) -> list[Finding]:
     findings = Findings(go_on=True)
     with findings.check():
-        load(image)
+        load(chunk)
     return findings.found
 
 
 def _check_boxes(view: View, boxes: Array, chunk_rows: int) -> list[list[Finding]]:
-    """Crops trust the boxes, so one that is too small would lose splats without a sign."""
+    """Crops trust the boxes, so a box that is too small would silently lose splats."""
     from sogstream.engine.job import Job
 
     job, decoders = Job(view), view.decoders(["means"])
@@ -78,15 +79,15 @@ def _check_boxes(view: View, boxes: Array, chunk_rows: int) -> list[list[Finding
     chunks = sorted({chunk for found in job.run(keys) for chunk in found})
     if not chunks:
         return []
-    said = f"{len(chunks)} of its boxes do not hold their centres, first that of chunk {chunks[0]}"
-    return [[Finding("error", f"{view.name}: {said}; crops would be wrong, so convert again")]]
+    flaw = f"{len(chunks)} of its boxes do not hold their centres, first that of chunk {chunks[0]}"
+    return [[Finding("error", f"{view.name}: {flaw}; crops would be wrong, so convert again")]]
 
 
 def _outside(boxes: Array, chunk_rows: int, blocks: Iterator[Block]) -> list[int]:
     found = []
     for block in split(blocks, chunk_rows, aligned=True):
         centres, (low, high) = block.values("means"), boxes[block.start // chunk_rows]
-        # Another machine's exp may round a packed centre otherwise.
+        # Another machine's exp may round a packed centre differently.
         if ((centres < np.nextafter(low, -np.inf)) | (centres > np.nextafter(high, np.inf))).any():
             found.append(block.start // chunk_rows)
     return found

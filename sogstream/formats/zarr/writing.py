@@ -39,7 +39,7 @@ def write(
     spatial: bool = False,
 ) -> None:
     if spatial:
-        view.field("means")
+        view.field("means")  # raises if there are no centres to order by
     view = with_metadata_to_record(view)
     layout = (packed_layout if packed else Layout)(view, compress=compress, spatial=spatial)
     filling = Filling(layout, folder, request)
@@ -54,8 +54,8 @@ def read_record(folder: Location) -> BatchRecord:
     found = survey(folder)
     if found.finished is None:
         return CUT_SHORT
-    count = found.finished_count(found.finished.job)
-    record = CUT_SHORT if count is None else BatchRecord(found.finished.job, count)
+    count = found.finished_count(found.finished.fingerprint)
+    record = CUT_SHORT if count is None else BatchRecord(found.finished.fingerprint, count)
     return replace(record, by_batch=not found.written_outside_batch)
 
 
@@ -86,7 +86,7 @@ def _state_of(found: Survey, filling: Filling) -> State:
 
 def _state_of_finished(found: Survey, filling: Filling) -> State:
     view = filling.layout.view
-    if found.root and (any(one.remote for one in view.locations) or not found.folder.is_local):
+    if found.root and (view.remote or not found.folder.is_local):
         # One store can have many addresses, such as a bucket's and its CDN's, but has one root.
         parts = (piece.part.original for piece in view.pieces)
         sources = {part.store for part in parts if isinstance(part, StorePart)}
@@ -94,7 +94,7 @@ def _state_of_finished(found: Survey, filling: Filling) -> State:
             return State.COPY_OF_SOURCE
     if found.whole_root(filling.fingerprint):
         return State.SAME_UNTIDY if found.marker else State.FINISHED
-    is_same = found.finished and found.finished.job == filling.fingerprint
+    is_same = found.finished and found.finished.fingerprint == filling.fingerprint
     return State.SAME_DAMAGED if is_same else State.FINISHED
 
 
@@ -102,12 +102,12 @@ def _state_of_unfinished(found: Survey, filling: Filling) -> State:
     old, new, has_lock = found.marker, filling.marker, found.folder.is_local
     if old is None or not old.request:  # a marker that a power cut emptied vouches for nothing
         return State.NOTHING
-    # Bytes, and URLs that differ only in their query, share one name. Without a lock, a marker
-    # with no part in common may therefore be that of a running writer of another scene.
+    # All scenes opened from bytes have one name, as do URLs that differ only in their query. So,
+    # without a lock, a marker with no part in common may belong to another scene's running writer.
     is_related = has_lock or old.pieces == new.pieces or set(old.pieces) & set(new.pieces)
     if old.request == new.request and is_related:
         return State.SAME_UNFINISHED
-    # Without a lock, a marker alone may be that of a writer that has just started.
+    # Without a lock, a marker with no chunks may belong to a writer that has just started.
     return State.NOTHING if has_lock and not found.has_chunks else State.OTHER_UNFINISHED
 
 
@@ -120,7 +120,7 @@ def _fill(found: Survey, filling: Filling) -> None:
     except BaseException as error:
         with suppress(SogError):
             left = survey(folder)
-            # Nothing of a damaged part will serve a later run, and a marker alone is in the way.
+            # No later run can use a damaged part's chunks, and a lone marker would block a rerun.
             is_damaged = isinstance(error, FormatError) and len(filling.layout.view.pieces) == 1
             is_useless = is_damaged or not (left.has_chunks or folder.is_local)
             if is_useless and left.marker == filling.marker:
@@ -148,13 +148,14 @@ def _replace(found: Survey, filling: Filling) -> None:
 
 
 def _replace_from_this_machine(old: Survey, filling: Filling) -> None:
-    """Icechunk has no room for a staging folder, and a user's arrays may still have to read it."""
+    """Stage on the local disk: Icechunk takes no scratch files, and the old store may be in use."""
 
     def copy(key: str) -> None:
         write_bytes(old.folder.child(key), [staging.child(key).read(sys.maxsize).data])
 
     with tempfile.TemporaryDirectory(prefix="sogstream-") as path:
-        filling.fill(survey(staging := locate_destination(path, None)))
+        staging = locate_destination(path, None)
+        filling.fill(survey(staging))
         clear(old.folder, list(old.ours))
         keys = filling.keys() - {ROOT}
         nodes = {key for key in keys if key.endswith(f"/{ROOT}")}
@@ -163,8 +164,8 @@ def _replace_from_this_machine(old: Survey, filling: Filling) -> None:
 
 
 def _check_can_delete(found: Survey) -> None:
-    if found.ours and not found.folder.filesystem.deletes:
-        raise ExistsError(f"{found.folder.name} cannot delete, so it cannot be overwritten")
+    if found.ours:
+        found.folder.filesystem.check_can_delete(found.folder.path)
 
 
 def _tidy(found: Survey, _: Filling) -> None:
