@@ -183,7 +183,8 @@ class ZipFiles(Adapter):
 
     def for_file(self, path: str, document: SceneDocument | None) -> Self:
         files = copy.copy(self)
-        files._members, files._data_starts = {path: self._member(path)}, {}
+        files._members = {path: self._member(path)}
+        files._data_starts = {path: self._data_starts[path]} if path in self._data_starts else {}
         return files
 
     def info(self, path: str) -> dict[str, Any]:
@@ -212,7 +213,7 @@ class ZipFiles(Adapter):
         return Fetched(data, member.size)
 
     def read_part(self, path: str, start: int, stop: int | None) -> Fetched:
-        """No CRC covers these bytes: they are a header, or have checksums of their own."""
+        """Read without the member's CRC: the bytes are a header, or hold their own checksums."""
         member = self._member(path)
         span = range(member.size)[start:stop]
         if start == 0 and len(span) <= _LONGEST_HEAD and not self._copies.has(path):
@@ -313,6 +314,7 @@ class ZipFiles(Adapter):
         member = self._members[path]
         raw = self._span(member, member.start, length, self.file.read_range)
         start = self._header_length(path, raw)
+        self._data_starts[path] = member.start + start  # saves each later range a request
         packed = memoryview(raw)[start : start + member.packed_size]
         if member.method == zipfile.ZIP_STORED or not most:  # to zlib, a limit of 0 is no limit
             return packed[:most]

@@ -97,3 +97,12 @@ def test_a_deflated_member_is_one_checked_copy(tmp_path, monkeypatch):
     check(read, None)
     with pytest.raises(sogstream.ChangedError):
         unread.read_range(0, 10)
+
+
+def test_a_range_of_a_stored_member_is_one_request(tmp_path):
+    write_file(tmp_path / "a.zip", zipped(OLD, zipfile.ZIP_STORED))
+    with Server(tmp_path) as server:
+        file = pinned(f"zip://a.bin::{server.url('a.zip')}")
+        before = len(server.requests)
+        assert bytes(file.read_range(90_000, 110_000)) == OLD[90_000:110_000]
+        assert len(server.requests) == before + 1
