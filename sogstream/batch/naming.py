@@ -37,8 +37,8 @@ def paired(
 ) -> tuple[list[Pair], list[Found]]:
     """Return the scenes to convert with their results, and the scenes that no result may replace.
 
-    A batch also finds its own earlier results, and does not convert those. It may replace an
-    earlier result only if a search found it in the results' own folder, or beside its source.
+    A search also finds the batch's earlier results, which are not converted again. An earlier
+    result may be replaced only if a search found it in the results' folder, or beside its source.
     """
     if folder.is_local and any(folder.child(name).exists() for name in DOCUMENT_NAMES):
         raise OptionError(f"{folder.name} is a scene or a store; a batch needs a folder of its own")

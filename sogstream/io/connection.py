@@ -84,7 +84,7 @@ class Connection(FileSystem):
     @property
     def fs(self) -> Any:
         if (process := os.getpid()) not in self._opened:
-            # Of two threads that connect at once, the first wins.
+            # If two threads connect at once, the first connection is kept.
             self._opened.setdefault(process, open_filesystem(self._url, self.options)[0])
         return self._opened[process]
 

@@ -107,7 +107,7 @@ def _delete(folder: str, owner: int) -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-_default_storage = Copies()  # left to fsspec, each thread would get a folder of its own
+_default_storage = Copies()  # left to fsspec, each thread would get a separate folder
 
 
 class CachedFiles(Adapter):
