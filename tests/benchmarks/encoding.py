@@ -10,11 +10,11 @@ about 300 show a ratio of 100.
 
 import argparse
 import shlex
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
+from tests.benchmarks.children import output_of, psnr_of
 from tests.benchmarks.measure import Run, measure
 from tests.benchmarks.publishing import PEER
 
@@ -30,54 +30,40 @@ JOBS = {
 }
 
 
-def in_another_process(call, *arguments):
-    """The printed result. This process stays small, since its children's peaks include its size."""
-    program = f"from tests.benchmarks.encoding import *; print({call}(*{arguments!r}))"
-    return subprocess.check_output([sys.executable, "-c", program], text=True).strip()
-
-
 def trainer_ply(folder, count, bands):
-    """Splats on bumpy shells, in no order, whose harmonics all differ. It gives the path."""
+    path = Path(folder, f"trained-{count}-sh{bands}.ply")
+    if not path.exists():
+        output_of(write_trained, path, count, bands)
+    return str(path)
+
+
+def write_trained(path, count, bands):
+    """Splats on bumpy shells, in no order, whose harmonics all differ."""
     import dask.array as da
     import numpy as np
 
     import sogstream
 
-    path = Path(folder) / f"trained-{count}-sh{bands}.ply"
-    if not path.exists():
-        rng = da.random.default_rng(0)
+    count, bands = int(count), int(bands)
+    rng = da.random.default_rng(0)
 
-        def noise(*shape):
-            return rng.standard_normal((count, *shape), chunks=(2**16, *shape), dtype=np.float32)
+    def noise(*shape):
+        return rng.standard_normal((count, *shape), chunks=(2**16, *shape), dtype=np.float32)
 
-        ways = noise(3)
-        ways /= da.sqrt((ways**2).sum(axis=1, keepdims=True))
-        means = ways * (1 + 0.2 * da.sin(5 * ways[:, ::-1]) + 0.01 * noise(1))
-        arrays = {
-            "means": means,
-            "quats": noise(4),
-            "log_scales": float(np.log(2 / count**0.5)) + 0.5 * noise(1) + 0.6 * noise(3),
-            "opacities": 1 / (1 + da.exp(-1 - 2 * noise())),
-            "sh0": da.sin(4 * means) + 0.4 * noise(1) + 0.1 * noise(3),
-        }
-        if bands:  # as in captures: mostly grey, and far stronger in some splats than in others
-            width = bands * (bands + 2)
-            arrays["shN"] = (
-                0.04 * da.exp(0.6 * noise(1, 1)) * (noise(width, 1) + 0.3 * noise(width, 3))
-            )
-        sogstream.from_arrays(arrays).to_ply(path)
-    return path
-
-
-def picture_quality(source, *results):
-    import sogstream
-    from tests.support import quality
-
-    scene = sogstream.open(source)
-    cameras = quality.cameras(scene)
-    wanted = quality.pictures(scene, cameras)
-    found = (quality.pictures(sogstream.open(result), cameras) for result in results)
-    return " ".join(f"{quality.psnr(wanted, pictures):.2f}" for pictures in found)
+    ways = noise(3)
+    ways /= da.sqrt((ways**2).sum(axis=1, keepdims=True))
+    means = ways * (1 + 0.2 * da.sin(5 * ways[:, ::-1]) + 0.01 * noise(1))
+    arrays = {
+        "means": means,
+        "quats": noise(4),
+        "log_scales": float(np.log(2 / count**0.5)) + 0.5 * noise(1) + 0.6 * noise(3),
+        "opacities": 1 / (1 + da.exp(-1 - 2 * noise())),
+        "sh0": da.sin(4 * means) + 0.4 * noise(1) + 0.1 * noise(3),
+    }
+    if bands:  # as in captures: mostly grey, and far stronger in some splats than in others
+        width = bands * (bands + 2)
+        arrays["shN"] = 0.04 * da.exp(0.6 * noise(1, 1)) * (noise(width, 1) + 0.3 * noise(width, 3))
+    sogstream.from_arrays(arrays).to_ply(path)
 
 
 def run_peer(arguments, patience):
@@ -109,8 +95,8 @@ def compare(name, source, scratch, patience):
     line += f"   peer {peer.seconds:6.2f} s   {peer.seconds / best.seconds:5.1f} times"
     line += f"   size {ours.stat().st_size / theirs.stat().st_size:.3f} of the peer's"
     if palette:
-        found = in_another_process("picture_quality", source, str(ours), str(theirs)).split()
-        line += f"   {found[0]} dB, peer {found[1]} dB"
+        found = psnr_of(source, ours, theirs)
+        line += f"   {found[0]:.2f} dB, peer {found[1]:.2f} dB"
     return line
 
 
@@ -123,7 +109,7 @@ def main():
     arguments = parser.parse_args()
     for name in arguments.jobs or [name for name in JOBS if name != "growth"]:
         for size in JOBS[name]:
-            source = arguments.scene or in_another_process("trainer_ply", arguments.folder, *size)
+            source = arguments.scene or trainer_ply(arguments.folder, *size)
             with tempfile.TemporaryDirectory() as scratch:
                 print(compare(name, source, Path(scratch), arguments.patience), flush=True)
 

@@ -16,21 +16,12 @@ import tempfile
 import time
 from pathlib import Path
 
+from tests.benchmarks.children import output_of, psnr_of
 from tests.benchmarks.measure import Run, measure
 from tests.benchmarks.publishing import PEER
 
 CITY, CITY_CORES = 259_000_000, 64
 CONVERT = [sys.executable, "-m", "sogstream", "convert"]
-
-
-def in_a_process(function, *arguments):
-    """The command for a function of this module. This process stays small for its children."""
-    call = f"{function.__name__}(*{[str(one) for one in arguments]})"
-    return [sys.executable, "-c", f"from tests.benchmarks.levels import *; {call}"]
-
-
-def output_of(function, *arguments):
-    return subprocess.check_output(in_a_process(function, *arguments), text=True).split()
 
 
 def shuffled_ply(folder, count, bands):
@@ -65,16 +56,6 @@ def write_shuffled(path, count, bands):
     sogstream.from_arrays(arrays if int(bands) else dict([*arrays.items()][:-1])).to_ply(path)
 
 
-def print_psnr(source, *others):
-    import sogstream
-    from tests.support.quality import cameras, pictures, psnr
-
-    scene = sogstream.open(source)
-    views = cameras(scene)
-    reference = pictures(scene, views)
-    print(*(psnr(reference, pictures(sogstream.open(one), views)) for one in others))
-
-
 def convert_on_two_workers(source, destination):
     """Print the peak memory of the client and of both workers, together."""
     import sogstream
@@ -98,7 +79,7 @@ def simplify(arguments, scratch):
         "peer, uniform": measure(Run([*peer, "--decimate", "25%", results[1]])),
         "peer, adaptive": measure(Run([*peer, "--decimate-adaptive", "25%", results[2]])),
     }
-    decibels = map(float, output_of(print_psnr, source, *results))
+    decibels = psnr_of(source, *results)
     for (name, sample), quality in zip(samples.items(), decibels, strict=True):
         ratio = sample.seconds / samples["sogstream"].seconds
         report(f"simplify: {name}", *sample, f"{quality:5.1f} dB {ratio:5.1f} times")
@@ -117,9 +98,8 @@ def streamed(arguments, scratch):
     count = 12_000_000
     on_threads(arguments, scratch / "threads", count)
     source = shuffled_ply(arguments.folder, count, arguments.bands)
-    command = in_a_process(convert_on_two_workers, source, scratch / "workers/lod-meta.json")
     start = time.perf_counter()
-    megabytes = float(subprocess.check_output(command, text=True))
+    megabytes = float(output_of(convert_on_two_workers, source, scratch / "workers/lod-meta.json"))
     report(
         "streamed: 12M, two workers", time.perf_counter() - start, megabytes, "in three processes"
     )

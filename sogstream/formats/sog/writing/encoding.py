@@ -28,7 +28,6 @@ from sogstream.model.view import View
 from sogstream.ops.clustering.harmonics import cluster_harmonics
 from sogstream.ops.invalid import counting_invalid
 from sogstream.ops.ordering import ascending, morton_codes
-from sogstream.ops.simplifying.structured import has_merged_splats
 from sogstream.text import brief
 
 _TEXELS_AT_ONCE = 2**23  # libwebp takes about 35 bytes for each
@@ -79,9 +78,7 @@ def encode(
 
     blind_images = blind.share_images(_blind_columns(view, gathered.scalars))
     tasks = _image_tasks(codes, harmonics, blind_images, order)
-    # Where the codes are kept, as by a filter, compression is most of the work.
-    quick = columns.shared_table(gathered.summaries["means"]) is not None
-    files = _compressed(view, tasks, share(progress, done, 1), quick=quick)
+    files = _compressed(view, tasks, share(progress, done, 1))
     document = meta.document(view, version, tables, opacities.max(), harmonics, blind_images)
     document["asset"] = meta.asset(files.values(), note)
     return {**files, meta.NAME: meta.as_bytes(document)}
@@ -148,6 +145,8 @@ def _kept_palette(view: View, gathered: Gathered, most: int, asked: int | None) 
         return joined if joined.size <= most else None
     if not repeats:
         return None
+    from sogstream.ops.simplifying.structured import has_merged_splats  # slow to import
+
     # A small scene from a trainer has few distinct rows too, but is half as large when clustered.
     is_new = "shN" in view.assigned or has_merged_splats(view)
     was_palette = view.info.version is not None and not is_new
@@ -197,11 +196,11 @@ def _image_tasks(
     palette: Palette | None,
     blind_images: list[list[BlindColumn]],
     order: Array | None,
-) -> dict[str, Callable[[], images.Image]]:
+) -> dict[str, Callable[[], bytes]]:
     """A task for each file's name. The palette's labels are already reordered."""
     (low, high), files = meta.FILES["means"], meta.FILES
     image = partial(images.splat_image, order=order)
-    tasks: dict[str, Callable[[], images.Image]] = {
+    tasks: dict[str, Callable[[], bytes]] = {
         low: partial(images.centre_image, 0, codes["means"], order),
         high: partial(images.centre_image, 1, codes["means"], order),
         files["quats"][0]: partial(image, codes["quats"]),
@@ -218,7 +217,7 @@ def _image_tasks(
 
 
 def _compressed(
-    view: View, tasks: dict[str, Callable[[], images.Image]], progress: Progress, *, quick: bool
+    view: View, tasks: dict[str, Callable[[], bytes]], progress: Progress
 ) -> dict[str, bytes]:
     """Compress the images on this process's threads, because the codes are already here.
 
@@ -231,7 +230,7 @@ def _compressed(
         files = {}
         for name in some:
             check_cancelled()
-            files[name] = images.as_webp(tasks[name](), quick=quick)
+            files[name] = tasks[name]()
         return files
 
     keys = [job.add("encode", partial(compress, names[n::count]), weight=1) for n in range(count)]
