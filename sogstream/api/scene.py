@@ -15,10 +15,9 @@ from sogstream.errors import FieldError
 from sogstream.extras import require
 from sogstream.formats.table import Request
 from sogstream.io.locating import Destination, StorageOptions, StoreDestination, locate_destination
-from sogstream.model import selecting
 from sogstream.model.arrays import Array
 from sogstream.model.info import Info, with_metadata
-from sogstream.model.view import View
+from sogstream.model.view import View, sliced
 from sogstream.ops.filtering import cropped, masked
 from sogstream.ops.measuring import info_of
 from sogstream.text import printable
@@ -223,7 +222,7 @@ class Scene:
 
             return field_array(self._view, key)
         if isinstance(key, slice):
-            return Scene(selecting.sliced(self._view, key))
+            return Scene(sliced(self._view, key))
         from sogstream.model.user_arrays import user_array
 
         mask = user_array("the mask", key)

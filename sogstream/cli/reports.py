@@ -24,7 +24,7 @@ _EMPTY_CROP = "; the box is in the file's frame, and viewers negate x and y"
 def quick_info(scene: Scene) -> Info:
     """Bounds that the file does not state stay unknown, unless measuring them takes a moment."""
     view = scene._view
-    is_quick = len(view) <= _MOST_SPLATS_MEASURED and not any(one.remote for one in view.locations)
+    is_quick = len(view) <= _MOST_SPLATS_MEASURED and not view.remote
     return scene.info if is_quick else view.info
 
 

@@ -25,7 +25,7 @@ from sogstream.io.background import cancelled_on_exit
 from sogstream.model.arrays import Array
 from sogstream.model.buffers import ArrayGraph, Buffer, DaskBuffer, DerivedBuffer, Key
 from sogstream.model.parts import MakeDecoder
-from sogstream.model.view import CHUNKS, Run, View
+from sogstream.model.view import CHUNK_ROWS, Run, View
 
 _FAN_IN = 4  # how many results one task of `merge` combines
 
@@ -69,7 +69,7 @@ class Job:
 
     def runs(self) -> Iterator[Run]:
         """The whole scene, in runs that suit one task each."""
-        return self._view.runs_of_about(max(CHUNKS, self.run_rows(len(self._view))))
+        return self._view.runs_of_about(max(CHUNK_ROWS, self.run_rows(len(self._view))))
 
     def use(self, buffer: Buffer) -> Key:
         """Make a buffer part of the job, and return the key by which a task can ask for it."""

@@ -13,8 +13,7 @@ from sogstream.engine.job import Job, scheduler_for
 from sogstream.engine.streaming import stream
 from sogstream.errors import OptionError
 from sogstream.model.arrays import Array
-from sogstream.model.selecting import at_rows
-from sogstream.model.view import View
+from sogstream.model.view import View, at_rows
 
 
 def read(

@@ -20,7 +20,7 @@ from sogstream.engine.running import Graph
 from sogstream.io.background import in_background, result_of
 from sogstream.model.buffers import Key
 from sogstream.model.parts import MakeDecoder
-from sogstream.model.view import CHUNKS, View
+from sogstream.model.view import CHUNK_ROWS, View
 
 T = TypeVar("T")
 
@@ -43,7 +43,7 @@ def stream(
     or if a user's dask array is among the fields.
     """
     job = Job(view, here=not (on_cluster or view.has_graphs))
-    task_rows = rows * max(1, CHUNKS // rows)  # very small blocks share a task
+    task_rows = rows * max(1, CHUNK_ROWS // rows)  # very small blocks share a task
     # All threads get equally many tasks, or some would wait at the end of each step.
     round_rows = min(job.threads, _MOST_THREADS) * task_rows
     step_rows = round_rows * max(1, round(_STEP_BYTES / (round_rows * row_bytes)))

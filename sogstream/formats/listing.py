@@ -49,9 +49,7 @@ class Found(NamedTuple):
 
     @property
     def remote(self) -> bool:
-        return any(
-            one.remote for one in ([self.entry] if self.view is None else self.view.locations)
-        )
+        return self.entry.remote if self.view is None else self.view.remote
 
     @property
     def origins(self) -> tuple[Origin, ...]:

@@ -14,13 +14,12 @@ from sogstream.engine.cache import HeldBuffers, holding, keep_everything
 from sogstream.engine.dask_arrays import field_array
 from sogstream.engine.job import Job
 from sogstream.engine.reading import read
-from sogstream.model import selecting
 from sogstream.model.arrays import Array
 from sogstream.model.boxes import is_known_box
 from sogstream.model.fields import SCENE_ID, SPLAT, Field
 from sogstream.model.info import as_json
 from sogstream.model.joining import sources_to_record
-from sogstream.model.view import View
+from sogstream.model.view import View, at_rows, sliced
 from sogstream.text import printable
 
 
@@ -135,9 +134,9 @@ class _Field(BackendArray):
     def _read(self, key: tuple[Any, ...]) -> Array:
         rows, *others = key
         if isinstance(rows, slice):
-            values = self._siblings.read(selecting.sliced(self._view, rows), self._name)
+            values = self._siblings.read(sliced(self._view, rows), self._name)
             return values[(slice(None), *others)]
         wanted, order = np.unique(rows, return_inverse=True)
-        view = selecting.at_rows(self._view, wanted)
+        view = at_rows(self._view, wanted)
         values = self._siblings.read(view, self._name)
         return np.asarray(values[(slice(None), *others)][order.reshape(np.shape(rows))])

@@ -19,19 +19,19 @@ from sogstream.model.buffers import ArrayGraph, Buffer, DaskBuffer, MemoryBuffer
 from sogstream.model.decoders import Buffers, Copy, Decoder, Joined, Segment
 from sogstream.model.derived import FORMULAS
 from sogstream.model.fields import (
-    OWN_DTYPES,
+    CUSTOM_DTYPES,
     SCENE_ID,
     Field,
+    custom_field,
     is_known,
     is_plain,
     is_reserved,
     known_field,
-    own_field,
 )
 from sogstream.model.parts import Edit, Part
 from sogstream.model.rows import Selection, cut, ends
 from sogstream.model.user_arrays import user_array
-from sogstream.model.view import CHUNKS, View
+from sogstream.model.view import CHUNK_ROWS, View
 from sogstream.text import brief
 
 
@@ -63,7 +63,7 @@ def _checked_field(view: View, name: str, array: Array | da.Array) -> Field:
         raise OptionError(
             f"{brief(name)} cannot name a field; expected up to 64 letters, digits and underscores"
         )
-    if array.dtype.name not in OWN_DTYPES:
+    if array.dtype.name not in CUSTOM_DTYPES:
         raise OptionError(f"{name} is of type {array.dtype}; expected booleans or real numbers")
     if is_known(name):
         field = known_field(name, view.info.sh_bands)
@@ -72,7 +72,7 @@ def _checked_field(view: View, name: str, array: Array | da.Array) -> Field:
             raise OptionError(
                 f"{name} has the shape {array.shape}; expected (splats,) or (splats, k)"
             )
-        field = own_field(name, array.dtype.name, array.shape[1:])
+        field = custom_field(name, array.dtype.name, array.shape[1:])
         _check_names_are_free(view, field)
     wanted = (len(view), *field.shape)
     if array.shape != wanted:
@@ -106,7 +106,7 @@ def with_array(view: View, field: Field, array: Array | da.Array) -> View:
         starts = [0, *accumulate(graph.array.chunks[0])]
         blocks = [DaskBuffer(graph, index) for index in range(len(starts) - 1)]
     else:
-        starts = [*range(0, len(array), CHUNKS), len(array)]
+        starts = [*range(0, len(array), CHUNK_ROWS), len(array)]
         blocks = [
             MemoryBuffer((f"array-{token}", start), array[start:stop])
             for start, stop in pairwise(starts)

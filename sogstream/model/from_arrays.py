@@ -16,12 +16,11 @@ from sogstream.model.arrays import Array
 from sogstream.model.boxes import as_box
 from sogstream.model.decoders import Decoder, Formula
 from sogstream.model.derived import FORMULAS
-from sogstream.model.fields import COEFFICIENTS, STORED, known_field
+from sogstream.model.fields import COEFFICIENTS, STORED, Schema, known_field
 from sogstream.model.info import MODELS, Info
 from sogstream.model.joining import sources_apply
 from sogstream.model.parts import Edit, Part, Piece
 from sogstream.model.rows import Selection
-from sogstream.model.schema import Schema
 from sogstream.model.user_arrays import user_array, without_shared_index
 from sogstream.model.view import View
 from sogstream.text import brief

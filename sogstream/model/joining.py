@@ -13,11 +13,10 @@ import numpy as np
 from sogstream.errors import FormatError
 from sogstream.model.boxes import as_box
 from sogstream.model.decoders import Constant, Decoder, Formula
-from sogstream.model.fields import SCENE_ID, Field, is_known, known_field, own_field
+from sogstream.model.fields import SCENE_ID, Field, Schema, custom_field, is_known, known_field
 from sogstream.model.info import Info
 from sogstream.model.parts import Edit, Hidden, Part, Piece, RowNumbers
 from sogstream.model.rows import Selection
-from sogstream.model.schema import Schema
 from sogstream.model.view import View
 
 T = TypeVar("T")
@@ -132,7 +131,7 @@ def _numbered(view: View, first: int) -> View:
             return piece.edited({SCENE_ID: replace(earlier, first=earlier.first + first)})
         return piece.edited({SCENE_ID: _SceneIds(first, earlier)})
 
-    schema = view.schema.with_field(own_field(SCENE_ID, "uint32"))
+    schema = view.schema.with_field(custom_field(SCENE_ID, "uint32"))
     return replace(view.with_pieces(map(numbered, view.pieces)), schema=schema)
 
 

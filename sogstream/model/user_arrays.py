@@ -18,7 +18,7 @@ import numpy as np
 from sogstream.errors import OptionError
 from sogstream.model.arrays import Array
 from sogstream.model.fields import SPLAT, is_known, known_field
-from sogstream.model.view import CHUNKS
+from sogstream.model.view import CHUNK_ROWS
 from sogstream.private_names import is_row_by_row
 from sogstream.text import brief
 
@@ -75,7 +75,7 @@ def _as_array(values: Any) -> Array | da.Array:
 def _row_chunks(values: Any) -> tuple[int, ...]:
     """Choose dask chunks that are whole chunks of the file, so that no chunk is read twice."""
     rows = values.chunks[0] if values.chunks else 1
-    return (rows * math.ceil(CHUNKS / rows), *values.shape[1:])
+    return (rows * math.ceil(CHUNK_ROWS / rows), *values.shape[1:])
 
 
 # The order of the rows. Values go by position, so an index must show that no row has moved.
@@ -174,7 +174,7 @@ def _from_xarray(name: str, values: Any) -> Any:
             if order and order != sorted(order) and len(order) == values.sizes[dimension]:
                 values = values.isel({dimension: order})
     if values.chunks is None and values.dims and getattr(values, "encoding", None):
-        values = values.chunk({values.dims[0]: CHUNKS}, token=os.urandom(16).hex())
+        values = values.chunk({values.dims[0]: CHUNK_ROWS}, token=os.urandom(16).hex())
     return values.data
 
 

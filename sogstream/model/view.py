@@ -1,4 +1,4 @@
-"""The inside of a Scene: a list of pieces, and what is known of them as a whole."""
+"""The inside of a Scene: a list of pieces, what is known of them as a whole, and choosing rows."""
 
 from __future__ import annotations
 
@@ -17,16 +17,15 @@ from sogstream.errors import FieldError, OptionError
 from sogstream.fingerprints import fingerprint
 from sogstream.io.location import Location
 from sogstream.io.origins import Origin
-from sogstream.model.arrays import Array
+from sogstream.model.arrays import Array, narrowed
 from sogstream.model.decoders import Decoder
-from sogstream.model.fields import COEFFICIENTS, MOST_BANDS, SPLAT_ID, Field
+from sogstream.model.fields import COEFFICIENTS, MOST_BANDS, SPLAT_ID, Field, Schema
 from sogstream.model.info import Info
 from sogstream.model.parts import MakeDecoder, Piece
-from sogstream.model.rows import cut
-from sogstream.model.schema import Schema
+from sogstream.model.rows import Selection, as_array, cut, packed, unpacked
 from sogstream.text import brief
 
-CHUNKS = 65_536
+CHUNK_ROWS = 65_536  # the default of `chunks`
 _MOST_BLOCK_ROWS, _MOST_BLOCK_BYTES = 2**20, 2**26
 _FEWEST_BLOCKS = 16
 _FLOATS_WITHOUT_HARMONICS = 14
@@ -171,14 +170,14 @@ class View:
     @property
     def chunk_rows(self) -> int:
         """The most splats in a block of `iter_chunks`, a row group, or a chunk of a store."""
-        return self.chunks or CHUNKS
+        return self.chunks or CHUNK_ROWS
 
     @cached_property
     def block_rows(self) -> int:
         """The most splats in a block of a dask array. Small tasks would swamp a cluster."""
         row_bytes = 4 * (_FLOATS_WITHOUT_HARMONICS + 3 * COEFFICIENTS[self.info.sh_bands])
         most = min(_MOST_BLOCK_ROWS, _MOST_BLOCK_BYTES // row_bytes)
-        return self.chunks or min(max(CHUNKS, len(self) // _FEWEST_BLOCKS), most)
+        return self.chunks or min(max(CHUNK_ROWS, len(self) // _FEWEST_BLOCKS), most)
 
     @cached_property
     def block_sizes(self) -> tuple[int, ...]:
@@ -223,3 +222,54 @@ class View:
 
 def _numbers(piece: Piece) -> Decoder:
     return piece.numbers
+
+
+# Choosing rows by their place: by a slice, by numbers, or by a mask that is known
+
+
+def sliced(view: View, rows: slice) -> View:
+    wanted = range(len(view))[rows]
+    forward = wanted if wanted.step > 0 else wanted[::-1]
+    pieces = []
+    while forward:
+        index = bisect_right(view.starts, forward[0]) - 1
+        piece, start, stop = view.pieces[index], view.starts[index], view.starts[index + 1]
+        step = min(forward.step, stop - start)
+        taken = unpacked(piece.rows)[forward[0] - start : forward[-1] + 1 - start : step]
+        pieces.append(piece._replace(rows=packed(taken if wanted.step > 0 else taken[::-1])))
+        forward = forward[len(range(forward[0], stop, forward.step)) :]
+    return view.with_pieces(pieces if wanted.step > 0 else reversed(pieces))
+
+
+def at_rows(view: View, rows: Array) -> View:
+    """Keep these rows of the scene, which are distinct and ascending."""
+    owners = np.searchsorted(view.starts, rows, "right") - 1
+    indices, firsts = np.unique(owners, return_index=True)
+    kept = []
+    for index, chosen in zip(indices.tolist(), np.split(rows, firsts[1:]), strict=False):
+        in_part = narrowed(unpacked(view.pieces[index].rows), chosen - view.starts[index])
+        kept.append((index, packed(in_part)))
+    return narrowed_to(view, kept)
+
+
+def by_piece(view: View, found: Iterable[tuple[int, Selection]]) -> dict[int, Selection]:
+    """Join rows by the index of their piece. `found` is each block's start and rows, in order."""
+    lists: dict[int, list[Selection]] = {}
+    for start, rows in found:
+        lists.setdefault(bisect_right(view.starts, start) - 1, []).append(rows)
+    return {
+        index: first if not more else _joined([first, *more])
+        for index, (first, *more) in lists.items()
+    }
+
+
+def narrowed_to(view: View, rows: Iterable[tuple[int, Selection]]) -> View:
+    return view.with_pieces(view.pieces[index]._replace(rows=kept) for index, kept in rows)
+
+
+def _joined(selections: list[Selection]) -> Selection:
+    return packed(np.concatenate([as_array(unpacked(rows)) for rows in selections]))
+
+
+def kept_by_mask(rows: Selection, mask: Array) -> Selection:
+    return rows if mask.all() else packed(narrowed(unpacked(rows), np.flatnonzero(mask)))

@@ -18,16 +18,15 @@ from sogstream.engine.blocks import Block
 from sogstream.errors import FieldError, OptionError
 from sogstream.model.arrays import STEP, Array, narrowed
 from sogstream.model.boxes import as_box, reaches
-from sogstream.model.fields import own_field
+from sogstream.model.fields import custom_field
 from sogstream.model.rows import Selection, packed
-from sogstream.model.selecting import by_piece, kept_by_mask, narrowed_to
-from sogstream.model.view import View
+from sogstream.model.view import View, by_piece, kept_by_mask, narrowed_to
 from sogstream.text import brief
 
 if TYPE_CHECKING:
     import dask.array as da
 
-_MASK = own_field("a mask", "bool")  # no field of a scene has a space in its name
+_MASK = custom_field("a mask", "bool")  # no field of a scene has a space in its name
 
 
 def masked(view: View, mask: Array | da.Array) -> View:

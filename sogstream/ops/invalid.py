@@ -15,8 +15,7 @@ from sogstream.errors import OptionError
 from sogstream.model.arrays import STEP, Array
 from sogstream.model.derived import FORMULAS
 from sogstream.model.fields import STORED
-from sogstream.model.selecting import narrowed_to
-from sogstream.model.view import View
+from sogstream.model.view import View, narrowed_to
 from sogstream.ops.filtering import passing
 
 FLAT_LOG_SCALE = -30.0  # stands for a flat splat's thickness of zero, whose logarithm is infinite

@@ -17,8 +17,7 @@ from sogstream.errors import OptionError
 from sogstream.model.arrays import Array, narrowed
 from sogstream.model.boxes import as_box, union
 from sogstream.model.rows import Selection, packed
-from sogstream.model.selecting import by_piece, narrowed_to
-from sogstream.model.view import View
+from sogstream.model.view import View, by_piece, narrowed_to
 from sogstream.text import brief
 
 Cell = tuple[int, int, int]

@@ -20,8 +20,7 @@ from sogstream.model.derived import axes
 from sogstream.model.fields import COEFFICIENTS
 from sogstream.model.parts import Edit, Part, Piece
 from sogstream.model.rows import Selection
-from sogstream.model.selecting import at_rows
-from sogstream.model.view import View
+from sogstream.model.view import View, at_rows
 from sogstream.ops.harmonics import turning_matrix
 from sogstream.text import brief
 

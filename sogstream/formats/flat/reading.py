@@ -17,11 +17,10 @@ from sogstream.io.origins import origin_of
 from sogstream.limits import Limits
 from sogstream.model.boxes import UNKNOWN
 from sogstream.model.derived import FORMULAS
-from sogstream.model.fields import SCENE_ID, STORED, is_known, own_field
+from sogstream.model.fields import SCENE_ID, STORED, Schema, custom_field, is_known
 from sogstream.model.info import Info
 from sogstream.model.parts import Piece
-from sogstream.model.schema import Schema
-from sogstream.model.view import CHUNKS, View
+from sogstream.model.view import CHUNK_ROWS, View
 
 Describe: TypeAlias = Callable[[Contents, Limits], FlatFile]
 
@@ -86,13 +85,13 @@ def _view_of(file: FlatFile, limits: Limits) -> View:
         limits.check("splats", count, name, "splats")
     if file.has_double_centres and count:
         _check_centres_fit_float32(file)
-    size = CHUNKS if file.is_read_by_ranges else max(1, count)
+    size = CHUNK_ROWS if file.is_read_by_ranges else max(1, count)
     limits.check("parts", count // size, name, f"ranges of {size:,} splats")
     spans = (range(start, min(start + size, count)) for start in range(0, count, size))
     pieces = (Piece.of(FlatPart(file, span), range(len(span)), span.start) for span in spans)
     known = [field for field in (*STORED, *FORMULAS) if field in file.recipes]
     others = [
-        own_field(field, recipe.dtype, recipe.shape)
+        custom_field(field, recipe.dtype, recipe.shape)
         for field, recipe in file.recipes.items()
         if not is_known(field)
     ]

@@ -30,7 +30,7 @@ from sogstream.model.arrays import STEP, Array, scratch
 from sogstream.model.decoders import Decoder
 from sogstream.model.fields import SCENE_ID, Field, is_known, known_field
 from sogstream.model.parts import MakeDecoder, Piece
-from sogstream.model.view import CHUNKS, View
+from sogstream.model.view import CHUNK_ROWS, View
 from sogstream.ops.measuring import with_all_sources
 
 _TYPES = {dtype: kind for kind, dtype in TYPES.items()}
@@ -187,7 +187,7 @@ def _fill(
                     file.write(slab.data)
 
     job = Job(view, here=True)
-    runs = view.runs_of_about(max(CHUNKS // 2, job.run_rows(len(view)) // 2))
+    runs = view.runs_of_about(max(CHUNK_ROWS // 2, job.run_rows(len(view)) // 2))
     job.run([job.over("ply", write_in_place, run, decoders) for run in runs], progress)
 
 

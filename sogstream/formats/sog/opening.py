@@ -16,11 +16,10 @@ from sogstream.io.changes import for_single_file, stamps_in
 from sogstream.io.origins import origin_of
 from sogstream.io.zip_files import ZipFiles
 from sogstream.limits import Limits
-from sogstream.model.fields import STORED, own_field
+from sogstream.model.fields import STORED, Schema, custom_field
 from sogstream.model.info import Info
 from sogstream.model.joining import concatenate
 from sogstream.model.parts import Piece
-from sogstream.model.schema import Schema
 from sogstream.model.view import View
 
 
@@ -123,7 +122,7 @@ def sog_parts(view: View) -> list[SogPart]:
 def part_view(part: SogPart, index: Index | None = None) -> View:
     """One part as a scene. The index's model, if there is one, wins over the part's."""
     remarks = part.meta.remarks
-    blind = [own_field(name, field.dtype) for name, field in part.meta.blind.items()]
+    blind = [custom_field(name, field.dtype) for name, field in part.meta.blind.items()]
     info = Info(
         count=part.count,
         version=part.tables.version,

@@ -13,10 +13,10 @@ from sogstream.model.derived import operands
 from sogstream.model.fields import (
     COEFFICIENTS,
     MOST_BANDS,
+    custom_field,
     is_known,
     is_plain,
     known_field,
-    own_field,
 )
 from sogstream.text import brief
 
@@ -51,7 +51,7 @@ class Contents:
             self._expect(fits, f"the array {brief(path)} has a wrong shape or type")
         self.present = frozenset(filter(is_known, self.arrays)) | self._coded_fields()
         self.custom = {
-            name: own_field(name, self.arrays[name].dtype, self.arrays[name].shape[1:])
+            name: custom_field(name, self.arrays[name].dtype, self.arrays[name].shape[1:])
             for name in self.attributes.fields
             if name in self.arrays and is_plain(name) and not is_known(name)
         }

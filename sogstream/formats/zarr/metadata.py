@@ -15,7 +15,7 @@ from sogstream.formats.zarr.arrays import ArraySpec
 from sogstream.io.filesystem import Entry
 from sogstream.limits import Limits
 from sogstream.model.arrays import Array
-from sogstream.model.fields import OWN_DTYPES
+from sogstream.model.fields import CUSTOM_DTYPES
 from sogstream.model.info import Info
 from sogstream.text import brief
 
@@ -162,7 +162,7 @@ def _array_spec(path: str, document: object, name: str) -> ArraySpec:
             not sharding
             or (sharding.index_location == "start" and _are_ours(sharding.index_codecs))
         )
-        and array.data_type in OWN_DTYPES
+        and array.data_type in CUSTOM_DTYPES
         and (array.chunk_grid.name, keys.name) == ("regular", "default")
         and keys.configuration.get("separator", "/") == "/"
         and all(len(one) > 0 and all(one) and one[1:] == array.shape[1:] for one in (file, chunk))

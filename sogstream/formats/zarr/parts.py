@@ -26,11 +26,10 @@ from sogstream.model.arrays import Array
 from sogstream.model.boxes import Box, as_box, reaches
 from sogstream.model.buffers import Buffer
 from sogstream.model.decoders import Copy, Decoder
-from sogstream.model.fields import SCENE_ID
+from sogstream.model.fields import SCENE_ID, Schema
 from sogstream.model.joining import sources_apply
 from sogstream.model.parts import Part, Piece
 from sogstream.model.rows import Selection, as_array, ends, packed, unpacked
-from sogstream.model.schema import Schema
 from sogstream.model.view import View
 from sogstream.text import brief, printable
 

@@ -7,8 +7,7 @@ from itertools import product
 import numpy as np
 
 from sogstream.model.arrays import Array
-from sogstream.model.selecting import narrowed_to
-from sogstream.model.view import View
+from sogstream.model.view import View, narrowed_to
 from sogstream.ops.drawing.camera import Camera
 from sogstream.ops.drawing.footprints import REACH, Style
 

@@ -13,9 +13,9 @@ from sogstream.model.arrays import Array, Rows, pick
 from sogstream.model.boxes import UNKNOWN, Box, bounds_of
 from sogstream.model.buffers import Buffer
 from sogstream.model.decoders import Buffers, Decoder
+from sogstream.model.fields import Schema
 from sogstream.model.parts import Part, Piece
 from sogstream.model.rows import Selection
-from sogstream.model.schema import Schema
 from sogstream.model.view import View
 
 
