@@ -120,10 +120,16 @@ FORMATS = (
         has_document=True,
         keeps_sources=True,
     ),
-    Format("ply", reads=(".ply",), reader="ply.reading", writes=(".ply",), writer="ply.writing"),
-    Format("compressed-ply", reads=(".compressed.ply",), reader="ply.reading"),
+    Format(
+        "ply",
+        reads=(".ply", ".ply.gz"),
+        reader="ply.reading",
+        writes=(".ply",),
+        writer="ply.writing",
+    ),
+    Format("compressed-ply", reads=(".compressed.ply", ".compressed.ply.gz"), reader="ply.reading"),
     Format("spz", reads=(".spz",), reader="spz"),
-    Format("splat", reads=(".splat",), reader="splat"),
+    Format("splat", reads=(".splat", ".splat.gz"), reader="splat"),
     Format(
         "parquet", writes=(".parquet",), writer="parquet", options=("compress",), extra="parquet"
     ),

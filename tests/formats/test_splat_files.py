@@ -301,3 +301,11 @@ def mutated(data, random):
         flipped = data[:at] + random.randbytes(1) + data[at + 1 :]
         data = random.choice([flipped, flipped, b" ".join(words), b" ".join(words), data[:at]])
     return data
+
+
+def test_a_search_finds_gzipped_files(tmp_path):
+    for name in "trainer.ply", "packed.compressed.ply", "plain.splat":
+        write_file(tmp_path / f"{name}.gz", gzip.compress(KINDS[name](5)[0]))
+    sogstream.convert_many(tmp_path, tmp_path / "out", recursive=True, formats=["ply", "splat"])
+    written = sorted(path.name for path in (tmp_path / "out").iterdir())
+    assert written == ["packed.zarr", "plain.zarr", "trainer.zarr"]
