@@ -473,8 +473,8 @@ class Scene:
             The simplified Scene, whose rows are in a new order.
 
         Raises:
-            OptionError: The target is not above 0, or a splat has a NaN, an infinity or a rotation
-                of four zeros.
+            OptionError: The target is not above 0, or is the ambiguous `1.0`. Or a splat has a NaN,
+                an infinity or a rotation of four zeros.
             DestinationError: A temporary file cannot be written. `TMPDIR` says where they go.
 
         Example:

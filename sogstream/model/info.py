@@ -24,7 +24,8 @@ class Info:
         model: How the splats are drawn: `default`, `antialiased`, or `2dgs` for flat discs.
         sh_bands: The bands of harmonics, 0 to 4; of many parts, the highest. With 0, a splat has
             one colour from every direction.
-        bounds: `(lo, hi)`, the corners of a box that holds every centre.
+        bounds: `(lo, hi)`, the corners of a box that holds every centre. A slice or a mask keeps
+            its source's box; `stats` gives the tight one.
         generator: The program that wrote the scene, if it says.
         lod_counts: The splats at each level of detail of a streamed scene; None for any other.
         extras: The scene's own JSON, unchanged. After `open_many`, a list of each scene's.
