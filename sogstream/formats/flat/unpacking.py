@@ -20,7 +20,7 @@ class Columns:
         """Each column is a type and an offset."""
         self._columns, (self._dtype, _) = columns, columns[0]
         offsets, size = np.array([offset for _, offset in columns]), self._dtype.itemsize
-        self._span = slice(offsets.min(), offsets.max() + size)
+        self._span = slice(int(offsets.min()), int(offsets.max()) + size)
         self._places, gaps = np.divmod(offsets - offsets.min(), size)
         self._is_uniform = not gaps.any() and all(dtype == self._dtype for dtype, _ in columns)
         self._is_run = self._is_uniform and bool((np.diff(self._places) == 1).all())

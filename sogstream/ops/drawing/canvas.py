@@ -242,7 +242,8 @@ def _plateaus(opacities: Array) -> Array:
     The numbers are the PlayCanvas engine's, for SOG's opacities of up to 1.5625.
     """
     excess = (opacities - 1).clip(0, 0.5625)
-    return np.where(excess > 0, np.sqrt(0.28986718 + 0.62504992 * excess) - 0.53839315, 0)
+    shares: Array = np.where(excess > 0, np.sqrt(0.28986718 + 0.62504992 * excess) - 0.53839315, 0)
+    return shares
 
 
 def _ranges(firsts: Array, counts: Array) -> tuple[Array, Array]:

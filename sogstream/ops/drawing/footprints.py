@@ -147,7 +147,7 @@ def _ellipses(right: Array, down: Array, style: Style, largest: float) -> tuple[
 def _colours(block: Block, directions: Array) -> Array:
     """(3, n), as seen along these directions: one for each splat, or one for all."""
     if "sh0" in block.decoders:
-        colours = block.columns("sh0") * derived.SH0_TO_COLOUR + 0.5
+        colours: Array = block.columns("sh0") * derived.SH0_TO_COLOUR + 0.5
     else:
         colours = block.columns("colors")
     if "shN" in block.decoders:

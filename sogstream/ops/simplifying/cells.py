@@ -266,4 +266,5 @@ def in_morton_order(splats: Array, leaves: Sequence[Array]) -> Array:
         low, high = _quantiles(centres, 0.01)[..., None]
         steps = (centres - low) / max((high - low).max(), 1e-30) * 2**15 + 2**14
         ordered.append(rows[ascending(morton_codes(steps.clip(0, 2**16 - 1).astype(np.uint16)))])
-    return splats.take(np.concatenate(ordered))
+    order: Array = np.concatenate(ordered)
+    return splats.take(order)
