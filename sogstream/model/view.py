@@ -35,6 +35,12 @@ _FULL_ENOUGH = 0.75  # a run of small pieces ends once it has this share of the 
 Run = list[tuple[int, Piece]]
 
 
+def rows_of(run: Run) -> range:
+    """The rows of the scene that a run covers."""
+    (start, _), (last_start, last) = run[0], run[-1]
+    return range(start, last_start + len(last.rows))
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class View:
     name: str

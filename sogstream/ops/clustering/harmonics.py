@@ -23,7 +23,7 @@ from sogstream.engine.job import Job
 from sogstream.engine.progress import Progress, share
 from sogstream.model.arrays import Array
 from sogstream.model.buffers import Key
-from sogstream.model.view import Run, View
+from sogstream.model.view import Run, View, rows_of
 from sogstream.ops.clustering import kmeans
 from sogstream.ops.clustering.repeats import distinct
 
@@ -86,11 +86,6 @@ def even_runs(view: View) -> Iterator[Run]:
     """Runs of rows that depend only on the number of splats."""
     count = math.ceil(len(view) / _RUN_ROWS)
     return view.runs([len(view) * (index + 1) // count for index in range(count)])
-
-
-def rows_of(run: Run) -> range:
-    (start, _), (last_start, last) = run[0], run[-1]
-    return range(start, last_start + len(last.rows))
 
 
 def _train(view: View, most: int, sampled: int, progress: Progress) -> _Model:

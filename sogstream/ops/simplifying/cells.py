@@ -30,7 +30,7 @@ from sogstream.model.arrays import STEP, Array
 from sogstream.model.buffers import FileBuffer
 from sogstream.model.derived import FORMULAS
 from sogstream.model.fields import STORED
-from sogstream.model.view import View
+from sogstream.model.view import View, rows_of
 from sogstream.ops.invalid import SHAPE_FIELDS, counting_invalid, require_finite, require_valid
 from sogstream.ops.ordering import ascending, morton_codes
 from sogstream.ops.simplifying.structured import StructuredPart, row_type
@@ -125,8 +125,7 @@ def cut_into_cells(
         rows = min(_RUN_BYTES // dtype.itemsize, max(CELL_ROWS, job.run_rows(len(view))))
         keys = []
         for number, run in enumerate(view.runs_of_about(rows)):
-            span = range(run[0][0], run[-1][0] + len(run[-1][1].rows))
-            scatter = partial(_scatter, span, dtype, view.info.model, cuts, folder, number)
+            scatter = partial(_scatter, rows_of(run), dtype, view.info.model, cuts, folder, number)
             keys.append(job.over("scatter", scatter, run, decoders))
         counts, opacities = map(np.array, zip(*job.run(keys, share(progress, 0.3, 1)), strict=True))
     numbers, starts = np.arange(len(counts)), counts.cumsum(axis=1) - counts

@@ -27,9 +27,9 @@ from sogstream.model.arrays import Array
 from sogstream.model.buffers import Key
 from sogstream.model.decoders import Decoder
 from sogstream.model.parts import Piece
-from sogstream.model.view import Run, View
+from sogstream.model.view import Run, View, rows_of
 from sogstream.ops.clustering import repeats
-from sogstream.ops.clustering.harmonics import even_runs, rows_of
+from sogstream.ops.clustering.harmonics import even_runs
 from sogstream.ops.clustering.repeats import Distinct
 from sogstream.ops.invalid import require_finite, require_valid
 
@@ -111,8 +111,7 @@ def _palette_runs(view: View) -> list[Run]:
 def _add_palette(job: Job, run: Run) -> Key:
     piece = run[0][1]
     if not piece.bands:
-        count = sum(len(one.rows) for _, one in run)
-        return job.add("palette", partial(palettes.no_palette, count))
+        return job.add("palette", partial(palettes.no_palette, len(rows_of(run))))
     part = _coded_part(piece)
     centroids = job.use(part.image("centroids", piece.rows))
     function = partial(_used_palette, part.tables, piece.bands)
