@@ -1,15 +1,15 @@
 """Buckets on a cluster of worker processes."""
 
-import logging
 import os
 
 import dask
 import imagecodecs
 import pytest
-from distributed import Client, LocalCluster, WorkerPlugin, get_worker
+from distributed import WorkerPlugin, get_worker
 
 import sogstream
 from tests.support.bucket import COUNTS, statuses
+from tests.support.cluster import local_client
 from tests.support.synthetic import make_scene, write_streamed
 
 DEADLY = make_scene(66, seed=66)
@@ -37,13 +37,10 @@ class Decodes(WorkerPlugin):
 
 @pytest.fixture(scope="module")
 def client(s3):
-    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.CRITICAL}
-    options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0", "dashboard": False}
     with (
         # With no retries by dask, a deadly scene takes its neighbours with it at once.
         dask.config.set({"distributed.scheduler.allowed-failures": 0}),
-        LocalCluster(n_workers=2, threads_per_worker=2, **options) as cluster,
-        Client(cluster) as client,
+        local_client(threads=2) as client,
     ):
         client.register_plugin(Decodes(DEADLY.files()["sh0.webp"]))
         yield client

@@ -1,6 +1,5 @@
 """Arrays and conversions on a dask cluster of worker processes."""
 
-import logging
 import os
 import signal
 import threading
@@ -10,11 +9,12 @@ from types import SimpleNamespace
 import dask
 import numpy as np
 import pytest
-from distributed import Client, KilledWorker, LocalCluster
+from distributed import KilledWorker
 
 import sogstream
 from sogstream.formats.sog import images
 from tests.support import command
+from tests.support.cluster import local_client
 from tests.support.server import Server
 from tests.support.stores import assert_same_scene, assert_same_values, tree, write_even_parts
 from tests.support.synthetic import make_scene
@@ -24,12 +24,7 @@ PARTS, COUNT, CHUNKS = 3, 30_100, 2000
 
 @pytest.fixture(scope="module")
 def client():
-    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.CRITICAL}
-    options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0", "dashboard": False}
-    with (
-        LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
-        Client(cluster) as client,
-    ):
+    with local_client() as client:
         yield client
 
 

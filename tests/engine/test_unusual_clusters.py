@@ -1,6 +1,5 @@
 """A cluster that is not the default, starts empty, or has a task fail. Its workers are threads."""
 
-import logging
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -10,21 +9,18 @@ import dask
 import dask.array as da
 import numpy as np
 import pytest
-from distributed import Client, LocalCluster
 
 import sogstream
+from tests.support.cluster import local_client
 from tests.support.stores import assert_same_scene
 from tests.support.synthetic import make_scene
 
 
 @contextmanager
 def cluster_of(workers, threads):
-    options = {"host": "127.0.0.1", "protocol": "tcp", "silence_logs": logging.CRITICAL}
-    options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0", "dashboard": False}
-    options |= {"processes": False, "dashboard_address": None}
+    options = {"processes": False, "protocol": "tcp", "set_as_default": False}
     with (
-        LocalCluster(n_workers=workers, threads_per_worker=threads, **options) as cluster,
-        Client(cluster, set_as_default=False) as client,
+        local_client(workers, threads, **options) as client,
         dask.config.set(scheduler=client),
     ):
         yield client

@@ -1,7 +1,6 @@
 """What holds for PLY, compressed PLY, SPZ and .splat alike."""
 
 import gzip
-import logging
 import os
 import pickle
 import struct
@@ -11,7 +10,6 @@ import dask
 import numpy as np
 import pytest
 import xarray
-from distributed import Client, LocalCluster
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -19,6 +17,7 @@ import sogstream
 from sogstream import Limits
 from tests.formats.sog.test_mutations import outcome
 from tests.formats.sog.test_refusals import assert_refused
+from tests.support.cluster import local_client
 from tests.support.reference import assert_same
 from tests.support.server import Server
 from tests.support.splat_files import (
@@ -174,9 +173,7 @@ def test_a_compressed_files_bounds_are_exact_and_spare_its_inner_ranges(tmp_path
 
 
 def test_a_cluster_reads_the_ranges(large):
-    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.CRITICAL}
-    options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0", "dashboard": False}
-    with LocalCluster(n_workers=1, threads_per_worker=2, **options) as cluster, Client(cluster):
+    with local_client(workers=1, threads=2):
         for path, fields in large.values():
             np.testing.assert_allclose(sogstream.open(path).quats, fields["quats"], atol=1e-6)
 

@@ -1,27 +1,21 @@
 """Assigned arrays and the search for neighbours run on the workers."""
 
-import logging
 import os
 
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
-from distributed import Client, LocalCluster
 
 import sogstream
 from sogstream.ops.neighbours import graph, groups
 from tests.support.centres import assert_equal_fields
+from tests.support.cluster import local_client
 from tests.support.kinds import rows_of
 
 
 @pytest.fixture(scope="module")
 def client():
-    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.CRITICAL}
-    options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0", "dashboard": False}
-    with (
-        LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
-        Client(cluster) as client,
-    ):
+    with local_client() as client:
         yield client
 
 

@@ -1,15 +1,13 @@
-import logging
-
 import dask
 import numpy as np
 import pytest
-from distributed import Client, LocalCluster
 from scipy.spatial.transform import Rotation
 from scipy.special import sph_harm_y
 
 import sogstream
 from sogstream.ops.drawing import canvas
 from sogstream.ops.drawing import render as job
+from tests.support.cluster import local_client
 from tests.support.synthetic import make_scene
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -257,9 +255,7 @@ def test_skipping_parts_never_changes_a_picture(tmp_path):
 def test_a_cluster_draws_the_same_picture(site, monkeypatch):
     camera = {"eye": (4, -3, -7), "target": (4, 0, 0), "size": (1025, 200)}
     expected = draw(sogstream.open(site.url("lod-meta.json")), **camera)
-    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.CRITICAL}
-    options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0", "dashboard": False}
-    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster, Client(cluster):
+    with local_client():
         monkeypatch.setattr(canvas, "_Tiles", None)  # so nothing can be drawn in this process
         assert (draw(sogstream.open(site.url("lod-meta.json")), **camera) == expected).all()
         monkeypatch.setattr(job, "_PASS_SPLATS", 256)

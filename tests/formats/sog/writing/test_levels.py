@@ -1,11 +1,9 @@
 """Any scene becomes a streamed one, with new levels of detail."""
 
-import logging
-
 import dask
 import numpy as np
 import pytest
-from distributed import Client, LocalCluster, get_task_stream
+from distributed import get_task_stream
 
 import sogstream
 from sogstream.formats.sog.writing import levels
@@ -13,6 +11,7 @@ from sogstream.ops.simplifying import cells
 from tests.formats.sog.writing.checks import decoded, files_of
 from tests.formats.sog.writing.test_streamed import index_of, leaves, run_of
 from tests.support.assets import SINGLE, STREAMED
+from tests.support.cluster import local_client
 from tests.support.reference import assert_same
 from tests.support.surfaces import ground, with_sky
 
@@ -133,13 +132,7 @@ def test_threads_and_a_cluster_write_the_same_bytes_to_a_bucket(s3, small_files,
     scene.to_sog(s3.url("levels/threads/lod-meta.json"), **options)
     assert not any("/scratch/" in request.path for request in s3.requests)
 
-    loopback = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.CRITICAL}
-    loopback["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0", "dashboard": False}
-    with (
-        LocalCluster(n_workers=2, threads_per_worker=1, **loopback) as cluster,
-        Client(cluster),
-        get_task_stream() as stream,
-    ):
+    with local_client(), get_task_stream() as stream:
         scene.to_sog(s3.url("levels/cluster/lod-meta.json"), **options)
         assert len(scene.simplify(0.5).means.compute()) == 1250
     for step in ("scatter", "merge-cell", "write-part"):
