@@ -1,5 +1,8 @@
 """Everything sogstream raises. An error is one line of plain text, so it pickles and prints."""
 
+from typing import Self
+
+from sogstream.spelling import Message
 from sogstream.text import printable
 
 
@@ -18,7 +21,8 @@ class SogError(Exception):
     """
 
     def __init__(self, message: str) -> None:
-        super().__init__(printable(message))
+        self.message = Message(message).map(printable)
+        super().__init__(str(self.message))
         self.__suppress_context__ = True
 
     @property
@@ -36,6 +40,11 @@ class SogError(Exception):
 
     def __str__(self) -> str:
         return str(self.args[0])
+
+    def spelt_for_convert(self) -> Self:
+        """Name `convert`'s keywords as the remedy. The error changes, and keeps its traceback."""
+        self.args = (self.message.for_convert,)
+        return self
 
 
 class FormatError(SogError):

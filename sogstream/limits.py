@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from sogstream.errors import LimitError
+from sogstream.spelling import Message
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,9 +44,10 @@ class Limits:
         allowed = getattr(self, limit)
         if found > allowed:
             raise LimitError(
-                f"{where}: {found:,.0f} {what}, over the limit of {allowed:,}; {remedy(limit)}"
+                f"{where}: {found:,.0f} {what}, over the limit of {allowed:,}; " + remedy(limit)
             )
 
 
-def remedy(limit: str) -> str:
-    return f"if that is real, pass limits=Limits({limit}=...)"
+def remedy(limit: str) -> Message:
+    shell = f"""--limits '{{"{limit}": ...}}'"""
+    return "if that is real, pass " + Message(f"limits=Limits({limit}=...)", for_the_shell=shell)

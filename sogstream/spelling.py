@@ -1,51 +1,59 @@
-"""A remedy in the caller's own terms.
+"""Messages whose remedies are in the caller's own terms.
 
-A message spells its remedy as a call on a Scene takes it, such as `select(sh_bands=0)`. `convert`
-and the command line have other words for the same options, and respell the messages they pass on.
+A method of a Scene, `convert` and the command line have different words for one option. A message
+carries all three, so its text, which may hold any path, is never searched or rewritten.
 """
 
-import re
-from typing import TypeVar
+from __future__ import annotations
 
-from sogstream.errors import SogError
-
-E = TypeVar("E", bound=SogError)
-
-_AS_KEYWORDS = (
-    (r"\bselect\((sh_bands=\d)\)", r"\1"),
-    (r"\bselect\(\[\.\.\.\]\)", "fields=[...]"),
-    (r"(?<= )version=(\d)\b", r"sog_version=\1"),
-)
-_AS_FLAGS = (
-    (r"\blimits=Limits\((\w+)=True\)", r"""--limits '{"\1": true}'"""),
-    (r"\blimits=Limits\((\w+)=\.\.\.\)", r"""--limits '{"\1": ...}'"""),
-    (r"\brotate=\((\d+), (\d+), (\d+)\)", r"--rotate \1,\2,\3"),
-    (r"\brecursive=True\b", "-r"),
-    (r"\bformats=\[\.\.\.\]", "--from"),
-    (r"\bfields=\[\.\.\.\]", "--fields"),
-    (
-        r"(?<![\w/\\?&.-])(?:sh_bands|sog_version|palette|levels|lod)=(?=[\w'])",  # not in a path
-        lambda found: _flag(found[0][:-1]) + " ",
-    ),
-    (r"\b(?:overwrite|drop_invalid|packed)=True\b", lambda found: _flag(found[0][:-5])),
-    (r"(?<![\w/])storage_options\b", "--storage-options"),
-)
+from collections.abc import Callable
+from typing import Self
 
 
-def for_convert(error: E) -> E:
-    """Respell the error itself, so that its traceback stays."""
-    message = str(error)
-    for pattern, replacement in _AS_KEYWORDS:
-        message = re.sub(pattern, replacement, message)
-    error.args = (message,)
-    return error
+class Message(str):
+    """Text as a Scene's caller reads it. `+` keeps its other spellings; an f-string drops them."""
+
+    for_convert: str
+    for_the_shell: str
+
+    def __new__(cls, text: str, for_convert: str = "", for_the_shell: str = "") -> Self:
+        message = super().__new__(cls, text)
+        message.for_convert = for_convert or getattr(text, "for_convert", str(text))
+        message.for_the_shell = for_the_shell or getattr(text, "for_the_shell", str(text))
+        return message
+
+    def __add__(self, other: str) -> Message:
+        after = Message(other)
+        return Message(
+            f"{self}{after}",
+            self.for_convert + after.for_convert,
+            self.for_the_shell + after.for_the_shell,
+        )
+
+    def __radd__(self, other: str) -> Message:
+        return Message(other) + self
+
+    def map(self, function: Callable[[str], str]) -> Message:
+        return Message(*map(function, (str(self), self.for_convert, self.for_the_shell)))
 
 
-def for_the_shell(message: str) -> str:
-    for pattern, replacement in (*_AS_KEYWORDS, *_AS_FLAGS):
-        message = re.sub(pattern, replacement, message)
-    return message
+def option(name: str, value: object = True, *, call: str = "") -> Message:
+    """A keyword of `convert` with its value. `call` is a Scene's way, if that is another."""
+    keyword = f"{name}={value}"
+    shown = ",".join(map(str, value)) if isinstance(value, tuple) else value
+    return Message(call or keyword, keyword, flag(name) + ("" if value is True else f" {shown}"))
 
 
-def _flag(keyword: str) -> str:
-    return "--" + keyword.replace("_", "-")
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def for_the_shell(text: str) -> str:
+    return Message(text).for_the_shell
+
+
+OVERWRITE = option("overwrite")
+RECURSIVE = Message("recursive=True", for_the_shell="-r")
+FORMATS_TO_FIND = Message("formats=[...]", for_the_shell="--from")
+SOME_FIELDS = Message("select([...])", "fields=[...]", "--fields")
+STORAGE_OPTIONS = Message("storage_options", for_the_shell="--storage-options")

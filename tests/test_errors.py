@@ -2,10 +2,12 @@
 
 import pickle
 
+import numpy as np
 import pytest
 from tblib import pickling_support
 
 import sogstream
+from tests.support.command import run
 from tests.support.synthetic import make_scene
 
 
@@ -39,3 +41,27 @@ def test_no_error_has_a_context(name):
 
 def test_a_clusters_failure_can_be_caught_by_name():
     assert issubclass(sogstream.ClusterError, sogstream.SogError)
+
+
+def test_a_remedy_is_in_the_callers_terms_and_a_path_stays_as_it_is(tmp_path):
+    folder = tmp_path / "packed=True/ version=2 overwrite=True"
+    labelled = sogstream.open(make_scene(50).bundle_bytes()).assign(label=np.ones(50, "f4"))
+    labelled.to_ply(folder / "a.ply")
+    with pytest.raises(sogstream.OptionError) as of_scene:
+        sogstream.open(folder / "a.ply").to_sog(folder / "a.sog")
+    with pytest.raises(sogstream.OptionError) as of_convert:
+        sogstream.convert(folder / "a.ply", folder / "a.sog")
+    [outcome] = sogstream.convert_many([folder / "a.ply"], folder, to="sog")
+    messages = {
+        "for version=3": [str(of_scene.value)],
+        "for sog_version=3": [
+            str(of_convert.value),
+            str(pickle.loads(pickle.dumps(outcome)).error),
+        ],
+        "for --sog-version 3": [
+            run("convert", folder / "a.ply", folder / "a.sog").stderr,
+            run("convert", folder / "a.ply", f"{folder}/", "--to", "sog").stderr,
+        ],
+    }
+    for remedy, texts in messages.items():
+        assert all(remedy in text and str(folder / "a.ply") in text for text in texts)

@@ -29,7 +29,6 @@ from sogstream.io.location import Location
 from sogstream.limits import Limits
 from sogstream.model.view import View
 from sogstream.redaction import without_secrets
-from sogstream.spelling import for_convert
 
 if TYPE_CHECKING:
     from sogstream.api.streamed import StreamedSource
@@ -189,7 +188,7 @@ def convert(
             opened = conversion.open(found)
             count, version = conversion.write(opened, target, report)
     except SogError as error:
-        for_convert(error)
+        error.spelt_for_convert()
         raise
     seconds = time.perf_counter() - started
     return Outcome(found.location.name, shown, "written", count, opened.lod, seconds, None, version)

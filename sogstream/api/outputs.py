@@ -11,6 +11,7 @@ from sogstream.fingerprints import fingerprint
 from sogstream.formats.table import WRITTEN, Request, check_name_fits, endings
 from sogstream.io.location import Location
 from sogstream.model.view import View
+from sogstream.spelling import OVERWRITE
 
 _FLAGS = ("packed", "compress", "spatial")
 
@@ -64,7 +65,7 @@ class Output:
         if record is None or (only_own and not record.by_batch):
             raise ExistsError(
                 f"{target.name} exists, and no batch wrote it, so none will replace it; "
-                "move it, or convert that scene on its own with overwrite=True"
+                "move it, or convert that scene on its own with " + OVERWRITE
             )
         return None
 

@@ -25,7 +25,6 @@ from sogstream.io.location import Location
 from sogstream.io.origins import SourceGuard
 from sogstream.io.publishing import remove_stale_lock
 from sogstream.redaction import describe, without_secrets
-from sogstream.spelling import for_convert
 from sogstream.text import printable
 
 SMALL_SCENE = 2**19  # splats
@@ -137,7 +136,7 @@ class Item:
 
     def failed(self, error: SogError) -> Outcome:
         # The error is copied without its traceback, which would keep the scene's buffers alive.
-        bare = for_convert(type(error)(str(error)))
+        bare = type(error)(error.message).spelt_for_convert()
         return Outcome(self.source.location.name, self.destination, "failed", error=bare)
 
     def _write(self, opened: Opened) -> tuple[int, int | None]:

@@ -14,6 +14,7 @@ from sogstream.formats.scene_files import DOCUMENT_NAMES
 from sogstream.formats.table import ending_of
 from sogstream.io.filesystem import Unreachable
 from sogstream.io.location import Location, is_same_or_parent
+from sogstream.spelling import RECURSIVE
 from sogstream.text import printable
 
 _log = logging.getLogger("sogstream")
@@ -112,14 +113,14 @@ def _check_results_differ(pairs: Sequence[Pair]) -> None:
         if scene.view is None and isinstance(scene.entry.filesystem, Unreachable):
             continue
         if (other := taken.setdefault(path.lower(), scene)) is not scene:  # some disks ignore case
-            advice = "keep their folders with recursive=True"
+            advice: str = "keep their folders with " + RECURSIVE
             if scene.view is not None:
                 advice = "convert each Scene by itself"
             elif scene.path or scene.location.parent.name == other.location.parent.name:
                 advice = "rename one"
             raise OptionError(
                 f"{other.location.name} and {scene.location.name} have one name, and would both be "
-                f"written to {path}; {advice}, or convert them to different folders"
+                f"written to {path}; " + advice + ", or convert them to different folders"
             )
 
 

@@ -14,7 +14,6 @@ from sogstream.cli.commands import main
 from sogstream.errors import SogError
 from sogstream.io.copies import delete_temporary_files
 from sogstream.redaction import describe, harmless_part
-from sogstream.spelling import for_the_shell
 from sogstream.text import printable
 
 
@@ -35,7 +34,7 @@ def run() -> None:
         click.echo(_usage_error_without_secrets(error), err=True, nl=False)
         status = error.exit_code
     except SogError as error:
-        click.echo(for_the_shell(f"Error: {error}"), err=True)
+        click.echo(f"Error: {error.message.for_the_shell}", err=True)
         status = 1
     except (OSError, MemoryError) as error:  # such as standard output on a full disk
         click.echo(f"Error: {printable(describe(error, {}))}", err=True)

@@ -77,7 +77,7 @@ def info(
         try:
             return {"source": found.location.name, **record(public.open(found.entry, **opening))}
         except public.SogError as error:
-            return {"source": found.location.name, "error": str(error)}
+            return {"source": found.location.name, "error": error.message}
 
     if len(scenes) == 1 and not search and "*" not in without_secrets(sources[0]):
         scene = public.open(scenes[0].entry, **opening)
@@ -167,9 +167,9 @@ def convert(
             _tell_passed_over(search)
         with options.progress_bar("converting", quiet=quiet, scenes=len(items)) as progress:
             outcomes = converting.run(items, progress, processes=True)
-    failures = [outcome for outcome in outcomes if outcome.error]
+    failures = [reports.failure(done.source, done.error) for done in outcomes if done.error]
     for failure in failures:
-        click.echo(reports.failure(failure), err=True)
+        click.echo(failure, err=True)
     if not quiet:
         cropped = how["crop"] is not None
         click.echo(
@@ -345,7 +345,7 @@ def _scenes(
 
 def _tell_passed_over(search: Search | None) -> None:
     if search and search.advice():
-        click.echo(for_the_shell(f"Note: {search.advice()}"), err=True)
+        click.echo(f"Note: {for_the_shell(search.advice())}", err=True)
 
 
 def _sky(scene: public.Scene, found: Found, opening: dict[str, Any]) -> str | None:
@@ -356,7 +356,7 @@ def _sky(scene: public.Scene, found: Found, opening: dict[str, Any]) -> str | No
         is_open = scene.lod == ENVIRONMENT
         sky = scene if is_open else public.open(found.entry, **{**opening, "lod": ENVIRONMENT})
     except public.SogError as error:
-        return f"a sky that cannot be opened: {error}"
+        return f"a sky that cannot be opened: {error.message.for_the_shell}"
     return f"{len(sky):,} splats " + ("(this one)" if is_open else "(the sky)")
 
 

@@ -19,7 +19,6 @@ from sogstream.limits import Limits
 from sogstream.model.fields import MOST_BANDS
 from sogstream.ops.drawing.framing import DIRECTIONS, UP_AXES
 from sogstream.redaction import describe, without_secrets
-from sogstream.spelling import for_the_shell
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -299,7 +298,7 @@ def as_usage_errors() -> Iterator[None]:
     try:
         yield
     except OptionError as error:
-        raise click.UsageError(for_the_shell(str(error))) from None
+        raise click.UsageError(error.message.for_the_shell) from None
 
 
 @contextmanager

@@ -62,7 +62,7 @@ def summary(records: Sequence[dict[str, Any]]) -> str:
         extent = " x ".join(f"{high - low:.3g}" for low, high in ends) if is_known else "-"
         version, bands = str(one["version"] or one["format"]), str(one["sh_bands"])
         rows.append((one["source"], f"{one['count']:,}", version, bands, one["model"], extent))
-    errors = [for_the_shell(f"Error: {record['error']}") for record in records if "error" in record]
+    errors = [for_the_shell("Error: " + record["error"]) for record in records if "error" in record]
     return "\n".join([_table(rows, "<>>><<"), *errors])
 
 
@@ -70,7 +70,7 @@ def _images(scene: Scene, all_parts: bool) -> str:
     try:
         images = scene.images(None if all_parts else 1)
     except SogError as error:  # the metadata above is still worth showing
-        return f"The images cannot be listed: {error}"
+        return f"The images cannot be listed: {error.message.for_the_shell}"
     if not images:
         return ""
     kept = 1 if scene.lod is None else 2
@@ -108,7 +108,7 @@ def findings(source: str, found: Sequence[Finding]) -> str:
     valid = all(finding.severity != "error" for finding in found)
     return "\n".join(
         [
-            *(for_the_shell(str(finding)) for finding in found),
+            *(f"{finding.severity}: {for_the_shell(finding.message)}" for finding in found),
             *([printable(f"{source}: valid")] if valid else []),
         ]
     )
@@ -138,10 +138,9 @@ def batch(outcomes: Sequence[Outcome]) -> str:
     )
 
 
-def failure(outcome: Outcome) -> str:
-    message = str(outcome.error)
-    named = message if outcome.source in message else f"{outcome.source}: {message}"
-    return for_the_shell(printable(f"Error: {named}"))
+def failure(source: str, error: SogError) -> str:
+    message = error.message.for_the_shell
+    return printable(f"Error: {message if source in message else f'{source}: {message}'}")
 
 
 def _versions(outcomes: Sequence[Outcome]) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from sogstream.errors import SogError
+from sogstream.spelling import Message
 from sogstream.text import printable
 
 
@@ -44,11 +45,11 @@ class Findings:
         except SogError as error:
             if not self._go_on:
                 raise
-            self.found.append(Finding("error", str(error)))
+            self.found.append(Finding("error", error.message))
 
     def error_when_read(self, message: str) -> None:
         """An error in one field, which does not stop the scene from opening."""
-        self.found.append(Finding("error", printable(message)))
+        self.found.append(Finding("error", Message(message).map(printable)))
 
     def note(self, message: str) -> None:
-        self.found.append(Finding("note", printable(message)))
+        self.found.append(Finding("note", Message(message).map(printable)))

@@ -25,6 +25,7 @@ from sogstream.io.origins import Origin, origin_of
 from sogstream.limits import Limits
 from sogstream.model.fields import is_known
 from sogstream.model.view import View
+from sogstream.spelling import FORMATS_TO_FIND, RECURSIVE
 from sogstream.text import brief
 
 _INDEX = "lod-meta.json"
@@ -78,7 +79,7 @@ class Search:
     def of(cls, recursive: bool, formats: str | Iterable[str] | None) -> Search | None:
         """Names and globs are taken as they are, so without `recursive` there is no search."""
         if formats is not None and not recursive:
-            raise OptionError("formats=[...] says what a search looks for; add recursive=True")
+            raise OptionError(FORMATS_TO_FIND + " says what a search looks for; add " + RECURSIVE)
         return cls(formats) if recursive else None
 
     def advice(self) -> str:
@@ -87,7 +88,9 @@ class Search:
             return ""
         names = ", ".join(sorted({name.removeprefix("compressed-") for name in self.passed_over}))
         files = "file" if count == 1 else "files"
-        return f"passed over {count:,} other splat {files} ({names}); choose with formats=[...]"
+        return (
+            f"passed over {count:,} other splat {files} ({names}); choose with " + FORMATS_TO_FIND
+        )
 
     def takes(self, entry: str) -> bool:
         ending = ".zarr" if posixpath.basename(entry) == "zarr.json" else ending_of(entry)
@@ -341,5 +344,5 @@ def _check_is_one_level(matches: Sequence[Location], limits: Limits) -> None:
         if levels > 1:
             raise OptionError(
                 f"the glob matches parts of several levels of one streamed scene, {name}; levels "
-                "are alternatives, so open that index, or use recursive=True for a batch"
+                "are alternatives, so open that index, or use " + RECURSIVE + " for a batch"
             )

@@ -12,6 +12,7 @@ from sogstream.io.location import Location
 from sogstream.io.publishing import MOVING, has_marker, set_aside
 from sogstream.limits import Limits
 from sogstream.model.view import View
+from sogstream.spelling import OVERWRITE
 
 
 def open_location(
@@ -59,5 +60,5 @@ def _explain_interruption(folder: Location) -> None:
         ) from None
     if has_marker(folder, MOVING):
         raise FormatError(
-            f"{folder.name} is half replaced; run its conversion again with overwrite=True"
+            f"{folder.name} is half replaced; run its conversion again with " + OVERWRITE
         ) from None

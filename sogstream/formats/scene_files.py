@@ -17,6 +17,7 @@ from sogstream.io.location import Location
 from sogstream.io.publishing import SCRATCH
 from sogstream.io.zip_files import END_RECORD, TAIL_BYTES, ZipFiles, zip_root
 from sogstream.limits import Limits, remedy
+from sogstream.spelling import FORMATS_TO_FIND, RECURSIVE
 from sogstream.text import brief
 
 DOCUMENT_NAMES = ("lod-meta.json", "meta.json", "zarr.json")  # the first that is there wins
@@ -26,7 +27,10 @@ _FILE_SUFFIXES = (*JSON_SUFFIXES, *BUNDLE_SUFFIXES, *SINGLE_FILE_SUFFIXES)
 _MOST_NESTED_ZIPS = 4
 _FOR_MANY = (
     "for a folder of many scenes, use a glob such as FOLDER/*.sog or FOLDER/*.ply, or "
-    "recursive=True, with formats=[...] for PLY, SPZ and .splat files"
+    + RECURSIVE
+    + ", with "
+    + FORMATS_TO_FIND
+    + " for PLY, SPZ and .splat files"
 )
 
 
@@ -64,7 +68,7 @@ def read_document(file: Location, limits: Limits) -> SceneFile:
     try:
         return _parse(file, file.read(getattr(limits, limit)), limits)
     except TooLargeError as error:
-        raise LimitError(f"{error}; {remedy(limit)}") from None
+        raise LimitError(f"{error}; " + remedy(limit)) from None
     except MemoryError:
         raise LimitError(f"{file.name}: out of memory for the JSON") from None
 
@@ -164,7 +168,7 @@ def _in_folder(folder: Location, limits: Limits, as_file: SogError) -> SceneFile
         if folder.filesystem.listable and (found := _among_files(folder, limits)):
             return found
         failures[0] = NotFoundError(
-            f"{folder.name} holds no {' or '.join(DOCUMENT_NAMES)}; {_FOR_MANY}"
+            f"{folder.name} holds no {' or '.join(DOCUMENT_NAMES)}; " + _FOR_MANY
         )
     denied = [failure for failure in failures if isinstance(failure, AccessError)]
     raise (denied or failures)[0]
@@ -193,7 +197,9 @@ def _among_files(folder: Location, limits: Limits) -> SceneFile | None:
     # A scene's JSON wins over the bundles beside it, as a meta.json does, but not over subfolders.
     others = [path for path in _scene_files(folder.files()) if "/" in path]
     if len(everything := sorted({*found, *others})) > 1:
-        raise NotFoundError(f"{folder.name} holds several scenes, {brief(everything)}; {_FOR_MANY}")
+        raise NotFoundError(
+            f"{folder.name} holds several scenes, {brief(everything)}; " + _FOR_MANY
+        )
     return documents.get(found[0]) or find_scene_file(folder.child(found[0]), limits)
 
 

@@ -26,6 +26,7 @@ from sogstream.limits import Limits
 from sogstream.model.arrays import Array, scratch
 from sogstream.model.fields import COEFFICIENTS, MOST_BANDS
 from sogstream.ops.harmonics import turning_matrix
+from sogstream.spelling import option
 
 _HEADER = struct.Struct("<4xIIBBBB")
 _LONG_HEADER_BYTES = 32  # of version 4
@@ -98,7 +99,7 @@ def _describe(contents: Contents, limits: Limits) -> FlatFile:
         f"it states the frame {frame}, and is read in a PLY file's, RDF"
         if frame
         else "it states no frame, and is read as it is stored; if it is upside down beside a PLY "
-        "file, convert it with rotate=(180, 0, 0)"
+        "file, convert it with " + option("rotate", (180, 0, 0))
     )
     model = "antialiased" if flags & _ANTIALIASED else "default"
     return FlatFile("spz", contents, count, recipes, model=model, notes=[note])

@@ -31,6 +31,7 @@ from sogstream.errors import AccessError, NotFoundError, OptionError, SogError, 
 from sogstream.io.background import result_of, sleep
 from sogstream.io.filesystem import check_size
 from sogstream.redaction import describe, without_login
+from sogstream.spelling import STORAGE_OPTIONS
 
 DENIED = (401, 403, 407)
 _ENCODINGS = {"identity", "gzip", "deflate", "br"}  # those that aiohttp decodes
@@ -151,7 +152,9 @@ class HttpOptions:
     def __init__(self, options: Mapping[str, Any]) -> None:
         for key in options:  # other keys may be meant for another filesystem in a list of sources
             if key not in _KNOWN and (near := get_close_matches(str(key), _KNOWN, 1, 0.85)):
-                raise OptionError(f"storage_options: {key!r} is unknown; did you mean {near[0]!r}?")
+                raise OptionError(
+                    STORAGE_OPTIONS + f": {key!r} is unknown; did you mean {near[0]!r}?"
+                )
         self.given = dict(options)
         session = _mapping(options, "client_kwargs")
         # Credentials on the session would go to every host, so they are sent with each request.
@@ -216,12 +219,12 @@ def _mapping(options: Mapping[str, Any], key: str) -> dict[str, Any]:
     try:
         return dict(options.get(key) or {})
     except (TypeError, ValueError):
-        raise OptionError(f"storage_options: expected `{key}` to map names to values") from None
+        raise OptionError(STORAGE_OPTIONS + f": expected `{key}` to map names to values") from None
 
 
 def _expect(condition: bool, key: str, what: str) -> None:
     if not condition:
-        raise OptionError(f"storage_options: expected `{key}` to be {what}")
+        raise OptionError(STORAGE_OPTIONS + f": expected `{key}` to be {what}")
 
 
 _LONGEST_PAUSE = 60.0
@@ -315,7 +318,9 @@ class Client:
                 f"{name}: no connection ({describe(error, self._options.given)})"
             )
         except (aiohttp.ClientError, ValueError, TypeError) as error:
-            failure = SourceError(f"{name}: bad URL or storage_options ({type(error).__name__})")
+            failure = SourceError(
+                f"{name}: bad URL or " + STORAGE_OPTIONS + f" ({type(error).__name__})"
+            )
         raise failure  # outside `except`, so that no error with secrets is chained to this one
 
     async def _follow(

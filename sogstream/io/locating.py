@@ -25,6 +25,7 @@ from sogstream.io.location import Location
 from sogstream.io.zip_files import zip_root
 from sogstream.limits import Limits
 from sogstream.redaction import without_misplaced_secrets, without_secrets
+from sogstream.spelling import STORAGE_OPTIONS
 
 if TYPE_CHECKING:
     from zarr.abc.store import Store
@@ -82,7 +83,7 @@ def locate_destination(target: StoreDestination, storage_options: StorageOptions
     try:
         connection = _connect(target, storage_options or {})
     except SourceError as error:
-        raise DestinationError(str(error)) from None
+        raise DestinationError(error.message) from None
     location = Location(connection, connection.path)
     location.writing(lambda _: connection.check_is_writable(location.path))
     return location
@@ -204,5 +205,5 @@ def _options_for(options: Mapping[str, Any], *protocols: str) -> dict[str, Any]:
 
 def _options_under(options: Mapping[str, Any], protocol: str) -> dict[str, Any]:
     if not isinstance(chosen := options.get(protocol) or {}, Mapping):
-        raise OptionError(f"storage_options: expected `{protocol}` to map names to values")
+        raise OptionError(STORAGE_OPTIONS + f": expected `{protocol}` to map names to values")
     return dict(chosen)

@@ -20,6 +20,7 @@ from sogstream.errors import (
 )
 from sogstream.io.filesystem import Data, Entry, Fetched, FileSystem, FolderError
 from sogstream.redaction import describe
+from sogstream.spelling import STORAGE_OPTIONS
 
 T = TypeVar("T")
 
@@ -162,8 +163,8 @@ class Location:
             failure = NotFoundError(f"{self.name}: no such file or folder")
         except Exception as error:
             if self.filesystem.is_denial(error):
-                advice = "" if self.is_local else "; see storage_options"
-                failure = AccessError(f"{self.name}: access denied ({self.cause(error)}){advice}")
+                advice = "" if self.is_local else "; see " + STORAGE_OPTIONS
+                failure = AccessError(f"{self.name}: access denied ({self.cause(error)})" + advice)
             else:
                 failure = SourceError(f"{self.name} cannot be read: {self.cause(error)}")
         raise failure  # outside `except`, so that no error with secrets is chained to this one

@@ -48,6 +48,7 @@ from sogstream.io.writing import (
     write,
 )
 from sogstream.limits import Limits
+from sogstream.spelling import OVERWRITE
 from sogstream.text import brief
 
 SCRATCH = "sogstream-unfinished"  # the files below this folder are no part of a finished result
@@ -86,10 +87,10 @@ def check_may_write(file: Location, *, overwrite: bool, origins: Iterable[Origin
     except NotFoundError:
         return
     except SourceError as error:
-        raise DestinationError(str(error)) from None
+        raise DestinationError(error.message) from None
     SourceGuard(origins).refuse_touching(file)
     if not overwrite:
-        raise ExistsError(f"{file.name} exists; pass overwrite=True to replace it")
+        raise ExistsError(f"{file.name} exists; pass " + OVERWRITE + " to replace it")
 
 
 @contextmanager
@@ -145,11 +146,11 @@ def write_folder(
         old, moving = set(recognise(folder, files)), half_moved(folder, files)
         refuse_foreign(folder, [path for path in files if path not in old and path not in moving])
         if old and not overwrite:
-            raise ExistsError(f"{folder.name} exists; pass overwrite=True to replace it")
+            raise ExistsError(f"{folder.name} exists; pass " + OVERWRITE + " to replace it")
         if moving and not (overwrite or folder.is_local):
             raise ExistsError(
                 f"{folder.name} is being written by another conversion, or one was cut short; "
-                "let that conversion finish, or pass overwrite=True"
+                "let that conversion finish, or pass " + OVERWRITE
             )
         return old | moving
 
@@ -385,7 +386,7 @@ def _move_in(
         claim.check()
         raise DestinationError(
             f"{error}; the rest of the new result is in {staging.name}, "
-            "and the same call with overwrite=True finishes it"
+            "and the same call with " + OVERWRITE + " finishes it"
         ) from None
     prune(staging.parent, [f"{staging.base_name}/{path}" for path in paths])
 
@@ -425,7 +426,7 @@ def files_in(folder: Location) -> dict[str, Entry]:
         if not files and folder.path and folder.exists():
             raise ExistsError(f"{folder.name} is a file; expected a folder, or nothing")
     except SourceError as error:
-        raise DestinationError(str(error)) from None
+        raise DestinationError(error.message) from None
     return {
         path: entry
         for path, entry in files.items()
@@ -443,7 +444,7 @@ def text_of(file: Location) -> bytes | None:
         with suppress(NotFoundError):
             return bytes(file.read(Limits().index_bytes).data)
     except SourceError as error:
-        raise DestinationError(str(error)) from None
+        raise DestinationError(error.message) from None
     return None
 
 

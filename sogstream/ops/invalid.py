@@ -17,6 +17,7 @@ from sogstream.model.derived import FORMULAS
 from sogstream.model.fields import STORED
 from sogstream.model.view import View, narrowed_to
 from sogstream.ops.filtering import passing
+from sogstream.spelling import option
 
 FLAT_LOG_SCALE = -30.0  # stands for a flat splat's thickness of zero, whose logarithm is infinite
 SHAPE_FIELDS = ("means", "quats", "log_scales", "opacities")
@@ -67,7 +68,7 @@ def check_valid(view: View) -> None:
         causes = ", ".join(f"{cause} ({splats:,})" for cause, splats in counts.items())
         raise OptionError(
             f"{view.name}: {total:,} of {len(view):,} splats are invalid: {causes}; "
-            "leave them out with drop_invalid=True"
+            "leave them out with " + option("drop_invalid")
         ) from None
 
 

@@ -38,7 +38,7 @@ def validate_flat(
     flat = describe(Contents.of(file), limits)
     view = _view_of(flat, limits)
     for note in flat.notes:
-        findings.note(f"{view.name}: {note}")
+        findings.note(f"{view.name}: " + note)
     if len(view) and (deep or flat.is_text):
         _check_values(view, findings)
 
@@ -50,7 +50,7 @@ def _check_values(view: View, findings: Findings) -> None:
     try:
         check_valid(view)
     except OptionError as counted:
-        findings.note(str(counted))
+        findings.note(counted.message)
     if "log_scales" in view.fields and view.info.model != "2dgs":
         first = view.pieces[0]
         sample = view.with_pieces([first._replace(rows=range(min(_SAMPLE, len(first.rows))))])

@@ -32,6 +32,7 @@ from sogstream.model.fields import SCENE_ID, Field, is_known, known_field
 from sogstream.model.parts import MakeDecoder, Piece
 from sogstream.model.view import CHUNK_ROWS, View
 from sogstream.ops.measuring import with_all_sources
+from sogstream.spelling import SOME_FIELDS
 
 _TYPES = {dtype: kind for kind, dtype in TYPES.items()}
 # PLY lacks these types. The values of the 64-bit integers are checked as they are written.
@@ -120,14 +121,17 @@ def _other(view: View, field: Field) -> Properties:
     ):
         raise OptionError(
             f"the field {field.name} cannot be a PLY property, because readers search the whole "
-            "header for that word; leave it out with select([...]), assign it under another name, "
+            "header for that word; leave it out with "
+            + SOME_FIELDS
+            + ", assign it under another name, "
             "or write Zarr or Parquet"
         )
     if field.shape and field.name in view.schema.custom:
         raise OptionError(
             f"{field.name} has {field.shape[0]} values for each splat, and a PLY property has one; "
-            "assign its columns one by one, leave it out with select([...]), or write Zarr or "
-            "Parquet"
+            "assign its columns one by one, leave it out with "
+            + SOME_FIELDS
+            + ", or write Zarr or Parquet"
         )
     return Properties(field.name, field.columns, _STAND_INS.get(field.dtype, field.dtype))
 
@@ -236,7 +240,7 @@ def _in_type(properties: Properties, values: Array) -> Array:
     if written.itemsize < values.itemsize and (written != values).any():
         raise OptionError(
             f"{properties.field} has values past 32 bits, which PLY's integers cannot hold; "
-            "leave it out with select([...]), or write Zarr or Parquet"
+            "leave it out with " + SOME_FIELDS + ", or write Zarr or Parquet"
         )
     return written
 

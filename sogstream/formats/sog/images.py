@@ -16,6 +16,7 @@ from sogstream.formats.sog.tables import ENTRIES_PER_ROW, Tables
 from sogstream.limits import Limits
 from sogstream.model.arrays import Array
 from sogstream.model.fields import COEFFICIENTS
+from sogstream.spelling import Message, option
 
 if TYPE_CHECKING:
     from PIL.ImageFile import ImageFile
@@ -58,7 +59,8 @@ def check_splat_image(header: Header, name: str, role: str, count: int, limits: 
             f"{name} {'is' if header.lossy else 'seems to be'} a lossy {header.format}, but it "
             f"holds {_NEVER_LOSSY[role]}, which loss scrambles; "
             "the usual cause is an image optimiser. Get the original image, or read "
-            "it anyway with limits=Limits(lossy=True)"
+            "it anyway with "
+            + Message("limits=Limits(lossy=True)", for_the_shell="""--limits '{"lossy": true}'""")
         )
     texels = header.width * header.height
     if not count <= texels <= most_texels(count):
@@ -77,7 +79,8 @@ def check_centroid_image(header: Header, name: str, tables: Tables, limits: Limi
         raise FormatError(
             f"{name}: the centroid image is {header.width} wide; expected 64 entries a row (a "
             f"width of {width} for {tables.sh_bands} bands), or shN.bands and a shN.count that "
-            "the image holds. To leave the harmonics out, use select(sh_bands=0)"
+            "the image holds. To leave the harmonics out, use "
+            + option("sh_bands", 0, call="select(sh_bands=0)")
         )
     limits.check("palette", entries, name, "palette entries")
 

@@ -26,6 +26,7 @@ from sogstream.io.writing import remove_if_empty
 from sogstream.io.writing import write as write_bytes
 from sogstream.model.view import View
 from sogstream.ops.measuring import with_metadata_to_record
+from sogstream.spelling import OVERWRITE
 from sogstream.text import brief
 
 
@@ -175,10 +176,10 @@ def _tidy(found: Survey, _: Filling) -> None:
 Action = Callable[[Survey, Filling], None]
 
 
-def _refuse(reason: str) -> Action:
+def _refuse(reason: str, remedy: str) -> Action:
     def refuse(found: Survey, _: Filling) -> None:
         sources = brief(found.marker.sources if found.marker else [])
-        raise ExistsError(f"{found.folder.name} {reason.format(sources=sources)}")
+        raise ExistsError(f"{found.folder.name} {reason.format(sources=sources)}; " + remedy)
 
     return refuse
 
@@ -187,16 +188,15 @@ def _refuse_foreign(found: Survey, _: Filling) -> None:
     refuse_foreign(found.folder, found.foreign)
 
 
-_refuse_finished = _refuse("exists; pass overwrite=True to replace it")
+_refuse_finished = _refuse("exists", "pass " + OVERWRITE + " to replace it")
+_WAIT = "let that conversion finish, or pass " + OVERWRITE
 _refuse_unfinished = _refuse(
-    "is an unfinished store of another source or other options ({sources}); "
-    "let that conversion finish, or pass overwrite=True"
+    "is an unfinished store of another source or other options ({sources})", _WAIT
 )
 _refuse_half_replaced = _refuse(
-    "is being replaced by another conversion, or one was cut short; "
-    "let that conversion finish, or pass overwrite=True"
+    "is being replaced by another conversion, or one was cut short", _WAIT
 )
-_refuse_copy = _refuse("is the source, or a copy that cannot be told from it; write elsewhere")
+_refuse_copy = _refuse("is the source, or a copy that cannot be told from it", "write elsewhere")
 
 # The table of "Resuming and overwriting" in docs/reference/store.md, row for row.
 _ACTIONS: dict[State, tuple[Action, Action]] = {

@@ -108,8 +108,11 @@ def check_fields(view: View, version: int | None, palette: int | None = None) ->
     if unfit := [one.name for one in scalars if one.shape or one.dtype not in blind.DTYPES]:
         raise OptionError(
             f"{view.name}: {', '.join(map(brief, unfit))} cannot be blind data, SOG's custom "
-            "values, which are one uint32 or float32 a splat; ask for version=2 "
-            "to leave that out, assign such values and ask for version=3, or select the other "
+            "values, which are one uint32 or float32 a splat; ask for "
+            + versions.VERSION_2
+            + " to leave that out, assign such values and ask for "
+            + versions.VERSION_3
+            + ", or select the other "
             f"fields: {','.join(name for name in view.fields if name not in unfit)}"
         )
     versions.fit_to_version(view, version)
@@ -120,7 +123,7 @@ def check_palette(palette: int | None, version: int) -> None:
     if palette is not None and not (is_count and 1 <= palette <= MOST_ENTRIES[version]):
         raise OptionError(
             f"palette is {brief(palette)}; expected 1 to {MOST_ENTRIES[2]:,} entries, "
-            f"or up to {MOST_ENTRIES[3]:,} with version=3"
+            f"or up to {MOST_ENTRIES[3]:,} with " + versions.VERSION_3
         )
 
 

@@ -12,8 +12,12 @@ from sogstream.formats.sog.tables import opacities
 from sogstream.model.arrays import Array
 from sogstream.model.fields import SCENE_ID, STORED
 from sogstream.model.view import View
+from sogstream.spelling import option
 from sogstream.text import brief
 
+VERSION_2, VERSION_3 = (
+    option("sog_version", number, call=f"version={number}") for number in (2, 3)
+)
 _VERSION_2_BANDS = 3
 
 
@@ -54,6 +58,9 @@ def check_opacities(view: View, asked: int | None, least: float, greatest: float
 
 def _needs_version_3(view: View, what: str, loss: str) -> OptionError:
     return OptionError(
-        f"{view.name}: SOG version 2 cannot hold {what}; ask for version=2 to {loss}, or for "
-        "version=3 to keep everything, which some viewers refuse or draw wrongly"
+        f"{view.name}: SOG version 2 cannot hold {what}; ask for "
+        + VERSION_2
+        + f" to {loss}, or for "
+        + VERSION_3
+        + " to keep everything, which some viewers refuse or draw wrongly"
     )
