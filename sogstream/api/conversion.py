@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypedDict, Unpack
 
 from sogstream.api.opening import open_found
@@ -13,7 +13,7 @@ from sogstream.api.outputs import Output
 from sogstream.api.scene import Fields, Scene
 from sogstream.api.steps import Steps
 from sogstream.engine.cache import holding
-from sogstream.engine.progress import Progress, reporting
+from sogstream.engine.progress import Progress, Reporting
 from sogstream.errors import OptionError, SogError
 from sogstream.formats.listing import Found
 from sogstream.formats.table import (
@@ -59,6 +59,7 @@ class Options(TypedDict, total=False):
     sog_version: int | None
     palette: int | None
     reorder: bool | None
+    allow_smear: bool
     levels: int | None
     view: str | None
     up: str | None
@@ -151,6 +152,7 @@ def convert(
             the source is SOG 3, else 2. See `Scene.to_sog`, also for the next three.
         palette: For SOG, the most entries in the palette of harmonics.
         reorder: For SOG, put neighbours in nearby rows, which makes the file smaller.
+        allow_smear: For one SOG file, write centres that its 16-bit grid visibly smears.
         levels: For a streamed result, make so many levels of detail.
         view: For PNG, from where to look, as in `Scene.preview`; by default `front`.
         up: For PNG, the file's axis that points up; by default `-y`.
@@ -184,7 +186,7 @@ def convert(
             location = locate(source, options.get("storage_options"), conversion.limits)
             found = Found(location, location, None)
         target = locate_destination(destination, options.get("dest_storage_options"))
-        with reporting(progress) as report:
+        with Reporting(progress) as report:
             opened = conversion.open(found)
             count, version = conversion.write(opened, target, report)
     except SogError as error:
@@ -246,5 +248,5 @@ class Conversion:
         if opened.streamed:
             return opened.streamed.write(target, request)
         with holding():  # so that writing need not fetch again what the steps decode
-            view = self.steps.run(opened.view)
-            return len(view), self.output.write(view, target, request)
+            view, rest = self.steps.run(opened.view, progress)
+            return len(view), self.output.write(view, target, replace(request, progress=rest))

@@ -111,7 +111,7 @@ def open_many(
 
     def view_of(found: Found) -> View:
         if found.view is not None:
-            return with_all_sources(found.view)
+            return with_all_sources(open_found(found, lod, chunks, checked))
         return open_view(found.entry, lod, chunks, checked)
 
     views = gather(view_of, scenes, at=[found.entry for found in scenes])
@@ -226,7 +226,10 @@ def as_sources(sources: Sources) -> list[Source | View]:
 def open_found(found: Found, lod: int | str, chunks: int | None, limits: Limits) -> View:
     if (view := found.view) is None:
         return open_view(found.entry, lod, chunks, limits, found.location.name)
-    if lod not in (0, -1, view.level):
+    own = {0, -1 if view.level is None else view.level}  # 0 is the default, and so says nothing
+    if isinstance(view.level, int) and view.info.lod_counts:
+        own.add(view.level - len(view.info.lod_counts))
+    if lod not in own:
         raise OptionError(f"{view.name} is a Scene, which is one level; pass lod to open instead")
     return replace(view, chunks=_checked(chunks) or view.chunks)
 

@@ -13,7 +13,7 @@ from sogstream.io.location import Location
 from sogstream.model.view import View
 from sogstream.spelling import OVERWRITE
 
-_FLAGS = ("packed", "compress", "spatial")
+_FLAGS = ("packed", "compress", "spatial", "allow_smear")
 
 
 class Output:

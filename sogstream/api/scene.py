@@ -10,7 +10,7 @@ from types import EllipsisType
 from typing import TYPE_CHECKING, Any, overload
 
 from sogstream.api.outputs import Output
-from sogstream.engine.progress import Progress, reporting
+from sogstream.engine.progress import Progress, Reporting
 from sogstream.errors import FieldError
 from sogstream.extras import require
 from sogstream.formats.table import Request
@@ -358,7 +358,8 @@ class Scene:
             k: How many neighbours to take.
 
         Returns:
-            A lazy float32 dask array. A centre that is not finite gets NaN, and is no neighbour.
+            A lazy float32 dask array. A splat whose centre, rotation, size or opacity is invalid
+            gets NaN, and is no neighbour.
 
         Raises:
             OptionError: `k` is below 1, or the scene has some splats but no more than `k`.
@@ -371,13 +372,14 @@ class Scene:
         """
         from sogstream.ops.neighbours.graph import knn_distances
 
-        return knn_distances(self._view, k)
+        return knn_distances(self._view.select("means", None), k)
 
     def floaters(self) -> da.Array:
         """Mark the stray splats that training leaves in the air.
 
         A floater's mean distance to its 8 nearest neighbours is over 4 times the scene's average,
         and over 5 times its own largest scale. The second test spares walls of a few large splats.
+        Invalid splats are neither floaters nor neighbours.
 
         Returns:
             A lazy boolean dask array, true for each floater.
@@ -484,7 +486,7 @@ class Scene:
         from sogstream.ops.simplifying import simplified
 
         view = self._valid_view(drop_invalid)
-        with reporting(progress) as report:
+        with Reporting(progress) as report:
             return Scene(simplified(view, target, progress=report))
 
     # Reading
@@ -653,6 +655,7 @@ class Scene:
         reorder: bool | None = None,
         levels: int | None = None,
         drop_invalid: bool = False,
+        allow_smear: bool = False,
         overwrite: bool = False,
         storage_options: StorageOptions = None,
         progress: Progress | None = None,
@@ -668,8 +671,9 @@ class Scene:
             path: A path or an fsspec URL. `NAME.sog` is one file, a bundle. `NAME/lod-meta.json`
                 is a streamed scene with levels of detail. Any other name is a folder.
             version: 2 opens in every viewer, and leaves out custom fields and a fourth band, and
-                caps opacities at 1. 3 keeps everything, if custom fields are uint32 or float32. The
-                default is 3 if the source is SOG 3, else 2, and leaves out nothing but `scene_id`.
+                caps opacities at 1. 3 keeps everything, if custom fields are float32 or fit uint32.
+                The default is 3 if the source is SOG 3, else 2, and leaves out nothing but
+                `scene_id`.
             palette: The most entries in the palette. Clustering takes half the splats by default,
                 up to 65,536. Fewer entries make a smaller file.
             reorder: Put neighbours in nearby rows (Morton order), which makes the file smaller. By
@@ -677,14 +681,15 @@ class Scene:
             levels: How many levels a streamed scene gets, 1 to 16. Each has half the splats of the
                 last; by default they go down to about 100,000. The rows are always reordered.
             drop_invalid: Leave out splats with a NaN, an infinity or a rotation of four zeros.
+            allow_smear: Write one file even if its 16-bit grid visibly smears the centres.
             overwrite: Replace an earlier result, but never the source.
             storage_options: Credentials and other fsspec options for writing.
             progress: A function that is told the fraction done.
 
         Raises:
             DestinationError: The result cannot be written, or exists already (`ExistsError`).
-            OptionError: The scene is empty, has invalid splats, or has what the version cannot
-                hold. The message names the remedy.
+            OptionError: The scene is empty, has invalid splats, would be smeared, or has what the
+                version cannot hold. The message names the remedy.
 
         Example:
             >>> small = scene[:2000]
@@ -695,6 +700,7 @@ class Scene:
         """
         target = locate_destination(path, storage_options)
         options = {"sog_version": version, "palette": palette, "reorder": reorder, "levels": levels}
+        options["allow_smear"] = allow_smear
         output = Output("streamed" if target.base_name == "lod-meta.json" else "sog", options)
         Scene(self._valid_view(drop_invalid))._write(output, target, overwrite, None, progress)
 
@@ -711,7 +717,7 @@ class Scene:
         storage_options: StorageOptions,
         progress: Progress | None,
     ) -> None:
-        with reporting(progress) as report:
+        with Reporting(progress) as report:
             location = locate_destination(destination, storage_options)
             request = Request(overwrite, report, output.fingerprint(self._view))
             output.write(self._view, location, request)
@@ -818,7 +824,7 @@ class Scene:
         """
         from sogstream.ops.stats import stats
 
-        with reporting(progress) as report:
+        with Reporting(progress) as report:
             return stats(self._view, report)
 
     def preview(
@@ -855,7 +861,7 @@ class Scene:
         """
         from sogstream.ops.drawing.preview import preview
 
-        with reporting(progress) as report:
+        with Reporting(progress) as report:
             return preview(self._view, view, size, report, up)
 
     def render(
@@ -901,7 +907,7 @@ class Scene:
         """
         from sogstream.ops.drawing.render import render
 
-        with reporting(progress) as report:
+        with Reporting(progress) as report:
             return render(
                 self._view,
                 eye,

@@ -7,7 +7,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from sogstream.api.scene import Scene
+from sogstream.engine.progress import Progress, share, unreported
 from sogstream.errors import OptionError
 from sogstream.model.view import View
 from sogstream.ops.filtering import corner, cropped, filtered, masked, parse_where
@@ -61,12 +64,17 @@ class Steps:
         """This comes first, so that a wrong name fails at once. But `apply` sees every field."""
         return view if self.apply else view.select(self.fields, self.sh_bands)
 
-    def run(self, view: View, *, with_sky: bool = False) -> View:
+    def run(
+        self, view: View, progress: Progress = unreported, *, with_sky: bool = False
+    ) -> tuple[View, Progress]:
+        """Return the edited scene, and the share of the progress that is left for writing it."""
+        ends = np.cumsum([self._removes_floaters, self._simplify is not None, 1])
+        cleaned, simplified_at, _ = (ends / ends[-1]).tolist()
         view = filtered(view if self._box is None else cropped(view, *self._box), self._where)
         if self._removes_floaters:
             from sogstream.ops.floaters import floaters
 
-            view = masked(view, ~floaters(view))
+            view = masked(view, ~floaters(view), share(progress, 0, cleaned))
         view = transformed(view, self._transform)
         if self.apply:
             before, view = view, _applied(self.apply, view).select(self.fields, self.sh_bands)
@@ -80,8 +88,11 @@ class Steps:
         if self._simplify is not None:
             from sogstream.ops.simplifying import simplified
 
-            view = simplified(view, self._simplify)
-        return view
+            view = simplified(view, self._simplify, share(progress, cleaned, simplified_at))
+        return view, share(progress, simplified_at, 1)
+
+    def filter(self, view: View) -> View:
+        return self.run(view)[0]
 
     def run_on_sky(self, sky: View) -> View:
         """The sky moves with its scene, but is not cropped, filtered or simplified."""

@@ -71,14 +71,15 @@ class StreamedSource:
         if not self._keeps_levels:
             sky = self.levels.get(ENVIRONMENT)
             sky = None if sky is None or sky is self.view else steps.run_on_sky(sky)
-            view = steps.run(self.view, with_sky=sky is not None)
+            view, rest = steps.run(self.view, request.progress, with_sky=sky is not None)
+            request = replace(request, progress=rest)
             return len(view), levels.write(view, target, request, sky=sky, **options)
         version = options.get("sog_version")
         count = write_streamed(
             self._file,
             self._index,
             self.levels,
-            steps.run,
+            steps.filter,
             levels.index_at(target).parent,
             request.progress,
             sh_bands=steps.sh_bands,

@@ -5,18 +5,20 @@ from __future__ import annotations
 import logging
 import os
 import posixpath
+import sysconfig
 import time
 import traceback
 from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Literal, Unpack
 
 from sogstream.api.conversion import Conversion, Opened, Options, Outcome
 from sogstream.api.opening import Sources, as_sources
 from sogstream.batch.naming import paired
-from sogstream.engine.progress import Progress, reporting
+from sogstream.engine.progress import Progress, Reporting, unreported
 from sogstream.errors import ClusterError, ExistsError, LimitError, NotFoundError, SogError
 from sogstream.formats.listing import Found, Search, expand
 from sogstream.io.background import in_background, result_of
@@ -28,6 +30,13 @@ from sogstream.redaction import describe, without_secrets
 from sogstream.text import printable
 
 SMALL_SCENE = 2**19  # splats
+
+# Code in these folders is not the user's own.
+_LIBRARIES = (
+    str(Path(__file__).parents[1]) + os.sep,
+    *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")),
+    "<frozen",
+)
 
 _log = logging.getLogger("sogstream")
 
@@ -80,7 +89,7 @@ def convert_many(
     items = plan(sources, folder, to, search, options)
     if search and search.advice():
         _log.info(search.advice())
-    with reporting(progress) as report:
+    with Reporting(progress) as report:
         return run(items, lambda done: report(done / len(items)), processes=processes)
 
 
@@ -142,20 +151,25 @@ class Item:
     def _write(self, opened: Opened) -> tuple[int, int | None]:
         from sogstream.batch.scheduling import running_users_code
 
-        write = partial(self.conversion.write, opened, self.target, lambda _: None, in_batch=True)
+        write = partial(self.conversion.write, opened, self.target, unreported, in_batch=True)
         if self.conversion.steps.apply is None:
             return write()
         try:
             with running_users_code():
                 return write()
-        except (SogError, MemoryError, CancelledError):
+        except (ClusterError, MemoryError, CancelledError):
             raise
         except Exception as error:  # the function's lazy arrays fail only as they are written
-            # Only the places are logged: a traceback's messages and source lines may hold secrets.
+            # Only the places are told: a traceback's messages and source lines may hold secrets.
             frames = traceback.extract_tb(error.__traceback__)
-            places = "".join(f"\n  {one.filename}:{one.lineno} in {one.name}" for one in frames)
-            _log.info("apply failed on %s, at:%s", printable(opened.view.name), places)
-            cause = f"{type(error).__name__}: {describe(error, {})}"
+            places = [f"{frame.filename}:{frame.lineno} in {frame.name}" for frame in frames]
+            own = [place for place in places if not place.startswith(_LIBRARIES)]
+            if isinstance(error, SogError):
+                raise type(error)(error.message + f" (at {own[-1]})") if own else error from None
+            _log.info(
+                "apply failed on %s, at:\n  %s", printable(opened.view.name), "\n  ".join(places)
+            )
+            cause = f"{type(error).__name__}: {describe(error, {})} (at {(own or places)[-1]})"
             raise SogError(f"{opened.view.name}: apply failed with {cause}") from None
 
 

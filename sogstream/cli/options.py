@@ -190,6 +190,11 @@ writing_options = _together(
         "[default: if they came from PLY, SPZ or .splat]",
     ),
     click.option(
+        "--allow-smear",
+        is_flag=True,
+        help="SOG: write centres that its 16-bit grid visibly smears.",
+    ),
+    click.option(
         "--levels",
         type=click.IntRange(1),
         metavar="N",

@@ -133,8 +133,12 @@ class Job:
     def run(self, keys: Sequence[Key], progress: Progress | None = None) -> list[Any]:
         if not keys:
             return []
-        # A cluster reports only the tasks whose results were asked for.
-        weights = self._weights if self.scheduler is None else dict.fromkeys(keys, 1.0)
+        held = self._held.admit(self._buffers.values()) if self._hold and self._held else []
+        graph, weights = self.graph(held), self._weights
+        if self.scheduler is not None:  # a cluster reports only the results that were asked for
+            weights = dict.fromkeys(keys, 1.0)
+        elif self._view.has_graphs:  # a user's tasks may be most of the work
+            weights = dict.fromkeys(graph, 1.0)
         total, done = sum(weights.values()), 0.0
 
         def advance(key: Key, _: object) -> None:
@@ -143,10 +147,8 @@ class Job:
                 done += weights[key]
                 progress(done / total)
 
-        held = self._held.admit(self._buffers.values()) if self._hold and self._held else []
         try:
             with cancelled_on_exit():
-                graph = self.graph(held)
                 if self.scheduler is None:
                     in_order = not self._view.has_graphs  # dask orders a user's own tasks best
                     results = running.run_here(graph, [*keys, *held], advance, in_order=in_order)

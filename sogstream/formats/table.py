@@ -100,7 +100,7 @@ FORMATS = (
         reader="sog.reading",
         writes=(".sog", "/meta.json"),
         writer="sog.writing.single",
-        options=("sog_version", "palette", "reorder"),
+        options=("sog_version", "palette", "reorder", "allow_smear"),
         has_document=True,
     ),
     Format(

@@ -29,6 +29,11 @@ from sogstream.model.rows import Selection, as_array, positions
 class Codes:
     """A part's fields as their format stores them, which a writer of that format can copy."""
 
+    @property
+    def are_finite(self) -> bool:
+        """Whether every code is known to stand for a valid value."""
+        return False
+
 
 class Part(ABC):
     name: str

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from sogstream.engine.blocks import Block
+from sogstream.engine.progress import Progress
 from sogstream.errors import FieldError, OptionError
 from sogstream.model.arrays import STEP, Array, narrowed
 from sogstream.model.boxes import as_box, reaches
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
 _MASK = custom_field("a mask", "bool")  # no field of a scene has a space in its name
 
 
-def masked(view: View, mask: Array | da.Array) -> View:
+def masked(view: View, mask: Array | da.Array, progress: Progress | None = None) -> View:
     if mask.dtype != bool or mask.shape != (len(view),):
         raise OptionError(
             f"{view.name}: the mask is {mask.dtype} of shape {mask.shape}; "
@@ -40,14 +41,16 @@ def masked(view: View, mask: Array | da.Array) -> View:
 
         marked = with_array(view, _MASK, mask)
         test = partial(Block.values, name=_MASK.name)
-        return narrowed_to(view, passing(marked, [_MASK.name], test).items())
+        return narrowed_to(view, passing(marked, [_MASK.name], test, progress).items())
     return view.with_pieces(
         piece._replace(rows=kept_by_mask(piece.rows, mask[start : start + len(piece.rows)]))
         for piece, start in zip(view.pieces, view.starts, strict=False)
     )
 
 
-def passing(view: View, names: list[str], test: Callable[[Block], Array]) -> dict[int, Selection]:
+def passing(
+    view: View, names: list[str], test: Callable[[Block], Array], progress: Progress | None = None
+) -> dict[int, Selection]:
     """For each piece, by index, the rows for which `test` of their block is true."""
     from sogstream.engine.cache import keep_remote_chunks
     from sogstream.engine.job import Job
@@ -55,7 +58,7 @@ def passing(view: View, names: list[str], test: Callable[[Block], Array]) -> dic
     job, decoders = Job(view, keep=keep_remote_chunks, hold=True), view.decoders(names)
     runs = job.runs()
     keys = [job.over("select", partial(_passing, test), run, decoders) for run in runs]
-    return by_piece(view, (found for result in job.run(keys) for found in result))
+    return by_piece(view, (found for result in job.run(keys, progress) for found in result))
 
 
 def _passing(

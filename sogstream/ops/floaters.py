@@ -23,8 +23,9 @@ def floaters(view: View) -> da.Array:
         nothing: da.Array = da.zeros_like(sizes, dtype=bool)
         return nothing
     gaps = knn_distances(view, _NEIGHBOURS)
+    gaps = da.where(gaps > 0, gaps, np.nan)  # rows of padding, all at one point, say nothing
     # One splat that training flung very far would raise the mean above every floater's gap.
-    typical = da.exp(da.nanmean(da.log(da.where(gaps > 0, gaps, np.nan)), dtype="float64"))
+    typical = da.exp(da.nanmean(da.log(gaps), dtype="float64"))
     usual = da.nanmean(da.minimum(gaps, _MOST_TYPICAL_GAPS * typical), dtype="float64")
     is_floater: da.Array = (gaps > _MEAN_GAPS * usual) & (gaps > _OWN_SIZES * sizes)
     return is_floater

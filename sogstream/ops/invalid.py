@@ -1,10 +1,14 @@
-"""Splats that cannot be drawn: with a NaN, an infinite value, or a rotation of four zeros."""
+"""Splats that cannot be drawn: with a NaN, an infinite value, or a rotation of four zeros.
+
+A log scale of -inf is no fault. It belongs to a flat splat, which is as visible as any other.
+"""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -13,8 +17,12 @@ from sogstream.engine.blocks import Block, split
 from sogstream.engine.job import Job
 from sogstream.errors import OptionError
 from sogstream.model.arrays import STEP, Array
+from sogstream.model.boxes import Box
+from sogstream.model.decoders import Decoder, Formula
 from sogstream.model.derived import FORMULAS
 from sogstream.model.fields import STORED
+from sogstream.model.parts import Edit, Part, Piece
+from sogstream.model.rows import Selection
 from sogstream.model.view import View, narrowed_to
 from sogstream.ops.filtering import passing
 from sogstream.spelling import option
@@ -32,7 +40,7 @@ class _InvalidSplatsError(OptionError):
 
 def without_invalid(view: View) -> View:
     """The valid splats. Only the stored fields count: a NaN in any other may mean something."""
-    return narrowed_to(view, passing(view, _names(view), partial(_valid, view.info.model)).items())
+    return narrowed_to(view, passing(view, _names(view), _valid).items())
 
 
 def require_finite(values: Array, name: str) -> Array:
@@ -41,9 +49,9 @@ def require_finite(values: Array, name: str) -> Array:
     return values
 
 
-def require_valid(values: Array, name: str, model: str) -> Array:
+def require_valid(values: Array, name: str) -> Array:
     """Check some rows of a stored field. Flat splats get a finite thickness, in place."""
-    require_finite(_thickened(values, name, model), name)
+    require_finite(_thickened(values, name), name)
     if name == "quats" and _are_zero(values).any():
         raise _InvalidSplatsError(_NO_ROTATION)
     return values
@@ -61,8 +69,8 @@ def counting_invalid(view: View) -> Iterator[None]:
 
 def check_valid(view: View) -> None:
     """Refuse a scene with invalid splats, and count them. This takes a pass over the scene."""
-    job, count = Job(view), partial(_count, view.info.model)
-    keys = [job.over("check", count, run, view.decoders(_names(view))) for run in job.runs()]
+    job = Job(view)
+    keys = [job.over("check", _count, run, view.decoders(_names(view))) for run in job.runs()]
     counts: Counter[str] = sum(job.run(keys), Counter())
     if total := counts.pop(_ANY, 0):
         causes = ", ".join(f"{cause} ({splats:,})" for cause, splats in counts.items())
@@ -72,10 +80,48 @@ def check_valid(view: View) -> None:
         ) from None
 
 
-def _thickened(values: Array, name: str, model: str) -> Array:
-    if name == "log_scales" and model == "2dgs":
-        thickness = values[:, 2]
-        thickness[thickness == -np.inf] = FLAT_LOG_SCALE
+def with_nan_centres_if_invalid(view: View) -> View:
+    """Lazily take away the centres of invalid splats, so that they are nobody's neighbours."""
+
+    def marked(piece: Piece) -> Piece:
+        part = piece.part
+        doubtful = [
+            (name, part.edit_of(name))
+            for name in _names(view)
+            if name != "means" and not ((codes := part.codes(name)) and codes.are_finite)
+        ]
+        edit = _NanIfInvalid(part.edit_of("means"), tuple(doubtful))
+        return piece.edited({"means": edit}) if doubtful else piece
+
+    return view.with_pieces(map(marked, view.pieces))
+
+
+@dataclass(frozen=True)
+class _NanIfInvalid(Edit):
+    means: Edit
+    others: tuple[tuple[str, Edit], ...]
+
+    def decoder(self, original: Part, rows: Selection) -> Decoder:
+        found = {
+            name: edit.decoder(original, rows)
+            for name, edit in [("means", self.means), *self.others]
+        }
+        held = {name: decoder for name, decoder in found.items() if decoder}
+        return Formula(partial(_nan_if_invalid, list(held)), tuple(held.values()), (3,))
+
+    def bounds(self, original: Part) -> Box:
+        return self.means.bounds(original)
+
+
+def _nan_if_invalid(names: list[str], *fields: Array) -> Array:
+    for _, has_fault in _faults(zip(names, fields, strict=True)):
+        fields[0][has_fault] = np.nan
+    return fields[0]
+
+
+def _thickened(values: Array, name: str) -> Array:
+    if name == "log_scales":
+        values[values == -np.inf] = FLAT_LOG_SCALE
     return values
 
 
@@ -86,11 +132,14 @@ def _names(view: View) -> list[str]:
     return [name for name in STORED if name in wanted and name in view.schema.held]
 
 
-def _faults(model: str, block: Block) -> Iterator[tuple[str, Array]]:
-    """Each kind of fault that the block has, with a mask of the splats that have it."""
-    for name in block.decoders:
-        values = block.values(name).reshape(len(block.rows), -1)
-        is_finite = np.isfinite(_thickened(values, name, model))
+def _fields(block: Block) -> Iterator[tuple[str, Array]]:
+    return ((name, block.values(name)) for name in block.decoders)
+
+
+def _faults(fields: Iterable[tuple[str, Array]]) -> Iterator[tuple[str, Array]]:
+    """Each kind of fault that these fields have, with a mask of the splats that have it."""
+    for name, values in fields:
+        is_finite = np.isfinite(_thickened(values, name)).reshape(len(values), -1)
         if not is_finite.all():
             yield _NOT_FINITE.format(name), np.asarray(~is_finite.all(axis=1))
         if name == "quats" and (is_zero := _are_zero(values)).any():
@@ -102,17 +151,17 @@ def _are_zero(quats: Array) -> Array:
     return np.asarray(np.ascontiguousarray(quats != 0).view(np.uint32)[:, 0] == 0)
 
 
-def _valid(model: str, block: Block) -> Array:
+def _valid(block: Block) -> Array:
     is_valid = np.ones(len(block.rows), bool)
-    for _, has_fault in _faults(model, block):
+    for _, has_fault in _faults(_fields(block)):
         is_valid &= ~has_fault
     return is_valid
 
 
-def _count(model: str, blocks: Iterator[Block]) -> Counter[str]:
+def _count(blocks: Iterator[Block]) -> Counter[str]:
     counts: Counter[str] = Counter()
     for block in split(blocks, STEP):
-        if faults := dict(_faults(model, block)):
+        if faults := dict(_faults(_fields(block))):
             faults[_ANY] = np.any([*faults.values()], axis=0)
             counts.update({cause: np.count_nonzero(mask) for cause, mask in faults.items()})
     return counts

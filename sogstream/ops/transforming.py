@@ -137,7 +137,11 @@ def transformed(view: View, transform: Transform) -> View:
         return piece.edited(edits)
 
     moved = view.with_pieces(map(edited, view.pieces))
-    return replace(moved, info=replace(moved.info, bounds=transform.box(view.info.bounds)))
+    bounds = np.array(view.info.bounds)
+    if any(isinstance(piece.part.edit_of("means"), _Transformed) for piece in view.pieces):
+        # The box is around rounded centres, but joined transforms start from the unrounded ones.
+        bounds += np.array([[-1], [1]]) * np.finfo(np.float32).eps * abs(bounds).max()
+    return replace(moved, info=replace(moved.info, bounds=transform.box(as_box(bounds))))
 
 
 @dataclass(frozen=True)

@@ -120,3 +120,14 @@ def test_info_of_many_scenes_goes_on_past_a_bad_one():
     assert [record["sh_bands"] for record in good] == [0, 2, 3]
     assert "README.md" in bad["error"]
     assert len(command.run("info", *sources).stdout.splitlines()) == 5
+
+
+@pytest.mark.parametrize("lod", [-1, -2, 1, "environment"])
+def test_another_level_than_a_scenes_own_is_refused(lod, tmp_path):
+    finest = sogstream.open(ASSETS / "fixtures/streamed")
+    with pytest.raises(sogstream.OptionError, match="is one level"):
+        sogstream.convert(finest, tmp_path / "a.ply", lod=lod)
+    with pytest.raises(sogstream.OptionError, match="is one level"):
+        sogstream.open_many([finest], lod=lod)
+    own = sogstream.open(ASSETS / "fixtures/streamed", lod=lod)
+    assert len(sogstream.open_many([own], lod=lod)) == len(own)

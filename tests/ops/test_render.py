@@ -8,6 +8,7 @@ import sogstream
 from sogstream.ops.drawing import canvas
 from sogstream.ops.drawing import render as job
 from tests.support.cluster import local_client
+from tests.support.surfaces import ground
 from tests.support.synthetic import make_scene
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -287,3 +288,16 @@ def test_progress_rises_to_one(scene):
 def test_what_cannot_be_drawn_is_refused(scene, options, message):
     with pytest.raises(sogstream.OptionError, match=message):
         draw(scene, **options)
+
+
+def test_orthographic_tiles_join_even_under_a_splat_that_is_larger_than_they_are():
+    arrays = ground(300)
+    arrays["log_scales"][:5] = np.log(2.5)
+    scene = sogstream.from_arrays(arrays)
+
+    def from_above(x, width):
+        camera = {"up": (0, 0, 1), "height": 8, "size": (width, 64), "background": "black"}
+        return np.array(scene.render((x, -9, 0), (x, 0, 0), **camera), int)
+
+    tiles = np.hstack([from_above(x, 16) for x in (-3, -1, 1, 3)])
+    assert abs(tiles - from_above(0, 64)).max() <= 1

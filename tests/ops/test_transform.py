@@ -170,3 +170,14 @@ def test_a_ply_files_harmonics_turn_alike_by_every_route(tmp_path, bands):
         np.testing.assert_array_equal(scene.read("shN")["shN"], expected)
     np.testing.assert_array_equal(turned[7::301].shN.compute(), expected[7::301])
     np.testing.assert_array_equal(turned.select(sh_bands=1).shN.compute(), expected[:, :3])
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_bounds_hold_every_centre_after_a_far_move_is_undone(seed):
+    random = np.random.default_rng(seed)
+    scene = sogstream.open(make_scene(200, seed=seed).bundle_bytes())
+    shift = random.uniform(-900, 900, 3)
+    back = scene.transform(translation=shift).transform(translation=-shift)
+    (low, high), means = back.info.bounds, back.read("means")["means"]
+    assert (low <= means).all() and (means <= high).all()
+    np.testing.assert_allclose((low, high), scene.info.bounds, atol=1e-3)

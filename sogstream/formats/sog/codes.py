@@ -40,6 +40,10 @@ class SogCodes(Codes, Part):
         return self if name in STORED else None
 
     @property
+    def are_finite(self) -> bool:
+        return bool(np.isfinite(self.tables.by_byte).all())
+
+    @property
     def largest_scale(self) -> float:
         if not self.codes("log_scales"):
             return super().largest_scale

@@ -14,6 +14,7 @@ from sogstream.model.arrays import Array
 from sogstream.text import brief
 
 LARGEST_SIDE = 8192
+LARGEST_RADIUS = 1024  # in pixels; viewers lower it to the shorter side of a small picture
 _FURTHEST = 2**25  # in pixels; at this depth, float32 rounds to steps of four pixels
 
 
@@ -24,12 +25,8 @@ class Camera(NamedTuple):
     width: int
     height: int
     perspective: bool
+    largest_radius: int  # in pixels; viewers shrink larger splats, which would veil the picture
     near: float = 0  # centres up to this depth are not drawn
-
-    @property
-    def largest_radius(self) -> int:
-        """In pixels. Viewers shrink larger splats, which would otherwise veil the picture."""
-        return min(1024, self.width, self.height)
 
     def sees(self, offsets: Array) -> Array:
         """Offsets from the eye, (3, n), as right, down and depth."""
@@ -79,7 +76,11 @@ def look_at(
             )
     else:
         raise OptionError(f"the height is {brief(height)}; expected a number of units above 0")
-    return Camera(position, axes_of(forward, upward), rows / span, columns, rows, height is None)
+    # Orthographic tiles of any size must join, so their cap does not follow the picture.
+    cap = min(LARGEST_RADIUS, columns, rows) if height is None else LARGEST_RADIUS
+    return Camera(
+        position, axes_of(forward, upward), rows / span, columns, rows, height is None, cap
+    )
 
 
 def _vector(name: str, value: Sequence[float]) -> Array:

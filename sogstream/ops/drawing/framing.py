@@ -8,7 +8,7 @@ import numpy as np
 
 from sogstream.errors import OptionError
 from sogstream.model.arrays import Array
-from sogstream.ops.drawing.camera import Camera, axes_of
+from sogstream.ops.drawing.camera import LARGEST_RADIUS, Camera, axes_of
 from sogstream.text import brief
 
 # From the scene to the camera: to the right, up and to the front, as seen from the front.
@@ -82,7 +82,8 @@ def frame(sample: Sample, direction: str, size: int, up: str) -> Camera:
     spans = np.maximum(spans, longest / 4) + 2 * _MARGIN * longest
     zoom = float(size / spans.max())
     width, height = np.maximum(1, np.rint(zoom * spans)).astype(int).tolist()
-    return Camera(eye @ axes, axes, zoom, width, height, perspective, float(nearest - eye[2]))
+    cap, near = min(LARGEST_RADIUS, width, height), float(nearest - eye[2])
+    return Camera(eye @ axes, axes, zoom, width, height, perspective, cap, near)
 
 
 def _axes(direction: str, up: str) -> Array:

@@ -18,6 +18,7 @@ from sogstream.engine.dask_arrays import field_array
 from sogstream.errors import OptionError
 from sogstream.model.arrays import Array
 from sogstream.model.view import View
+from sogstream.ops.invalid import with_nan_centres_if_invalid
 from sogstream.ops.neighbours import cells, searching
 from sogstream.ops.neighbours.groups import group_blocks
 from sogstream.private_names import graph_nodes
@@ -33,9 +34,9 @@ NO_BOXES = np.empty((0, 2, 3))
 def knn_distances(view: View, k: int) -> da.Array:
     """Return the mean distance from each centre to its `k` nearest others.
 
-    A centre that is not finite gets NaN, and is no neighbour.
+    An invalid splat gets NaN, and is no neighbour.
     """
-    centres = field_array(view, "means")
+    centres = field_array(with_nan_centres_if_invalid(view), "means")
     if isinstance(k, bool) or not isinstance(k, Integral) or k < 1:
         raise OptionError(f"k must be a whole number of at least 1, not {k!r}")
     if not len(centres):

@@ -38,7 +38,8 @@ from sogstream.ops.simplifying.structured import StructuredPart, row_type
 CELL_ROWS = 125_000  # at most, on average; merging gains nothing from larger cells
 _SAMPLES = 2048  # for each cell or leaf, whose sizes then differ by about 2%
 _MOST_SAMPLES = 2**20  # one process sorts them, so a city's cells make do with fewer
-_RUN_BYTES = 2**26
+_CELL_BYTES = 14_000_000  # merging a cell takes about five times its size
+_RUN_BYTES = 2**25
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,13 +120,14 @@ def cut_into_cells(
     """
     names = carried_fields(view)
     dtype, decoders = row_type(view, names), view.decoders(names)
+    cell_rows = min(CELL_ROWS, _CELL_BYTES // dtype.itemsize)
     with counting_invalid(view):
-        cuts = _sampled_cuts(view, share(progress, 0, 0.3), here=here)
+        cuts = _sampled_cuts(view, cell_rows, share(progress, 0, 0.3), here=here)
         job = Job(view, here=here)
         rows = min(_RUN_BYTES // dtype.itemsize, max(CELL_ROWS, job.run_rows(len(view))))
         keys = []
         for number, run in enumerate(view.runs_of_about(rows)):
-            scatter = partial(_scatter, rows_of(run), dtype, view.info.model, cuts, folder, number)
+            scatter = partial(_scatter, rows_of(run), dtype, cuts, folder, number)
             keys.append(job.over("scatter", scatter, run, decoders))
         counts, opacities = map(np.array, zip(*job.run(keys, share(progress, 0.3, 1)), strict=True))
     numbers, starts = np.arange(len(counts)), counts.cumsum(axis=1) - counts
@@ -189,8 +191,8 @@ def _is_sampled(rows: Array, fraction: float) -> Array:
     return np.asarray(rows.astype(np.uint32) * np.uint32(0x9E37_79B1) < fraction * 2**32)
 
 
-def _sampled_cuts(view: View, progress: Progress, *, here: bool) -> _Cuts | None:
-    if (cells := math.ceil(len(view) / CELL_ROWS)) == 1:
+def _sampled_cuts(view: View, cell_rows: int, progress: Progress, *, here: bool) -> _Cuts | None:
+    if (cells := math.ceil(len(view) / cell_rows)) == 1:
         return None
     samples = max(min(_SAMPLES * cells, _MOST_SAMPLES), _SAMPLES // 8 * cells)
     job, draw = Job(view, here=here), partial(_sample, samples / len(view))
@@ -211,7 +213,6 @@ def _sample(fraction: float, blocks: Iterator[Block]) -> list[tuple[Array, Array
 def _scatter(
     span: range,
     dtype: np.dtype[Any],
-    model: str,
     cuts: _Cuts | None,
     folder: Location,
     number: int,
@@ -223,7 +224,7 @@ def _scatter(
         for name in block.decoders:
             values = block.values(name)
             if name in STORED:
-                require_valid(values, name, model)
+                require_valid(values, name)
             splats[name][block.start - span.start : block.stop - span.start] = values
     cells = _divided(splats["means"].T, np.arange(span.start, span.stop), cuts)
     order = np.concatenate(cells) - span.start

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from sogstream.engine.job import Job
-from sogstream.engine.progress import Progress, share
+from sogstream.engine.progress import Progress, share, unreported
 from sogstream.errors import DestinationError, OptionError
 from sogstream.fingerprints import fingerprint
 from sogstream.model.arrays import Array
@@ -44,7 +44,7 @@ def check_target(target: float) -> None:
         )
 
 
-def simplified(view: View, target: float, progress: Progress = lambda _: None) -> View:
+def simplified(view: View, target: float, progress: Progress = unreported) -> View:
     """So many splats, or that fraction of them if it is below 1.
 
     The work is done now, on this machine's threads: a cluster's workers need share no scratch.

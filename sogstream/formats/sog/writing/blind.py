@@ -8,10 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from sogstream.errors import OptionError
 from sogstream.formats.sog.blind import SIZES, BlindField
 from sogstream.model.arrays import Array
+from sogstream.model.fields import Field
+from sogstream.spelling import SOME_FIELDS
+from sogstream.text import brief
 
-DTYPES = ("uint32", "float32")
 _TYPES = {"uint32": ("u8", "u16", "u24", "u32"), "float32": ("f16", "f32")}  # narrowest first
 _UNIT_RANGE = (0, 1)
 
@@ -22,8 +25,21 @@ class BlindColumn:
     codes: Array  # (n, 1 to 4) bytes
 
 
+def can_hold(field: Field) -> bool:
+    """Whether the type fits. The values of other integers than uint32 are checked later."""
+    return not field.shape and (field.dtype == "float32" or "int" in field.dtype)
+
+
 def encode_blind(name: str, values: Array, known: Sequence[BlindField] = ()) -> BlindColumn:
     """Use a type that gives every value back: the field's earlier type, or else the narrowest."""
+    if values.dtype.kind != "f":
+        if not 0 <= values.min() <= values.max() < 2**32:
+            raise OptionError(
+                f"{brief(name)} reaches from {values.min()} to {values.max()}, and SOG's integers "
+                f"hold 0 to {2**32 - 1}; shift the values, or leave the field out with "
+                + SOME_FIELDS
+            )
+        values = values.astype(np.uint32, copy=False)
     plain = [(kind, _UNIT_RANGE) for kind in _TYPES[values.dtype.name]]
     had = [(one.type, one.range) for one in known if one.dtype == values.dtype.name]
     for kind, span in [*dict.fromkeys(had), *plain]:

@@ -50,6 +50,19 @@ class Column(Protocol):
         """The codes for a codebook, a position range or, of rotations, a version."""
 
 
+def values_at(runs: Sequence[Any], rows: Array) -> Array:
+    """The floats of some ascending rows, from a field's runs. Rotations cannot be asked for."""
+    found, start = [], 0
+    for run in runs:
+        is_coded = isinstance(run, ByteCodes | CentreCodes)
+        held = run.codes if is_coded else run.values
+        first, stop = rows.searchsorted([start, start + len(held)])
+        some = held[rows[first:stop] - start]
+        found.append(np.take_along_axis(run.table.T, some, axis=0) if is_coded else some)
+        start += len(held)
+    return np.concatenate(found)
+
+
 def of_texels(field: str, part: Tables, *texels: Array) -> ByteCodes | CentreCodes | RotationCodes:
     """From the rows of the field's `ROLES`."""
     match field:
@@ -151,15 +164,19 @@ class CentreCodes:
     codes: Array  # (n, 3) uint16
     position_range: Array
 
+    @property
+    def table(self) -> Array:
+        return tables.positions(self.position_range)
+
     def summary(self) -> Summary:
-        table = tables.positions(self.position_range)
-        ends = [row[[one.min(), one.max()]] for row, one in zip(table, self.codes.T, strict=True)]
+        axes = zip(self.table, self.codes.T, strict=True)
+        ends = [row[[codes.min(), codes.max()]] for row, codes in axes]
         return Summary([Histogram.of(axis) for axis in ends], self.position_range)
 
     def encode(self, position_range: Array) -> Array:
         if np.array_equal(position_range, self.position_range):
             return self.codes
-        recoded = centres(tables.positions(self.position_range).T, position_range)
+        recoded = centres(self.table.T, position_range)
         axes = [row.take(codes) for row, codes in zip(recoded.T, self.codes.T, strict=True)]
         return np.stack(axes, axis=1)
 
@@ -204,7 +221,7 @@ class RotationCodes:
         return rotations(quats, version)
 
 
-_LAST_POSITION = 65535
+LAST_POSITION = 65535
 
 
 def logarithms(positions: Array) -> Array:
@@ -217,8 +234,8 @@ def centres(positions: Array, position_range: Array) -> Array:
     """(n, 3) positions to 16-bit codes."""
     least, greatest = position_range
     span = np.where(greatest == least, 1, greatest - least)
-    steps = (logarithms(positions) - least) * (_LAST_POSITION / span)
-    return np.asarray(np.rint(steps).clip(0, _LAST_POSITION), np.uint16)
+    steps = (logarithms(positions) - least) * (LAST_POSITION / span)
+    return np.asarray(np.rint(steps).clip(0, LAST_POSITION), np.uint16)
 
 
 def rotations(quats: Array, version: int) -> Array:

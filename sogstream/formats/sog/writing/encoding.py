@@ -12,11 +12,11 @@ import numpy as np
 
 from sogstream.engine.cache import holding
 from sogstream.engine.job import Job
-from sogstream.engine.progress import Progress, share
+from sogstream.engine.progress import Progress, share, unreported
 from sogstream.errors import OptionError
 from sogstream.formats.sog.codes import check_codebooks
 from sogstream.formats.sog.parts import SogPart
-from sogstream.formats.sog.writing import blind, columns, images, meta, palettes, versions
+from sogstream.formats.sog.writing import blind, columns, images, meta, palettes, smearing, versions
 from sogstream.formats.sog.writing.blind import BlindColumn
 from sogstream.formats.sog.writing.columns import Summary
 from sogstream.formats.sog.writing.gathering import Gathered, gather
@@ -42,11 +42,12 @@ _TABLE_CHOOSERS: dict[str, Callable[[list[Summary]], Array]] = {
 def encode(
     view: View,
     version: int | None,
-    progress: Progress = lambda _: None,
+    progress: Progress = unreported,
     note: str | None = None,
     *,
     palette: int | None = None,
     reorder: bool | None = None,
+    allow_smear: bool = False,
 ) -> dict[str, bytes]:
     """The files by name, with `meta.json` last.
 
@@ -64,6 +65,8 @@ def encode(
         [one.histograms[0].values for one in gathered.summaries["opacities"]]
     )
     versions.check_opacities(view, asked, opacities.min(), opacities.max())
+    if not allow_smear:
+        _check_grid(view, gathered)
 
     reorder = view.unordered if reorder is None else reorder
     tables, codes, order = _quantized(view, gathered, version, reorder=reorder)
@@ -105,10 +108,10 @@ def check_fields(view: View, version: int | None, palette: int | None = None) ->
         )
     check_codebooks(view)
     scalars = [] if version == 2 else [*map(view.field, _scalars(view))]
-    if unfit := [one.name for one in scalars if one.shape or one.dtype not in blind.DTYPES]:
+    if unfit := [field.name for field in scalars if not blind.can_hold(field)]:
         raise OptionError(
             f"{view.name}: {', '.join(map(brief, unfit))} cannot be blind data, SOG's custom "
-            "values, which are one uint32 or float32 a splat; ask for "
+            "values, which are one float32 or one integer within uint32 a splat; ask for "
             + versions.VERSION_2
             + " to leave that out, assign such values and ask for "
             + versions.VERSION_3
@@ -125,6 +128,15 @@ def check_palette(palette: int | None, version: int) -> None:
             f"palette is {brief(palette)}; expected 1 to {MOST_ENTRIES[2]:,} entries, "
             f"or up to {MOST_ENTRIES[3]:,} with " + versions.VERSION_3
         )
+
+
+def _check_grid(view: View, gathered: Gathered) -> None:
+    """Centres whose codes are only copied lose nothing, however coarse their grid is."""
+    if columns.shared_table(summaries := gathered.summaries["means"]) is None:
+        rows, names = smearing.sample_rows(len(view)), ("means", "log_scales", "opacities")
+        sample = (columns.values_at(gathered.columns[name], rows) for name in names)
+        grid = smearing.Grid.of(columns.choose_position_range(summaries), *sample)
+        smearing.check_is_not_smeared(grid, view.name)
 
 
 def _bands(view: View) -> int:

@@ -84,7 +84,7 @@ def _add_columns(job: Job, view: View, whole: Run, name: str, version: int) -> I
             roles = {role: partial(_texels, role) for role in ROLES[name]}
             yield job.over("gather", partial(_coded, name, tables), run, roles)
         else:
-            floats = partial(_floats, name, version, view.info.model)
+            floats = partial(_floats, name, version)
             yield job.over("gather", floats, run, view.decoders([name]))
 
 
@@ -145,8 +145,8 @@ def _coded(name: str, tables: Tables, blocks: Iterator[Block]) -> tuple[Summary,
     return column.summary(), column
 
 
-def _floats(name: str, version: int, model: str, blocks: Iterator[Block]) -> tuple[Summary, Column]:
-    column = columns.of_floats(name, require_valid(_values(blocks), name, model), version)
+def _floats(name: str, version: int, blocks: Iterator[Block]) -> tuple[Summary, Column]:
+    column = columns.of_floats(name, require_valid(_values(blocks), name), version)
     return column.summary(), column
 
 

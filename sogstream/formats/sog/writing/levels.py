@@ -11,7 +11,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise
 from numbers import Integral
 from typing import NamedTuple
 
@@ -24,7 +23,7 @@ from sogstream.errors import NotFoundError, OptionError
 from sogstream.formats.records import BatchRecord, record_of_tail
 from sogstream.formats.scene_files import find_scene_file
 from sogstream.formats.sog.opening import single_view
-from sogstream.formats.sog.writing import meta, single, tree, versions
+from sogstream.formats.sog.writing import meta, single, smearing, tree, versions
 from sogstream.formats.sog.writing.encoding import check_fields
 from sogstream.formats.sog.writing.folders import INDEX, SKY, Drafts, replacing
 from sogstream.formats.sog.writing.streamed import (
@@ -50,6 +49,7 @@ _MOST_LEVELS = 16  # by then a cell has only a few splats left
 _FILE_ROWS, _MOST_FILE_ROWS = 500_000, 600_000  # on average over a level
 # Smaller leaves are culled more exactly, but make the index longer and leave merging less choice.
 _LEAVES, _LEAF_ROWS = 64, (2**12, 2**15)
+_CLUSTERING_THREADS = 5  # for each file that is under way, since its palette takes some 250 MB
 
 
 class _Level(NamedTuple):
@@ -57,6 +57,7 @@ class _Level(NamedTuple):
 
     splats: Spilled
     leaf_sizes: Array
+    grid: smearing.Grid  # of the finest level, whose splats are the smallest
 
 
 @dataclass(frozen=True)
@@ -133,7 +134,9 @@ def write(
             like = _without_rows_and_remarks(view)
             write_file = partial(_write_file, like, drafts, sog_version, palette)
             calls = [(partial(write_file, file), len(file)) for file in files]
-            written, boxes = zip(*run_weighted("write-part", calls, after, here=here), strict=True)
+            each = _CLUSTERING_THREADS if "shN" in view.fields else 1
+            results = run_weighted("write-part", calls, after, here=here, threads_each=each)
+            written, boxes = zip(*results, strict=True)
         remarks = {
             "model": None if view.info.model == "default" else view.info.model,
             "extras": meta.extras_of(view),
@@ -188,35 +191,49 @@ def _merge(
     leaf_rows = max(int(np.clip(len(view) // _LEAVES, *_LEAF_ROWS)), 2 ** (levels + 1))
     merge = partial(_merge_cell, levels, leaf_rows, view.info.model, scratch.child("levels"))
     calls = [(partial(merge, number, cell), len(cell)) for number, cell in enumerate(found)]
-    return run_weighted("merge-cell", calls, share(progress, 0.2, 1), here=here)
+    merged = run_weighted("merge-cell", calls, share(progress, 0.2, 1), here=here)
+    return [group for groups in merged for group in groups]
 
 
 def _merge_cell(
     levels: int, leaf_rows: int, model: str, folder: Location, number: int, cell: Spilled
-) -> list[_Level]:
-    splats = cell.read()
-    leaves = cells.leaves_of(splats, leaf_rows)
-    splats, sizes = cells.in_morton_order(splats, leaves), np.array([*map(len, leaves)])
-    targets = [round(len(cell) / 2**level) for level in range(levels)]
-    made: list[_Level] = []
+) -> list[list[_Level]]:
+    """Where one grid would smear the cell, its strays become cells of their own."""
+    groups = smearing.sharp_groups(cell.read())
+    made: list[list[_Level]] = []
 
     def arrays() -> Iterator[Array]:
-        for level, leaf_sizes in merged_levels(splats, sizes, targets, model):
-            ranges = np.array([[number, sum(len(one.splats) for one in made), len(level)]])
-            made.append(_Level(Spilled(folder, cell.dtype, ranges), leaf_sizes))
-            yield level
+        start = 0
+        while groups:
+            splats, grid = groups.pop(0)
+            leaves = cells.leaves_of(splats, leaf_rows)
+            splats, sizes = cells.in_morton_order(splats, leaves), np.array([*map(len, leaves)])
+            targets = [round(len(splats) / 2**level) for level in range(levels)]
+            made.append([])
+            for level, leaf_sizes in merged_levels(splats, sizes, targets, model):
+                spilled = Spilled(folder, cell.dtype, np.array([[number, start, len(level)]]))
+                made[-1].append(_Level(spilled, leaf_sizes, grid))
+                start += len(level)
+                yield level
 
     cells.spill(folder, number, arrays())
     return made
 
 
 def _files(level: int, by_cell: Sequence[Sequence[_Level]]) -> Iterator[_File]:
-    rows = sum(len(cell[level].splats) for cell in by_cell)
-    count = min(len(by_cell), max(round(rows / _FILE_ROWS), math.ceil(rows / _MOST_FILE_ROWS)))
-    ends = [len(by_cell) * number // count for number in range(count + 1)]
-    for number, (start, stop) in enumerate(pairwise(ends)):
-        own = {cell: by_cell[cell][level] for cell in range(start, stop)}
-        yield _File(level, number, own)
+    """Neighbouring cells share a file, unless its grid would then smear one of them."""
+    sizes = np.array([len(cell[level].splats) for cell in by_cell])
+    rows = int(sizes.sum())
+    count = max(round(rows / _FILE_ROWS), math.ceil(rows / _MOST_FILE_ROWS))
+    file_of_cell = (sizes.cumsum() - sizes / 2) * count // rows
+    sets = [
+        [neighbours[position] for position in positions]
+        for file in range(count)
+        for neighbours in [np.flatnonzero(file_of_cell == file).tolist()]
+        for positions in smearing.sharp_sets([by_cell[cell][level].grid for cell in neighbours])
+    ]
+    for number, members in enumerate(sets):
+        yield _File(level, number, {cell: by_cell[cell][level] for cell in members})
 
 
 def _without_rows_and_remarks(view: View) -> View:
@@ -245,4 +262,4 @@ def _index(files: Sequence[_File], boxes: Sequence[Sequence[Array]]) -> dict[str
             run = tree.LeafRun(number, offset, size, box)
             by_cell.setdefault(cell, {}).setdefault(leaf, []).append(run)
     paths = [f"{file.folder}/{meta.NAME}" for file in files]
-    return tree.new_index(paths, [list(leaves.values()) for leaves in by_cell.values()])
+    return tree.new_index(paths, [list(leaves.values()) for _, leaves in sorted(by_cell.items())])

@@ -20,7 +20,10 @@ from sogstream.text import brief
 
 
 def check_options(
-    sog_version: int | None = None, palette: int | None = None, reorder: bool | None = None
+    sog_version: int | None = None,
+    palette: int | None = None,
+    reorder: bool | None = None,
+    allow_smear: bool = False,
 ) -> None:
     if sog_version not in (None, 2, 3):
         raise OptionError(f"the SOG version to write is {sog_version!r}; expected 2 or 3")
@@ -37,6 +40,7 @@ def write(
     sog_version: int | None = None,
     palette: int | None = None,
     reorder: bool | None = None,
+    allow_smear: bool = False,
 ) -> int:
     """A bundle if the name ends in `.sog`; else a folder, named by itself or by its `meta.json`."""
     name = target.base_name
@@ -45,7 +49,15 @@ def write(
 
     def files() -> dict[str, bytes]:
         note = str(record) if record else None
-        return encode(view, sog_version, request.progress, note, palette=palette, reorder=reorder)
+        return encode(
+            view,
+            sog_version,
+            request.progress,
+            note,
+            palette=palette,
+            reorder=reorder,
+            allow_smear=allow_smear,
+        )
 
     if name.lower().endswith(".sog"):
         write_file(target, lambda file: _zip(files(), file), overwrite=overwrite, origins=origins)

@@ -41,8 +41,11 @@ class Written(NamedTuple):
 def write_part(
     view: View, folder: str, drafts: Drafts, version: int | None, palette: int | None = None
 ) -> Written:
-    """The rows keep their order, because the tree names runs of them."""
-    encoded = encode(view, version, palette=palette, reorder=False)
+    """The rows keep their order, because the tree names runs of them.
+
+    No part is refused as smeared: its codes are copied, or its splats were chosen to be sharp.
+    """
+    encoded = encode(view, version, palette=palette, reorder=False, allow_smear=True)
     files = {f"{folder}/{name}": data for name, data in encoded.items()}
     drafts.write(files)
     return Written(list(files), encoded[meta.NAME])
@@ -70,9 +73,17 @@ def write_index(
 
 
 def run_weighted(
-    label: str, calls: Sequence[tuple[Callable[[], T], int]], progress: Progress, *, here: bool
+    label: str,
+    calls: Sequence[tuple[Callable[[], T], int]],
+    progress: Progress,
+    *,
+    here: bool,
+    threads_each: int = 1,
 ) -> list[T]:
-    """Run calls that each come with their number of splats, and may run jobs of their own."""
+    """Run calls that each come with their number of splats, and may run jobs of their own.
+
+    A call that takes the memory of several threads is given that many, by `threads_each`.
+    """
     total, done = sum(weight for _, weight in calls), 0
 
     def advance(place: int, _: object) -> None:
@@ -82,7 +93,8 @@ def run_weighted(
 
     functions = [function for function, _ in calls]
     # A few calls spread their jobs over all threads. Many take a thread each, and less memory.
-    waiting = len(calls) if len(calls) <= thread_count() else None
+    at_once = min(len(calls), max(2, thread_count() // threads_each))
+    waiting = at_once if at_once < thread_count() or len(calls) == thread_count() else None
     return run_calls(label, functions, advance, here=here, waiting_threads=waiting)
 
 

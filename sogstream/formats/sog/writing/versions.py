@@ -31,13 +31,22 @@ def fit_to_version(view: View, asked: int | None) -> View:
     if version_to_write(view, asked) == 3:
         return view
     has_fourth_band = "shN" in view.fields and view.info.sh_bands > _VERSION_2_BANDS
-    others = [name for name in view.fields if name not in (*STORED, SCENE_ID)]
+    others = [
+        name for name in view.fields if name not in (*STORED, SCENE_ID, *_repeated_colour(view))
+    ]
     if not asked and (others or has_fourth_band):
         lost = [f"the field {brief(name)}" for name in others]
         lost += ["a fourth band of harmonics"] * has_fourth_band
         raise _needs_version_3(view, " or ".join(lost), "leave that out")
     stored = [name for name in view.fields if name in STORED]
     return view.select(stored, _VERSION_2_BANDS if has_fourth_band else None)
+
+
+def _repeated_colour(view: View) -> tuple[str, ...]:
+    """CloudCompare adds bytes that repeat the base colour, so leaving them out loses nothing."""
+    names, custom = ("red", "green", "blue"), view.schema.custom
+    are_bytes = all(name in custom and custom[name].dtype == "uint8" for name in names)
+    return names if are_bytes and view.assigned.isdisjoint(names) else ()
 
 
 def opacity_table(version: int) -> Array:

@@ -150,7 +150,7 @@ def test_a_flat_scene_stays_flat(out):
 def test_invalid_splats_are_counted_or_left_out(out):
     arrays = random_arrays(500, bands=1)
     arrays["means"][[3, 400], 1] = np.nan
-    arrays["log_scales"][[3, 17], 2] = np.inf, -np.inf
+    arrays["log_scales"][[3, 17], 2] = np.inf
     arrays["quats"][250], arrays["shN"][499, 2, 0] = 0, np.nan
     scene = sogstream.from_arrays(arrays, chunks=100)
     with pytest.raises(sogstream.OptionError, match=r"5 of 500 splats.*means.*\(2\).*drop_invalid"):

@@ -7,6 +7,8 @@ import sogstream
 from tests.formats.sog.writing.checks import assert_near, decoded, load, random_arrays
 from tests.support.assets import SINGLE, STREAMED
 from tests.support.reference import assert_same
+from tests.support.splat_files import ply_bytes, trainer_columns
+from tests.support.surfaces import ground
 from tests.support.synthetic import make_scene, write_streamed
 
 STORED = ("means", "quats", "log_scales", "opacities", "sh0", "shN")
@@ -98,3 +100,30 @@ def test_a_streamed_scene_follows_the_same_rule(tmp_path):
         assert (again.info.version, again.info.extras) == (2, scene.info.extras)
         assert list(again.fields) == list(as_version_2_holds(scene))
         assert_same(again.read("means"), scene.read("means"))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "int16", "uint16", "int32", "int64", "uint64"])
+def test_integer_labels_of_any_width_go_into_version_3(dtype, tmp_path):
+    labels = np.linspace(0, min(np.iinfo(dtype).max, 2**32 - 1), 200).astype(dtype)
+    scene = sogstream.from_arrays({**ground(200), "label": labels})
+    scene.to_sog(tmp_path / "a.sog", version=3)
+    np.testing.assert_array_equal(sogstream.open(tmp_path / "a.sog")["label"], labels)
+
+
+@pytest.mark.parametrize("value", [-1, 2**32])
+def test_a_label_past_uint32_is_refused(value, tmp_path):
+    scene = sogstream.from_arrays({**ground(20), "label": np.full(20, value)})
+    with pytest.raises(sogstream.OptionError, match=f"'label' reaches from {value} "):
+        scene.to_sog(tmp_path / "a.sog", version=3)
+
+
+@pytest.mark.parametrize("name", ["a.sog", "a/lod-meta.json"])
+def test_colour_bytes_beside_the_harmonics_do_not_stop_sog(name, tmp_path):
+    columns, fields = trainer_columns(300, bands=0)
+    columns |= dict.fromkeys(["red", "green", "blue"], np.full(300, 9, np.uint8))
+    sogstream.convert(ply_bytes({"vertex": columns}), tmp_path / name)
+    written = sogstream.open(tmp_path / name)
+    assert (written.info.version, written.fields[-1]) == (2, "sh0")
+    np.testing.assert_allclose(
+        np.sort(written.sh0.compute(), 0), np.sort(fields["sh0"], 0), atol=0.05
+    )
