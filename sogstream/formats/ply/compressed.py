@@ -108,6 +108,9 @@ def _ranged(
         values = corners[3 + axis].repeat(lengths)
         values *= t
         values += np.multiply(corners[axis].repeat(lengths), np.subtract(1, t, out=t), out=t)
+        if np.isinf(corners).any():  # as for flat splats; an infinite end times 0 gave NaN above
+            for code, end in (0, corners[axis]), (2**width - 1, corners[3 + axis]):
+                np.copyto(values, end.repeat(lengths), where=bits(words, shift, width) == code)
         if fields == _COLOUR_BITS:
             values -= 0.5
             values *= 1 / SH0_TO_COLOUR

@@ -53,7 +53,7 @@ def _describe(contents: Contents, limits: Limits) -> FlatFile:
         if not recipes:
             raise FormatError(f"{name}: the element vertex has no properties")
     if not header.is_ascii:
-        notes += _check_size(contents, header, allows_more=is_compressed)
+        notes += _check_size(contents, header)
     return FlatFile(
         format="compressed-ply" if is_compressed else "ply",
         contents=contents,
@@ -103,18 +103,21 @@ def _binary_arrays(
     return arrays
 
 
-def _check_size(contents: Contents, header: Header, *, allows_more: bool) -> list[str]:
+def _check_size(contents: Contents, header: Header) -> list[str]:
     """Refuse a binary file whose rows are not where the header says. Return any notes."""
     stated = header.size + sum(element.nbytes or 0 for element in header.elements.values())
     contents.check_size(stated)
     if _stated_size(header) is None or not (more := contents.size - stated):
         return []
+
+    def is_blank(start: int) -> bool:
+        return more <= _LONGEST_ENDING and not contents.read(start, start + more).strip(b"\r\n")
+
+    # A blank line after the header shifts the rows, whose last byte may look like a line end.
+    if is_blank(stated) and (stated == header.size or not is_blank(header.size)):
+        return [f"{more:,} bytes after the last row are ignored"]
     # A transfer as text adds a byte to each line end, in the header and all through the rows.
     is_crlf = header.newline == b"\r\n"
-    if (allows_more and not is_crlf) or (
-        more <= _LONGEST_ENDING and not contents.read(stated, contents.size).strip(b"\r\n")
-    ):
-        return [f"{more:,} bytes after the last row are ignored"]
     cause = "a transfer as text has changed its line ends" if is_crlf else "the header is wrong"
     raise FormatError(
         f"{contents.name} has {contents.size:,} bytes, but its header accounts for {stated:,}; "
@@ -124,6 +127,7 @@ def _check_size(contents: Contents, header: Header, *, allows_more: bool) -> lis
 
 def _text_arrays(contents: Contents, header: Header, wanted: Collection[str]) -> dict[str, Records]:
     arrays, line, least = {}, 0, header.size - 1
+    total = sum(element.count for element in header.elements.values())
     for element in _up_to_last(header, wanted):
         if element.name in wanted:
             if element.nbytes is None:
@@ -132,22 +136,27 @@ def _text_arrays(contents: Contents, header: Header, wanted: Collection[str]) ->
             buffer = ByteRange(
                 contents,
                 range(header.size, contents.size),
-                convert=partial(_parsed, element, line, element is _last(header), contents.name),
+                convert=partial(_parsed, element, line, total, contents.name),
                 nbytes=element.nbytes,
                 label=element.name,
             )
+            if not element.count:  # no splat will ask for these rows, so they are counted now
+                buffer.decode(buffer.fetch())
             arrays[element.name] = Records(0, element.dtype.itemsize, buffer=buffer)
         line += element.count
     return arrays
 
 
-def _parsed(element: Element, first_line: int, is_last: bool, name: str, text: Array) -> Array:
-    """Return the rows of an element of an ASCII file, as a binary file has them."""
+def _parsed(element: Element, first_line: int, total: int, name: str, text: Array) -> Array:
+    """Return the rows of an element of an ASCII file, as a binary file has them.
+
+    `total` is the number of rows that the header states for all the elements.
+    """
     lines = filter(str.strip, io.TextIOWrapper(io.BytesIO(text.data), "latin-1"))
-    own = islice(lines, min(first_line, len(text)), None if is_last else first_line + element.count)
+    before = sum(1 for _ in islice(lines, min(first_line, len(text))))
     try:
         with warnings.catch_warnings(action="ignore"):  # of no rows, which is refused below
-            rows = np.loadtxt(own, element.dtype, comments=None, ndmin=1)
+            rows = np.loadtxt(islice(lines, element.count), element.dtype, comments=None, ndmin=1)
     except ValueError as error:
         cause = re.sub(r"; use `usecols`.*", "", str(error))
         cause = cause.replace("the dtype passed requires", "the header states")
@@ -156,13 +165,9 @@ def _parsed(element: Element, first_line: int, is_last: bool, name: str, text: A
         ) from None
     if len(rows) < element.count:
         raise truncated(name, len(rows), element.count, f"rows of {element.name}")
-    if len(rows) > element.count:
-        raise FormatError(f"{name} has {len(rows):,} rows, but its header states {element.count:,}")
+    if (found := before + len(rows) + sum(1 for _ in lines)) != total:
+        raise FormatError(f"{name} has {found:,} rows, but its header states {total:,}")
     return rows.view(np.uint8)
-
-
-def _last(header: Header) -> Element:
-    return next(reversed(header.elements.values()))
 
 
 def _up_to_last(header: Header, wanted: Collection[str]) -> list[Element]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
 from typing import Any
 
@@ -22,6 +22,7 @@ from sogstream.model.fields import COEFFICIENTS, SCENE_ID, known_field, safe_nam
 from sogstream.text import brief
 
 NORMALS = ["nx", "ny", "nz"]
+MIP_FILTER = "filter_3D"  # the size of the Gaussian that Mip-Splatting blurs each splat with
 _COLUMNS = {
     "means": ["x", "y", "z"],
     "quats": ["rot_0", "rot_1", "rot_2", "rot_3"],
@@ -32,6 +33,7 @@ _COLUMNS = {
 USUAL_FIELDS = tuple(_COLUMNS)
 _RGB = ["red", "green", "blue"]
 _FLAT = math.log(1e-6)  # the thickness that the authors of 2DGS advise
+_PREFIXES = ("scalar_scal_", "scalar_", "scal_")  # of CloudCompare and 3dgsconverter
 _HARMONIC = re.compile("f_rest_[0-9]+")
 
 
@@ -61,18 +63,22 @@ class TrainerColumns:
         for field, names in wanted.items():
             if names:
                 self.recipes[field] = self._recipe(field, names)
+        # In a file that lists its fields, sogstream wrote the column from a field of that name.
+        if MIP_FILTER in self._left and comments.fields is None:
+            self._fuse_filter(axes=2 if self.is_flat or comments.model == "2dgs" else 3)
         self._take_others(limits, has_ids=comments.scenes is not None)
 
     def _plain(self, record: np.dtype[Any]) -> dict[str, tuple[np.dtype[Any], int]]:
         """Return each column's type and offset, without the quirks of some programs."""
         columns = {label: place[:2] for label, place in (record.fields or {}).items()}
-        if "scalar_rot_0" in columns and "rot_0" not in columns:
-            self.notes.append("CloudCompare's `scalar_` is left off the columns' names")
-            stripped = {label: label.removeprefix("scalar_") for label in columns}
-            columns = {
-                label if stripped[label] in columns else stripped[label]: place
-                for label, place in columns.items()
-            }
+        for prefix in _PREFIXES:
+            if f"{prefix}rot_0" in columns and "rot_0" not in columns:
+                self.notes.append(f"the prefix `{prefix}` is left off the columns' names")
+                stripped = {label: label.removeprefix(prefix) for label in columns}
+                columns = {
+                    label if stripped[label] in columns else stripped[label]: place
+                    for label, place in columns.items()
+                }
         if "rot_0" in columns and all(dtype.name == "uint16" for dtype, _ in columns.values()):
             self.notes.append("every column is `ushort`, so they are read as 16-bit floats")
             return {
@@ -120,6 +126,13 @@ class TrainerColumns:
             columns = self._take_floats(names.ravel().tolist())
             self.recipes["shN"] = Recipe(columns, self._rows, names.shape, "float32", by_channel)
 
+    def _fuse_filter(self, axes: int) -> None:
+        self.notes.append(f"Mip-Splatting's {MIP_FILTER} is fused into the sizes and opacities")
+        scales, opacities = self.recipes["log_scales"], self.recipes["opacities"]
+        blur = partial(_blur, scales.unpack, self._take_floats([MIP_FILTER]), axes)
+        self.recipes["log_scales"] = scales._replace(unpack=blur)
+        self.recipes["opacities"] = opacities._replace(unpack=partial(_dim, opacities.unpack, blur))
+
     def _take_others(self, limits: Limits, *, has_ids: bool) -> None:
         names = {label: label for label in NORMALS if label in self._left}
         self.unlisted += names
@@ -137,10 +150,10 @@ class TrainerColumns:
         if len(normals) == 3 and "normals" not in map(str.lower, self.recipes):
             self.recipes["normals"] = Recipe(Columns(normals), self._rows, (3,))
             self.unlisted.append("normals")
-        if "filter_3D" in names:
+        if MIP_FILTER in names:
             self.notes.append(
-                "Mip-Splatting's filter_3D is kept as a field, and is not applied to the sizes and "
-                "opacities; viewers expect the fused file that Mip-Splatting can write"
+                f"sogstream wrote {MIP_FILTER} as a field, so it is not fused into the sizes and "
+                "opacities; if it is Mip-Splatting's, read the trainer's own file"
             )
 
     def _take_floats(self, names: list[str]) -> Columns:
@@ -182,6 +195,25 @@ def _not_splats(elements: Mapping[str, Element], missing: list[str], name: str) 
 def _sigmoid(logits: Columns, out: Array, records: Array) -> None:
     logits(values := np.empty(len(out)), records)
     np.divide(1, 1 + np.exp(-values), out=out)
+
+
+def _blur(
+    unpack: Callable[..., object], filters: Columns, axes: int, out: Array, records: Array
+) -> Array:
+    """Give the logarithms of `sqrt(size**2 + filter**2)`, and return how much each has grown."""
+    unpack(out, records)
+    filters(widths := np.empty((len(out), 1)), records)
+    sharp = out[:, :axes].astype(np.float64)
+    out[:, :axes] = blurred = np.logaddexp(2 * sharp, np.log(widths**2)) / 2
+    return np.where(blurred == sharp, 0, blurred - sharp)  # two equal infinities would give NaN
+
+
+def _dim(
+    unpack: Callable[..., object], blur: Callable[..., Array], out: Array, records: Array
+) -> None:
+    """A blurred splat loses opacity as it gains volume."""
+    unpack(out, records)
+    out *= np.exp(-blur(np.empty((len(out), 3), np.float32), records).sum(axis=1))
 
 
 def _flat_scales(two: Columns, out: Array, records: Array) -> None:

@@ -19,7 +19,7 @@ from sogstream.engine.streaming import stream
 from sogstream.errors import OptionError, SogError
 from sogstream.formats.ply.comments import Comments
 from sogstream.formats.ply.header import TYPES
-from sogstream.formats.ply.trainer import NORMALS, USUAL_FIELDS
+from sogstream.formats.ply.trainer import MIP_FILTER, NORMALS, USUAL_FIELDS
 from sogstream.formats.records import CUT_SHORT, BatchRecord, record_in
 from sogstream.formats.sog.codes import codes_of
 from sogstream.formats.table import Request
@@ -91,8 +91,8 @@ def header_of(view: View, layout: list[Properties], record: BatchRecord | None) 
 
 
 def _comments(view: View) -> Comments:
-    """A file that lacks a usual field says so, or it would pass for a point cloud."""
-    known = filter(is_known, view.fields)
+    """A file lists its fields if it would pass for a point cloud, or for Mip-Splatting's."""
+    known = (name for name in view.fields if is_known(name) or name == MIP_FILTER)
     fields = {"opacities" if name == "opacity_logits" else name for name in known} - {"shN"}
     return Comments(
         model=view.info.model,

@@ -75,7 +75,11 @@ FORMS = {
     "faces after": CLEAN.replace(b"end_header", FACES + b"end_header") + b"\3" + bytes(12),
     "no faces before": CLEAN.replace(b"element", FACES.replace(b"1", b"0") + b"element"),
     "last line end": CLEAN + b"\n",
-    "CloudCompare": vertex({"scalar_" * (len(k) > 2) + k: v for k, v in COLUMNS.items()}),
+    "no filter": vertex(COLUMNS | {"filter_3D": np.zeros(20, "f4")}),
+    **{
+        prefix: vertex({prefix * (len(name) > 2) + name: COLUMNS[name] for name in COLUMNS})
+        for prefix in ("scalar_", "scal_", "scalar_scal_")
+    },
 }
 
 
@@ -104,6 +108,51 @@ def test_bytes_of_colour_stand_in_for_f_dc():
     assert scene.fields == ("means", "quats", "log_scales", "opacities", "sh0")
     expected = (np.transpose([*RGB.values()]) / 255 - 0.5) / C0
     np.testing.assert_allclose(scene.sh0, expected, 1e-6)
+
+
+FILTER = np.linspace(0, 0.05, 20, dtype="f4")
+LINEAR = np.linspace(0, 3, 20, dtype="f4")
+
+
+@pytest.mark.parametrize(
+    ("columns", "comments", "axes"),
+    [
+        (COLUMNS, [], 3),
+        (COLUMNS | {"opacity_linear": LINEAR}, [], 3),
+        (without("scale_2"), [], 2),
+        (COLUMNS | {"scale_2": np.full(20, -np.inf, "f4")}, ["SplatRenderMode: 2dgs"], 2),
+    ],
+    ids=["plain", "linear opacity", "two scales", "2DGS by its comment"],
+)
+def test_mip_splattings_filter_is_fused_once(tmp_path, columns, comments, axes):
+    expected = sogstream.open(vertex(columns, *comments)).read()
+    sizes = np.exp(expected["log_scales"][:, :axes].astype(float))
+    fused = np.hypot(sizes, FILTER[:, None])
+    expected["log_scales"][:, :axes] = np.log(fused)
+    expected["opacities"] *= (sizes / fused).prod(axis=1)
+    scene = sogstream.open(data := vertex(columns | {"filter_3D": FILTER}, *comments))
+    assert_close(scene.read(), expected)
+    assert "filter_3D is fused" in notes(data)
+    scene.to_ply(tmp_path / "a.ply")
+    again = sogstream.open(tmp_path / "a.ply")
+    np.testing.assert_array_equal(again.log_scales[:, :axes], scene.log_scales[:, :axes])
+
+
+def test_a_size_of_zero_stays_so_unless_a_filter_blurs_it():
+    flat = {"scale_1": np.full(20, -np.inf, "f4"), "filter_3D": FILTER}
+    found = sogstream.open(vertex(COLUMNS | flat)).read()
+    np.testing.assert_allclose(found["log_scales"][:, 1], [-np.inf, *np.log(FILTER[1:])], 1e-6)
+    np.testing.assert_allclose(found["opacities"], [FIELDS["opacities"][0], *[0] * 19], 1e-6)
+
+
+def test_a_compressed_range_may_end_at_a_size_of_zero():
+    ends = {f"{end}_{name}": np.zeros(1, "f4") for end in ("min", "max") for name in "xyz"}
+    for axis, low, high in ("x", -np.inf, -2), ("y", -np.inf, -np.inf), ("z", -4, -3):
+        ends |= {f"min_scale_{axis}": np.float32([low]), f"max_scale_{axis}": np.float32([high])}
+    words = np.array([0, 2**32 - 1, 2**30 + 2**15], "u4")
+    packed = {f"packed_{name}": words for name in ("position", "rotation", "scale", "color")}
+    found = sogstream.open(ply_bytes({"chunk": ends, "vertex": packed})).read()["log_scales"]
+    assert found.T.tolist() == [[-np.inf, -2, -np.inf], [-np.inf] * 3, [-4, -3, -4]]
 
 
 def test_a_file_with_two_scales_is_flat():
@@ -138,16 +187,16 @@ def test_comments_of_sogstreams_that_another_program_has_spoilt():
 
 def test_other_columns_are_fields_under_safe_names():
     numbers = np.arange(-10, 10)
-    others = {"label": "i2", "filter_3D": "f4", "../up": "f8", "means": "u1", "scene_id": "u4"}
+    others = {"label": "i2", "weight": "f4", "../up": "f8", "means": "u1", "scene_id": "u4"}
     data = vertex(COLUMNS | {name: numbers.astype(dtype) for name, dtype in others.items()})
     scene = sogstream.open(data)
-    names = ("label", "filter_3D", "blind____up", "blind_means", "blind_scene_id")
+    names = ("label", "weight", "blind____up", "blind_means", "blind_scene_id")
     assert scene.fields == (*FIELDS, *names)
     expected = [numbers.astype(dtype) for dtype in others.values()]
     assert_same(scene.read(names), dict(zip(names, expected, strict=True)))
     assert_same(scene.read(["nz", "nx"]), {name: COLUMNS[name] for name in ("nz", "nx")})
     np.testing.assert_array_equal(scene.read("normals")["normals"][:, 1], COLUMNS["ny"])
-    assert "filter_3D is kept" in notes(data) and "'../up' is the field blind____up" in notes(data)
+    assert "'../up' is the field blind____up" in notes(data)
 
 
 def test_normals_turn_with_the_scene_under_either_name():
@@ -196,6 +245,11 @@ def test_forms_of_compressed_files(options):
     assert_close(scene.read(), fields)
 
 
+@pytest.mark.parametrize("encoding", ["binary_little_endian", "ascii"])
+def test_a_file_without_rows_may_end_in_a_blank_line(encoding):
+    assert len(sogstream.open(trainer_file(0, encoding=encoding)[0] + b"\n")) == 0
+
+
 CLOUD = without("f_", "opacity", "scale", "rot") | RGB
 PACKED, TEXT = compressed_file(300)[0], FORMS["ASCII"]
 REFUSED = {
@@ -212,6 +266,11 @@ REFUSED = {
     "truncated.*19 rows.*20": TEXT[: TEXT.rindex(b"\n", 0, -1)],
     "truncated or malformed": TEXT[:-100],
     "20 rows, but its header states 19": TEXT.replace(b"vertex 20", b"vertex 19"),
+    "20 rows, but its header states 0": TEXT.replace(b"vertex 20", b"vertex 0"),
+    "52 rows, but its header states 51": FORMS["ASCII, elements"].replace(b"x 20", b"x 19"),
+    "52 rows, but its header states 32": FORMS["ASCII, elements"].replace(b"x 20", b"x 0"),
+    f"{len(PACKED) + 1:,} bytes, but": PACKED.replace(b"end_header\n", b"end_header\n\0"),
+    "bytes, but its header": PACKED[:-1].replace(b"end_header\n", b"end_header\n\n") + b"\n",
     "accounts for.*header is wrong": CLEAN.replace(b"vertex 20", b"vertex 19"),
     "line ends": trainer_file(300)[0].replace(b"\n", b"\r\n"),
     "'face' has the list": CLEAN.replace(b"element", FACES + b"element"),

@@ -72,6 +72,16 @@ def test_some_fields(tmp_path, fields):
         np.testing.assert_allclose(again.read(name)[name], values, 1e-6, err_msg=name)
 
 
+@pytest.mark.parametrize("fields", [[*FIELDS], ["means", "opacities"]], ids=["all", "some"])
+def test_a_field_with_the_name_of_mip_splattings_filter_is_not_fused(tmp_path, fields):
+    scene = sogstream.open(DATA).select(fields).assign(filter_3D=np.ones(12, "f4"))
+    again = reopened(scene, tmp_path)
+    assert again.fields == scene.fields
+    for name, values in scene.read().items():
+        np.testing.assert_allclose(again.read(name)[name], values, 1e-6, err_msg=name)
+    assert "is not fused" in sogstream.validate(tmp_path / "scene.ply")[0].message
+
+
 def test_no_splats(tmp_path):
     empty = reopened(sogstream.open(DATA)[:0], tmp_path)
     assert_same(empty.read(), {name: values[:0] for name, values in FIELDS.items()})
