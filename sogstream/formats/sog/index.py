@@ -1,7 +1,7 @@
 """A `lod-meta.json` or an LCC2 index: which files make up each level of a streamed scene."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from msgspec import Struct
@@ -21,7 +21,7 @@ _MOST_LEVELS = 1024
 
 class _Run(Struct):
     file: float
-    count: float
+    count: float | None  # only LCC2 may leave it to the parts
 
 
 class _Node(Struct):
@@ -40,17 +40,21 @@ class _Document(Struct):
 @dataclass(frozen=True)
 class Index:
     name: str
-    levels: tuple[dict[str, int], ...]  # each part's path and count, in the order of the rows
+    levels: tuple[dict[str, int | None], ...]  # each part's path and count, in the rows' order
     stated_counts: list[float] | None
     environment: str | None
     remarks: Remarks
     refused: frozenset[str]  # paths that `validate` has reported and must not read
     files: tuple[str, ...]  # every other path that it names, even those that hold no level's splats
-    counts_key: str = "counts"  # what the JSON calls `stated_counts`
+    counts_key: str  # what the JSON calls `stated_counts`
 
-    @property
-    def counts(self) -> tuple[int, ...]:
-        return tuple(sum(level.values()) for level in self.levels)
+    def count(self, level: int) -> int | None:
+        """The splats of a level, or None if only its parts can tell."""
+        counts = self.levels[level].values()
+        if None not in counts:
+            return sum(filter(None, counts))
+        stated = (self.stated_counts or [])[level : level + 1]
+        return whole_number(stated[0], self.name, self.counts_key) if stated else None
 
     @property
     def readable_levels(self) -> list[int | str]:
@@ -77,21 +81,29 @@ class Index:
             return
         if not self.levels[level]:
             raise FormatError(f"{self.name}: level {level} has no splats; no leaf names it")
-        stated, counted = self.stated_counts, self.counts[level]
+        if None not in (counts := self.levels[level].values()):
+            self._check_count(level, sum(filter(None, counts)), "the tree counts")
+
+    def check_parts(self, level: int | str, found: int) -> None:
+        """Check the splats that a level's parts hold, where the tree does not count them."""
+        if isinstance(level, int) and None in self.levels[level].values():
+            self._check_count(level, found, "the parts hold")
+
+    def _check_count(self, level: int, counted: int, source: str) -> None:
+        stated = self.stated_counts
         if stated is not None and stated[level : level + 1] != [counted]:
             said = f"{stated[level]:.0f}" if level < len(stated) else "nothing"
             raise FormatError(
-                f"{self.name}: the tree counts {counted} splats at level {level}, "
+                f"{self.name}: {source} {counted} splats at level {level}, "
                 f"but {self.counts_key} says {said}"
             )
 
 
 def parse_index(document: dict[str, Any], name: str, limits: Limits, findings: Findings) -> Index:
-    if is_lcc2(document):
-        index = parse_index(lcc2.as_lod_meta(document, name, limits), name, limits, findings)
-        return replace(
-            index, counts_key="lodSplats" if "lodSplats" in document else "lod_3dgs_info"
-        )
+    counts_key = "counts"
+    if from_lcc2 := is_lcc2(document):
+        counts_key = "lodSplats" if "lodSplats" in document else "lod_3dgs_info"
+        document = lcc2.as_lod_meta(document, name, limits)
     version = document.get("version", 1)
     if isinstance(version, bool) or version != 1:
         raise FormatError(f"{name}: the streamed SOG version is {brief(version)}; expected 1")
@@ -116,23 +128,26 @@ def parse_index(document: dict[str, Any], name: str, limits: Limits, findings: F
     return Index(
         name=name,
         levels=tuple(
-            {paths[file]: count for file, count in sorted(level.items()) if count}
-            for level in _count_leaves(raw, name, limits)
+            {paths[file]: count for file, count in sorted(level.items()) if count != 0}
+            for level in _count_leaves(raw, name, limits, needs_counts=not from_lcc2)
         ),
         stated_counts=raw.counts,
         environment=environment,
         remarks=remarks,
         refused=frozenset(refused),
         files=tuple(one for one in (*paths, environment) if one and one not in refused),
+        counts_key=counts_key,
     )
 
 
-def _count_leaves(raw: _Document, name: str, limits: Limits) -> list[Counter[int]]:
-    """For each level, the splats that the tree places in each file."""
+def _count_leaves(
+    raw: _Document, name: str, limits: Limits, *, needs_counts: bool
+) -> list[dict[int, int | None]]:
+    """For each level, the splats that the tree places in each file; None if a leaf does not say."""
     level_count = whole_number(raw.lodLevels, name, "lodLevels", least=1)
     if level_count > _MOST_LEVELS:
         raise FormatError(f"{name}: lodLevels is {level_count}; the limit is {_MOST_LEVELS}")
-    levels: dict[str, Counter[int]] = {str(level): Counter() for level in range(level_count)}
+    levels: dict[str, dict[int, int | None]] = {str(level): {} for level in range(level_count)}
     nodes, depth = [raw.tree], 0
     while nodes:
         depth += 1
@@ -145,6 +160,11 @@ def _count_leaves(raw: _Document, name: str, limits: Limits) -> list[Counter[int
                     f"{name}: a leaf names file {file} at level {brief(level)}, but there are "
                     f"{len(raw.filenames)} filenames and {level_count} levels"
                 )
-            levels[level][file] += whole_number(run.count, name, "a leaf's count")
+            if run.count is None and needs_counts:
+                raise FormatError(f"{name}: a leaf's count is null; expected a whole number")
+            if run.count is None or (before := levels[level].get(file, 0)) is None:
+                levels[level][file] = None
+            else:
+                levels[level][file] = before + whole_number(run.count, name, "a leaf's count")
         nodes = [child for node in checked for child in node.children or ()]
     return list(levels.values())

@@ -17,7 +17,7 @@ from sogstream.limits import Limits
 
 class _Run(Struct):
     name: float  # an index into splatFiles
-    count: float
+    count: float | None = None
     start: float = 0
 
 
@@ -76,14 +76,22 @@ def as_lod_meta(document: dict[str, Any], name: str, limits: Limits) -> dict[str
     sky = raw.root.data.env if raw.root.data else None
     sky_index = None if sky is None or sky.name is None else file_index(sky.name, "the sky's name")
     leaves = []
-    for depth, run in _runs(raw.root, name, limits):
+    depths: dict[int, int] = {}  # of the files
+    runs = list(_runs(raw.root, name, limits))
+    is_uncounted = any(run.count is None for _, run in runs)
+    for depth, run in runs:
         file = file_index(run.name, "a node's name")
-        if file == sky_index or not run.count:
+        if file == sky_index or run.count == 0:
             continue
         if not 1 <= depth <= levels:
             raise FormatError(
                 f"{name}: a node at depth {depth} holds splats; "
                 f"expected a depth of 1 to {levels}, which is totalLevels"
+            )
+        if depths.setdefault(file, depth) != depth and is_uncounted:
+            raise FormatError(
+                f"{name}: nodes at depths {depths[file]} and {depth} name file {file}; "
+                "expected each file to hold one level"
             )
         span = {"file": file, "offset": run.start, "count": run.count}
         leaves.append({"lods": {str(levels - depth): span}})

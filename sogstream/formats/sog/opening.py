@@ -83,12 +83,19 @@ def streamed_view(document: SceneFile, lod: int | str, limits: Limits) -> View:
     def open_one(listed: tuple[str, int | None]) -> tuple[str, View]:
         return listed[0], open_listed_part(index, document, listed, limits, Findings())[1]
 
+    def count_of(other: int) -> int:
+        if (count := len(view) if other == level else index.count(other)) is not None:
+            return count
+        found = gather(open_one, index.parts_of(other), at=document.location)
+        return sum(len(part) for _, part in found)
+
     opened = dict(gather(open_one, index.parts_of(level), at=document.location))
     parts = list(opened.values())
     view, remarks = concatenate(parts, index.name), index.remarks
+    index.check_parts(level, len(view))
     info = replace(
         view.info,
-        lod_counts=index.counts,
+        lod_counts=tuple(map(count_of, range(len(index.levels)))),
         generator=remarks.generator or view.info.generator,
         extras=parts[0].info.extras if remarks.extras is None else remarks.extras,
         comments=view.info.comments if remarks.comments is None else remarks.comments,

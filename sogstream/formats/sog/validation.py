@@ -51,6 +51,9 @@ def check_streamed(document: SceneFile, limits: Limits, findings: Findings, *, d
         if views:
             with findings.check():  # refuses parts that cannot be one scene
                 concatenate(views, index.name)
+        if len(views) == len(found):
+            with findings.check():
+                index.check_parts(level, sum(map(len, views)))
 
 
 def _check_images(parts: Sequence[SogPart], findings: Findings, *, deep: bool) -> None:

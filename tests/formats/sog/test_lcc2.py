@@ -63,6 +63,36 @@ def test_parts_of_other_formats(tmp_path, kind, make):
     assert_refused(index, "count of 41, but the tree .* gives it 40")
 
 
+def without_counts(index, most=0):
+    index.write_text(re.sub(r', "count": \d+', "", index.read_text(), count=most))
+    return index
+
+
+@pytest.mark.parametrize("most", [0, 1], ids=["every node", "one node"])
+@pytest.mark.parametrize("totals", [[70, 12], REMOVE], ids=["lodSplats", "no lodSplats"])
+def test_nodes_without_counts(tmp_path, most, totals):
+    index = write_lcc2(tmp_path, LEVELS, environment=SKY)
+    edited(without_counts(index, most), "lodSplats", totals)
+    for lod, scenes in (0, LEVELS[0]), (1, LEVELS[1]), ("environment", [SKY]):
+        scene = sogstream.open(index, lod=lod)
+        assert scene.info.lod_counts == (70, 12)
+        assert_matches_reference(scene.read(), joined(scenes))
+    assert sogstream.validate(index, deep=True) == []
+
+
+def test_an_index_without_counts_is_one_scene_and_converts_to_a_streamed_one(tmp_path):
+    index = without_counts(write_lcc2(tmp_path / "scan", LEVELS, environment=SKY))
+    assert len(sogstream.find(tmp_path)) == 1
+    sogstream.convert(index, result := tmp_path / "out/lod-meta.json")
+    assert [len(sogstream.open(result, lod=lod)) for lod in (0, "environment")] == [70, 7]
+
+
+def test_parts_without_counts_are_still_checked(tmp_path):
+    index = without_counts(write_lcc2(tmp_path, LEVELS, listed=True))
+    assert_refused(edited(index, "lodSplats.0", 71), "hold 70 splats at level 0, but lodSplats")
+    assert_refused(edited(index, "root.child.0.data.3dgs.name", 0), "depths 1 and 2 name file 0")
+
+
 def test_trailing_commas(tmp_path):
     index = write_lcc2(tmp_path, LEVELS)
     text = edited(index, "name", "kept: ,}").read_text()
