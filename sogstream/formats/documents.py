@@ -33,7 +33,7 @@ _LOOK_ALIKES = (
 )
 
 
-def look_alike(head: bytes) -> str:
+def look_alike(head: bytes, name: str = "") -> str:
     """Guess a file's kind from its first bytes, for an error that says what was found instead."""
     if not head:
         return "empty"
@@ -44,6 +44,8 @@ def look_alike(head: bytes) -> str:
         )
     start = _text_start(head).lower()
     kinds = (kind for starts, kind in _LOOK_ALIKES if start.startswith(starts))
+    if name.lower().endswith(".ksplat"):  # which has no magic bytes
+        return next(kinds, "GaussianSplats3D's .ksplat; splat-transform converts that to PLY")
     return next(kinds, f"something that starts with {brief(head[:16])}")
 
 

@@ -136,7 +136,8 @@ def _where_its_files_are(
 def _wrong_kind(file: Location, head: bytes) -> FormatError:
     if head.startswith(b"PK"):
         return FormatError(f"{file.name}: expected JSON, but it is a ZIP file; name it .sog")
-    kind, error = look_alike(head), WebPageError if is_web_page(head) else FormatError
+    kind = look_alike(head, file.base_name)
+    error = WebPageError if is_web_page(head) else FormatError
     return error(f"{file.name}: expected a SOG bundle or its JSON, PLY or SPZ, but it is {kind}")
 
 

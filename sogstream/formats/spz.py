@@ -27,6 +27,7 @@ from sogstream.model.arrays import Array, scratch
 from sogstream.model.fields import COEFFICIENTS, MOST_BANDS
 from sogstream.ops.harmonics import turning_matrix
 from sogstream.spelling import option
+from sogstream.text import brief
 
 _HEADER = struct.Struct("<4xIIBBBB")
 _LONG_HEADER_BYTES = 32  # of version 4
@@ -92,7 +93,8 @@ def _describe(contents: Contents, limits: Limits) -> FlatFile:
         field: Recipe(unpack, (array,), shape)
         for (field, (_, unpack, shape)), array in zip(layout.items(), arrays, strict=True)
     }
-    frame = _stated_frame(contents, extensions, limits) if flags & _HAS_EXTENSIONS else None
+    payloads = _extensions(contents, extensions, limits) if flags & _HAS_EXTENSIONS else {}
+    frame = _stated_frame(payloads.pop(_FRAME_EXTENSION, b""), name)
     if frame not in (None, "RDF"):
         recipes = _turned(recipes, np.transpose([_DIRECTIONS[axis] for axis in frame]), bands)
     note = (
@@ -102,7 +104,9 @@ def _describe(contents: Contents, limits: Limits) -> FlatFile:
         "file, convert it with " + option("rotate", (180, 0, 0))
     )
     model = "antialiased" if flags & _ANTIALIASED else "default"
-    return FlatFile("spz", contents, count, recipes, model=model, notes=[note])
+    kinds = [f"0x{kind:08X}" for kind in payloads]
+    skipped = [f"the extensions {brief(kinds)} are skipped, and no result has them"] * bool(kinds)
+    return FlatFile("spz", contents, count, recipes, model=model, notes=[note, *skipped])
 
 
 def _check_no_splats_follow(contents: Contents, end: int, count: int, width: int) -> None:
@@ -152,18 +156,21 @@ def _inflated(name: str, size: int, stream: Array) -> Array:
     return out
 
 
-def _stated_frame(contents: Contents, extensions: range, limits: Limits) -> str | None:
+def _extensions(contents: Contents, extensions: range, limits: Limits) -> dict[int, bytes]:
+    """Return the payload of each type of extension."""
     limits.check("meta_bytes", len(extensions), contents.name, "bytes of extensions")
-    data, frame = memoryview(contents.read(extensions.start, extensions.stop)), 0
+    data, payloads = memoryview(contents.read(extensions.start, extensions.stop)), {}
     while data:
         kind, length = (int.from_bytes(data[at : at + 4], "little") for at in (0, 4))
         if len(data) < 8 + length:
             raise truncated(contents.name, len(data), 8 + length, "bytes left for an extension")
-        if kind == _FRAME_EXTENSION:
-            frame = int.from_bytes(data[8 : 8 + length][:4], "little")
-        data = data[8 + length :]
-    if frame > len(_FRAMES):
-        raise FormatError(f"{contents.name} states the frame {frame}; expected 1 to {len(_FRAMES)}")
+        payloads[kind], data = bytes(data[8 : 8 + length]), data[8 + length :]
+    return payloads
+
+
+def _stated_frame(payload: bytes, name: str) -> str | None:
+    if (frame := int.from_bytes(payload[:4], "little")) > len(_FRAMES):
+        raise FormatError(f"{name} states the frame {frame}; expected 1 to {len(_FRAMES)}")
     return _FRAMES[frame - 1] if frame else None
 
 

@@ -272,6 +272,18 @@ def test_what_is_no_splat_file(tmp_path, data, said):
     assert_refused(write_file(tmp_path / "a.splat", data), said)
 
 
+def test_a_ksplat_is_called_what_it_is(tmp_path):
+    assert_refused(write_file(tmp_path / "a.ksplat", b"\0\1" + bytes(5118)), "GaussianSplats3D")
+    assert_refused(write_file(tmp_path / "b.ksplat", b"<html>Not found</html>"), "HTML page")
+
+
+def test_a_size_of_zero_in_a_splat_file_is_a_log_scale_of_minus_infinity(tmp_path):
+    data, fields = splat_file(9)
+    fields["log_scales"][0, 1] = -np.inf
+    path = write_file(tmp_path / "a.splat", data[:16] + bytes(4) + data[20:])
+    assert_close(sogstream.open(path).read(), fields)
+
+
 SMALL = [
     trainer_file(3, comments=['sogstream extras {"a":1}', "sogstream scenes 2"])[0],
     trainer_file(3, 0, encoding="ascii")[0],

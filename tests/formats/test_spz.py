@@ -62,6 +62,13 @@ def test_validate_tells_how_to_turn_a_file_that_states_no_frame():
     assert note.severity == "note" and "rotate=(180, 0, 0)" in note.message
 
 
+@pytest.mark.parametrize("version", [3, 4])
+def test_validate_names_the_extensions_that_are_skipped(version):
+    extensions = spz_extension(0xADBE0002, bytes(12)) + spz_frame(4) + spz_extension(7, b"?")
+    _, note = sogstream.validate(spz_file(5, version=version, extensions=extensions)[0])
+    assert note.severity == "note" and "['0xADBE0002', '0x00000007'] are skipped" in note.message
+
+
 def patched(data, offset, replacement):
     return data[:offset] + replacement + data[offset + len(replacement) :]
 
