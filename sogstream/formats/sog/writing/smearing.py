@@ -20,14 +20,14 @@ from sogstream.model.arrays import Array
 from sogstream.model.boxes import box_of, union
 from sogstream.spelling import option
 
-# Published scenes reach 0.25 in their worst region, and a room falls to about 35 dB near 0.5.
+# Published scenes reach 0.22 in their worst region, and pictures show the loss from about 0.5.
 _VISIBLE = 0.35
 _SHARP = _VISIBLE / 2  # what a streamed scene's files keep to
 _SAMPLE = 16_384
 _REGION_SHARES = (1 / 400, 1 / 32)  # of the splats; less than the first is no sizeable region
 _REGION_SPLATS = (32, 128)  # the same in a small scene, where a median needs enough values
 _FAINT = 0.05  # an opacity below this belongs to haze, whose place nobody sees
-_SMALLEST_SEEN = 1e-3  # of its region's width; viewers draw a smaller splat as a dot anyway
+_SMALLEST_SEEN = 3e-3  # of its region's width; viewers draw a smaller splat as a dot anyway
 
 
 class Grid(NamedTuple):
