@@ -24,7 +24,14 @@ from sogstream.formats.table import (
     endings,
     format_to_write,
 )
-from sogstream.io.locating import Destination, Source, StorageOptions, locate, locate_destination
+from sogstream.io.locating import (
+    Destination,
+    Source,
+    StorageOptions,
+    check_options_are_used,
+    locate,
+    locate_destination,
+)
 from sogstream.io.location import Location
 from sogstream.limits import Limits
 from sogstream.model.view import View
@@ -180,12 +187,14 @@ def convert(
     )
     try:
         conversion = Conversion(format_for(shown, to), options)
+        reading, writing = options.get("storage_options"), options.get("dest_storage_options")
+        check_options_are_used([source], reading, destination, writing)
         if isinstance(source, Scene):
             found = Found.of(source._view)
         else:
-            location = locate(source, options.get("storage_options"), conversion.limits)
+            location = locate(source, reading, conversion.limits)
             found = Found(location, location, None)
-        target = locate_destination(destination, options.get("dest_storage_options"))
+        target = locate_destination(destination, writing)
         with Reporting(progress) as report:
             opened = conversion.open(found)
             count, version = conversion.write(opened, target, report)

@@ -59,6 +59,7 @@ def catalog(
 
     Raises:
         OptionError: `measure` gave a key that is a column already.
+        ClusterError: A worker does not see the client's local files.
         MissingExtraError: The `dataframe` extra is not installed.
 
     Example:
@@ -96,7 +97,7 @@ def _as_text(name: str) -> str:
 class _Row:
     """The task that gives one scene's row."""
 
-    found: Found
+    source: Found
     measure: Measure | None
     lod: int | str
     chunks: int | None
@@ -104,18 +105,18 @@ class _Row:
 
     @property
     def in_process(self) -> bool:
-        return self.found.in_process
+        return self.source.in_process
 
     @property
     def waits(self) -> bool:
-        return self.measure is None and self.found.remote
+        return self.measure is None and self.source.remote
 
     def run(self, *, only_if_small: bool) -> dict[str, Any]:
         """A scene of any size is measured in one task."""
-        name = self.found.location.name
+        name = self.source.location.name
         row: dict[str, Any] = {}
         try:
-            scene = Scene(open_found(self.found, self.lod, self.chunks, self.limits))
+            scene = Scene(open_found(self.source, self.lod, self.chunks, self.limits))
             info = scene.info
             ends = [end for corner in info.bounds for end in corner]
             levels = len(info.lod_counts) if info.lod_counts else 1

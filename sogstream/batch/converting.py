@@ -22,7 +22,7 @@ from sogstream.engine.progress import Progress, Reporting, unreported
 from sogstream.errors import ClusterError, ExistsError, LimitError, NotFoundError, SogError
 from sogstream.formats.listing import Found, Search, expand
 from sogstream.io.background import in_background, result_of
-from sogstream.io.locating import locate_destination
+from sogstream.io.locating import check_options_are_used, locate_destination
 from sogstream.io.location import Location
 from sogstream.io.origins import SourceGuard
 from sogstream.io.publishing import remove_stale_lock
@@ -77,6 +77,7 @@ def convert_many(
     Raises:
         NotFoundError: There is no scene to convert.
         OptionError: An option cannot be used, or two scenes would have one result.
+        ClusterError: A worker does not see the client's local sources or folder.
 
     Example:
         >>> for run in range(2):
@@ -98,6 +99,7 @@ class Item:
     """One scene of a batch."""
 
     source: Found
+    folder: Location  # of the whole batch
     target: Location
     destination: str  # as the user would write it
     conversion: Conversion
@@ -182,7 +184,9 @@ def plan(
 ) -> list[Item]:
     conversion = Conversion(to, options)
     storage = options.get("storage_options")
-    scenes = expand(as_sources(sources), storage, conversion.limits, search=search, lenient=True)
+    listed = as_sources(sources)
+    check_options_are_used(listed, storage, folder, options.get("dest_storage_options"))
+    scenes = expand(listed, storage, conversion.limits, search=search, lenient=True)
     if not scenes:
         raise NotFoundError(
             "no scene was found: "
@@ -195,6 +199,7 @@ def plan(
     return [
         Item(
             scene,
+            home,
             home.child(path),
             posixpath.join(shown, path),
             conversion,
@@ -226,5 +231,5 @@ def run(items: list[Item], on_done: Callable[[int], None], *, processes: bool) -
         outcomes[place] = outcome
         on_done(len(outcomes))
 
-    run_each("convert", items, record, processes=processes)
+    run_each("convert", items, record, processes=processes, destination=items[0].folder)
     return [outcomes[place] for place in range(len(items))]

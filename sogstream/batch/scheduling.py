@@ -11,18 +11,21 @@ scene that ends in a ClusterError is tried once more, alone.
 from __future__ import annotations
 
 import multiprocessing
+import os
 import pickle
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import dask.config
 
-from sogstream.engine import running
+from sogstream.engine import running, sharing
 from sogstream.errors import ClusterError
+from sogstream.formats.listing import Found
+from sogstream.io.location import Location
 
 Calls = Sequence[Callable[[], Any]]
 OnDone = Callable[[int, Any], None]  # called with a task's position and its result
@@ -45,18 +48,30 @@ class SceneTask(Protocol):
     def waits(self) -> bool:
         """Whether the task mostly waits for a network."""
 
+    @property
+    def source(self) -> Found: ...
+
     def run(self, *, only_if_small: bool) -> Any:
         """Return the result. With `only_if_small`, a large scene declines by returning None."""
 
 
 def run_each(
-    label: str, tasks: Sequence[SceneTask], on_done: OnDone, *, processes: bool = False
+    label: str,
+    tasks: Sequence[SceneTask],
+    on_done: OnDone,
+    *,
+    processes: bool = False,
+    destination: Location | None = None,
 ) -> None:
     """Run the tasks. `on_done` gets each result once: a ClusterError if a task kills workers."""
     left = dict(enumerate(tasks))
 
     def finish(place: int, result: Any) -> None:
-        if result is not None:
+        if isinstance(result, _Unseen):
+            # If the file has changed for the client too, the second pass takes the scene.
+            if _size_of(result.path) == result.size:
+                raise sharing.unshared(result.path)
+        elif result is not None:
             del left[place]
             on_done(place, result)
 
@@ -71,7 +86,9 @@ def run_each(
     threads = partial(_on_threads, max(_WAITING_THREADS, cores) if waits else cores)
     with _keeping_local_workers(scheduler):
         if scheduler is not None:
-            run_pass(partial(_on_scheduler, scheduler), portable, one_thread=True)
+            with sharing.marking(destination) if destination else nullcontext(()) as marks:
+                calls = {place: _for_worker(left[place], marks) for place in portable}
+                _run_and_retry_alone(partial(_on_scheduler, scheduler, label), calls, finish)
         elif processes and _processes_pay(len(on_disk), cores):
             from sogstream.batch.processes import Processes
 
@@ -117,6 +134,36 @@ def _one_thread_each_pays(scenes: int, cores: int, *, waits: bool) -> bool:
     if waits:  # more scenes than cores then compute at once, which `num_workers` forbids
         return scenes > 1 and not dask.config.get("num_workers", None)
     return scenes >= 2 * cores
+
+
+class _Unseen(NamedTuple):
+    """A worker's answer if it lacks one of the client's files, or has another file of that name."""
+
+    path: str
+    size: int | None  # as the client saw it
+
+
+def _size_of(path: str) -> int | None:
+    with suppress(OSError):
+        return 0 if os.path.isdir(path) else os.path.getsize(path)
+    return None
+
+
+def _for_worker(task: SceneTask, marks: sharing.Paths) -> Callable[[], Any]:
+    sizes = {path: _size_of(path) for path in sharing.source_paths(task.source.origins)}
+    return partial(_attempt_if_shared, task, sizes, marks)
+
+
+def _attempt_if_shared(
+    task: SceneTask, sizes: Mapping[str, int | None], marks: sharing.Paths
+) -> Any:
+    for path, size in sizes.items():
+        if _size_of(path) != size:
+            return _Unseen(path, size)
+    for mark in marks:
+        if not os.path.exists(mark):
+            return _Unseen(mark, 0)
+    return _attempt(task, one_thread=True)
 
 
 def _attempt(task: SceneTask, one_thread: bool) -> Any:

@@ -18,7 +18,7 @@ from sogstream.formats.listing import Found, Search, expand
 from sogstream.formats.sog.index import ENVIRONMENT
 from sogstream.formats.table import WRITTEN, endings, format_to_write
 from sogstream.io.background import gather
-from sogstream.io.locating import local_path, locate_destination
+from sogstream.io.locating import check_options_are_used, local_path, locate_destination
 from sogstream.io.publishing import write_file
 from sogstream.model import info as metadata
 from sogstream.ops.drawing.framing import LARGEST_SIZE, UP_AXES
@@ -106,12 +106,7 @@ def info(
 @options.search_options
 @options.quiet
 @options.source_options
-@click.option(
-    "--dest-storage-options",
-    metavar="JSON",
-    callback=options.json_object,
-    help="Credentials and other fsspec options for writing.",
-)
+@options.dest_storage_options
 @options.compute_options
 @options.verbose
 def convert(
@@ -276,6 +271,7 @@ def validate(
 )
 @click.option("--overwrite", is_flag=True, help="Replace an earlier picture.")
 @options.source_options
+@options.dest_storage_options
 @options.compute_options
 @options.verbose
 def preview(
@@ -288,6 +284,7 @@ def preview(
     fov: float | None,
     size: int,
     overwrite: bool,
+    dest_storage_options: dict[str, Any] | None,
     **opening: Any,
 ) -> None:
     """Draw a picture of a scene.
@@ -310,7 +307,9 @@ def preview(
         raise click.UsageError("a camera needs both --eye and --target")
     if eye and view:
         raise click.UsageError("give --view or --eye, not both")
-    scene, output = public.open(source, **opening), locate_destination(destination, None)
+    check_options_are_used([source], opening["storage_options"], destination, dest_storage_options)
+    scene = public.open(source, **opening)
+    output = locate_destination(destination, dest_storage_options)
     draw = partial(scene.preview, view or "front", size, up or "-y")
     if eye and target:
         draw = partial(

@@ -231,6 +231,14 @@ def search_options(command: Callable[..., None]) -> Callable[..., None]:
     return searching
 
 
+dest_storage_options = click.option(
+    "--dest-storage-options",
+    metavar="JSON",
+    callback=json_object,
+    help="Credentials and other fsspec options for writing.",
+)
+
+
 def source_options(command: Command) -> Command:
     lod = click.option(
         "--lod",

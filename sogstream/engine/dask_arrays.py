@@ -8,7 +8,7 @@ import dask.config
 import numpy as np
 from dask.highlevelgraph import HighLevelGraph
 
-from sogstream.engine import cache
+from sogstream.engine import cache, sharing
 from sogstream.engine.job import tasks_of
 from sogstream.engine.loading import load
 from sogstream.engine.running import Graph, call
@@ -32,13 +32,14 @@ def field_array(view: View, name: str) -> da.Array:
     graph: Graph = {}
     inputs: dict[str, Any] = {}
     make, trailing = view.decoders([name])[name], (0,) * len(field.shape)
+    loading = partial(_loading, sharing.source_paths(view.origins))
     for number, [(_, piece)] in enumerate(view.runs(view.stops(view.block_rows))):
         key, decoder = (array_name, number, *trailing), make(piece)
         for buffer in decoder.needs:
             if isinstance(buffer, DaskBuffer):
                 inputs[buffer.graph.array.name] = buffer.graph.array
             elif buffer.key not in graph:
-                graph.update(tasks_of(buffer, _loading))
+                graph.update(tasks_of(buffer, loading))
         needed = tuple(dict.fromkeys(buffer.key for buffer in decoder.needs))
         graph[key] = call(key, partial(_block, decoder, piece.rows, needed), *needed)
     layers = HighLevelGraph.from_collections(array_name, graph, list(inputs.values()))
@@ -46,8 +47,8 @@ def field_array(view: View, name: str) -> da.Array:
     return da.Array(layers, array_name, chunks, meta=meta)
 
 
-def _loading(buffer: Buffer) -> Graph:
-    return {buffer.key: call(buffer.key, partial(load, buffer, cache.keep_everything))}
+def _loading(paths: sharing.Paths, buffer: Buffer) -> Graph:
+    return {buffer.key: call(buffer.key, partial(load, buffer, cache.keep_everything), paths=paths)}
 
 
 def _block(decoder: Decoder, rows: Selection, keys: tuple[Key, ...], *buffers: Array) -> Array:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from dask.core import get_dependencies
 from dask.task_spec import DataNode
 
-from sogstream.engine import running
+from sogstream.engine import running, sharing
 from sogstream.engine.blocks import Plan, blocks_of, field_groups
 from sogstream.engine.cache import Keep, held_buffers, keep_nothing
 from sogstream.engine.loading import Loader, load
@@ -55,6 +55,7 @@ class Job:
         self._view, self._keep, self._hold, self._held = view, keep, hold, held_buffers()
         self.scheduler = None if here else scheduler_for(view)
         self.threads = running.thread_count(self.scheduler)
+        self._sources = sharing.source_paths(view.origins) if self.scheduler else ()
         self._token = os.urandom(8).hex()  # a task may write, so its result is never reused
         self._buffers: dict[Key, Buffer] = {}
         self._tasks: dict[Key, _Task] = {}
@@ -172,6 +173,7 @@ class Job:
         loader = Loader(self._keep, to_load) if self.scheduler is None else None
 
         graph: Graph = {}
+        paths = (*self._sources, *sharing.required()) if self.scheduler else ()
         for key, (function, plans, needed) in self._tasks.items():
             keys = {one: None for plan in plans or () for one in plan.keys}
             inputs = [one for one in keys if one in shared]
@@ -183,7 +185,7 @@ class Job:
                 function = partial(
                     _over_blocks, function, plans, inputs, unshared, self._keep, loader
                 )
-            graph[key] = call(key, function, *inputs, *needed)
+            graph[key] = call(key, function, *inputs, *needed, paths=paths)
         return {**users_tasks, **graph} if users_tasks else graph
 
     def _loading(self, held: Mapping[Key, Any], loader: Loader | None, buffer: Buffer) -> Graph:
@@ -194,7 +196,9 @@ class Job:
         if isinstance(buffer, DaskBuffer):
             return {}
         after = [self._after[key]] if key in self._after else []
-        return {key: call(key, partial(_load, buffer, self._keep, loader), *after)}
+        return {
+            key: call(key, partial(_load, buffer, self._keep, loader), *after, paths=self._sources)
+        }
 
     def _users_tasks(self) -> Graph:
         """Return the tasks of the user's dask arrays that this job's rows need."""

@@ -25,7 +25,8 @@ import dask.threaded
 from dask.callbacks import local_callbacks
 from dask.task_spec import Task, TaskRef
 
-from sogstream.errors import ClusterError
+from sogstream.engine import sharing
+from sogstream.errors import ChangedError, ClusterError
 from sogstream.io.background import cancelled_on_exit, check_cancelled
 from sogstream.model.buffers import Key
 from sogstream.private_names import active_callbacks, start_in_order
@@ -49,24 +50,38 @@ class Call:
 
     name: Key
     function: Callable[..., Any]
+    paths: sharing.Paths = ()  # on the client's disks, which a cluster's worker must see too
 
     def __call__(self, *results: object) -> Any:
         check_cancelled()
-        return self.function(*results)
+        if not (self.paths and on_worker()):
+            return self.function(*results)
+        sharing.check_sees(self.paths)
+        try:
+            return self.function(*results)
+        except ChangedError as error:
+            raise ChangedError(
+                error.message + ". If it was not replaced, a worker does not share the client's "
+                "disk, and has at most a copy of the file"
+            ) from None
 
     def __dask_tokenize__(self) -> Key:
         return self.name
 
 
-def call(key: Key, function: Callable[..., Any], *needed: Key) -> Task:
+def call(key: Key, function: Callable[..., Any], *needed: Key, paths: sharing.Paths = ()) -> Task:
     """A task that passes the results of the `needed` tasks to a function."""
-    return Task(key, Call(key, function), *map(TaskRef, needed))
+    return Task(key, Call(key, function, paths), *map(TaskRef, needed))
 
 
 def graph_of_calls(label: str, calls: Sequence[Callable[[], Any]]) -> Graph:
     """Make a task for each call. Each key is unique, and ends in the position of its call."""
     name = f"{label}-{os.urandom(8).hex()}"
-    return {(name, place): call((name, place), function) for place, function in enumerate(calls)}
+    paths = sharing.required()
+    return {
+        (name, place): call((name, place), function, paths=paths)
+        for place, function in enumerate(calls)
+    }
 
 
 @contextmanager

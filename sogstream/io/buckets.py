@@ -13,7 +13,7 @@ from contextlib import suppress
 from typing import Any, BinaryIO
 from urllib.parse import quote
 
-from sogstream.errors import DestinationError, NotFoundError
+from sogstream.errors import DestinationError, ExistsError, NotFoundError
 from sogstream.io.background import sleep
 from sogstream.io.connection import Connection, starts_past_the_end
 from sogstream.io.copies import Copies, Version
@@ -230,6 +230,13 @@ class HuggingFace(Bucket):
     def is_denial(self, error: Exception) -> bool:
         status = getattr(getattr(error, "response", None), "status_code", None)
         return status in _DENIED or super().is_denial(error)
+
+    def check_can_replace(self, folder: str) -> None:
+        raise ExistsError(
+            f"{self.name(folder)} exists, and a folder on the hub is never replaced: that takes "
+            "three commits a file, and the hub's rate limit could stop it with the old scene gone; "
+            "write to a new name, or write to a disk and upload the result"
+        )
 
     def stamps(self, folder: str, names: Iterable[str]) -> dict[str, str | None]:
         return {}

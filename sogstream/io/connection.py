@@ -227,7 +227,11 @@ class Disk(Connection):
         except OSError as error:
             if error.errno != errno.EXDEV:
                 raise
-            shutil.move(path, target)  # into a bind mount, which looks like any other folder
+            # The target is in a bind mount, which looks like any other folder.
+            shutil.copyfile(path, target)
+            with suppress(OSError):  # SMB shares and their like refuse modes
+                shutil.copymode(path, target)
+            os.remove(path)
 
 
 class Ftp(Connection):

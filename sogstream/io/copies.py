@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import copy
 import os
-import shutil
 import sys
-import tempfile
 import threading
 import weakref
 from collections import deque
@@ -20,6 +18,7 @@ from sogstream.errors import ChangedError, SogError, SourceError
 from sogstream.fingerprints import fingerprint
 from sogstream.io.filesystem import Adapter, Data, Fetched, FileSystem, SceneDocument, check_size
 from sogstream.io.location import Location
+from sogstream.io.scratch import ScratchFolder
 
 Version = tuple[str | None, str | None]  # the `stamp` and `modified` of the file that was copied
 
@@ -49,8 +48,8 @@ class Copies:
     def folder(self) -> str:
         with self._lock(""):
             if self._folder is None:
-                self._folder = tempfile.mkdtemp(prefix="sogstream-")
-                self.delete = weakref.finalize(self, _delete, self._folder, os.getpid())
+                scratch = ScratchFolder()
+                self._folder, self.delete = scratch.path, weakref.finalize(self, scratch.delete)
                 if self._was_received:
                     _received.append(self)
             return self._folder
@@ -100,11 +99,6 @@ def delete_temporary_files() -> None:
 
 def _receive(key: str) -> Copies:
     return _alive.get(key) or Copies(key)
-
-
-def _delete(folder: str, owner: int) -> None:
-    if os.getpid() == owner:  # a forked child must leave its parent's files alone
-        shutil.rmtree(folder, ignore_errors=True)
 
 
 _default_storage = Copies()  # left to fsspec, each thread would get a separate folder

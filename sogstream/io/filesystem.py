@@ -192,6 +192,9 @@ class FileSystem(ABC):
     def check_can_delete(self, folder: str) -> None:  # noqa: B027
         """Refuse to overwrite a folder whose files could not be deleted."""
 
+    def check_can_replace(self, folder: str) -> None:  # noqa: B027
+        """Refuse to replace a finished folder where that might stop half way for good."""
+
     def copy(self, path: str, target: str) -> None:
         """Copy a file on an object store, and return once the copy is complete."""
         with self.using() as filesystem:

@@ -21,11 +21,11 @@ from sogstream.io.connection import (
 )
 from sogstream.io.copies import CachedFiles
 from sogstream.io.filesystem import BytesFile, Unreachable
-from sogstream.io.location import Location
+from sogstream.io.location import Location, rooted
 from sogstream.io.zip_files import zip_root
 from sogstream.limits import Limits
 from sogstream.redaction import without_misplaced_secrets, without_secrets
-from sogstream.spelling import STORAGE_OPTIONS
+from sogstream.spelling import DEST_STORAGE_OPTIONS, STORAGE_OPTIONS
 
 if TYPE_CHECKING:
     from zarr.abc.store import Store
@@ -113,6 +113,36 @@ def locate_many(
     return locations
 
 
+def check_options_are_used(
+    sources: Iterable[object], reading: StorageOptions, destination: object, writing: StorageOptions
+) -> None:
+    """Refuse options that were meant for the other side, which would use the default endpoint."""
+    users = [str(source) for source in sources if _takes(source, reading or {})]
+    is_remote = _takes(destination, writing or {})
+    if reading and not users and is_remote and writing is None:
+        raise OptionError(
+            STORAGE_OPTIONS + " is for reading, and no source uses it; "
+            "for the destination, pass " + DEST_STORAGE_OPTIONS
+        )
+    # Unlike a bucket's, an HTTP URL names its server, whatever the options.
+    has_defaults = any(not re.search("(?i)(^|::)https?://", source) for source in users)
+    if writing and not is_remote and has_defaults and reading is None:
+        raise OptionError(
+            DEST_STORAGE_OPTIONS + " is for writing, and the destination does not use it; "
+            "for the source, pass " + STORAGE_OPTIONS
+        )
+
+
+def _takes(name: object, options: Mapping[str, Any]) -> bool:
+    """Whether locating a name hands any of these options to a filesystem."""
+    if not isinstance(name, str) or local_path(name) is not None:
+        return False
+    if (protocol := _protocol(name)) in ("zip", *_CACHES) and "::" in name:
+        is_for_link = protocol in options or "cache_storage" in options
+        return is_for_link or _takes(name.partition("::")[2], options)
+    return protocol != "memory"
+
+
 def as_list(sources: Source | Iterable[Source]) -> list[Source]:
     single = isinstance(sources, str | bytes | bytearray | memoryview)
     listed = [sources] if single or not isinstance(sources, Iterable) else list(sources)
@@ -141,7 +171,7 @@ def local_path(name: object) -> str | None:
 def _on_disk(path: str) -> Location:
     """The path is made absolute, so that a later chdir or a worker's folder changes nothing."""
     absolute = path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
-    return Location(_DISK, absolute.replace(os.sep, "/").rstrip("/") or "/")
+    return Location(_DISK, rooted(absolute.replace(os.sep, "/").rstrip("/")))
 
 
 def _locate_store(store: object, expected: str) -> Location:

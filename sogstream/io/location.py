@@ -69,7 +69,9 @@ class Location:
     @property
     def parent(self) -> Location:
         folder, slash, _ = self.path.rstrip("/").rpartition("/")
-        return Location(self.filesystem, folder or slash)
+        return Location(
+            self.filesystem, rooted(folder) if slash and self.is_local else folder or slash
+        )
 
     def child(self, path: str) -> Location:
         """The location at a relative path with forward slashes, which the caller has vetted."""
@@ -193,6 +195,11 @@ def _walk(filesystem: Any, folder: str) -> Iterator[Mapping[str, Any]]:
         elif details["name"].strip("/") != folder.strip("/"):
             with suppress(FileNotFoundError, PermissionError):  # just removed, or lost+found
                 yield from _walk(filesystem, details["name"])
+
+
+def rooted(path: str) -> str:
+    """Give a root its slash back. On Windows, a bare `c:` is the current folder of that drive."""
+    return path if os.path.splitdrive(path)[1] else f"{path}/"
 
 
 def is_same_or_parent(outer: str, inner: str) -> bool:

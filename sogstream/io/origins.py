@@ -12,7 +12,7 @@ from sogstream.errors import ExistsError
 from sogstream.io.connection import Connection
 from sogstream.io.copies import CachedFiles
 from sogstream.io.locating import locate
-from sogstream.io.location import Location
+from sogstream.io.location import Location, rooted
 from sogstream.io.zip_files import ZipFiles
 from sogstream.limits import Limits
 
@@ -93,19 +93,21 @@ class SourceGuard:
 
 def _identity(path: str, is_local: bool) -> Hashable:
     with suppress(OSError):
-        if is_local and (status := os.stat(path)).st_ino:  # some network disks number no files
+        if (
+            is_local and (status := os.stat(rooted(path))).st_ino
+        ):  # some network disks number no files
             return status.st_dev, status.st_ino
     return _resolved(path) if is_local else path
 
 
 def _resolved(path: str) -> str:
-    return os.path.normcase(os.path.realpath(path)).replace(os.sep, "/")
+    return os.path.normcase(os.path.realpath(rooted(path))).replace(os.sep, "/")
 
 
 def _folder_and_parents(folder: str, is_local: bool) -> Iterator[Hashable]:
     names = (_resolved(folder) if is_local else folder).split("/")
     for depth in range(len(names), 0, -1):
-        yield _identity("/".join(names[:depth]) or "/", is_local)
+        yield _identity("/".join(names[:depth]), is_local)
 
 
 def _with_link_targets(path: str) -> Iterator[str]:

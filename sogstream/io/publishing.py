@@ -145,6 +145,8 @@ def write_folder(
         files = files_in(folder)
         old, moving = set(recognise(folder, files)), half_moved(folder, files)
         refuse_foreign(folder, [path for path in files if path not in old and path not in moving])
+        if old and not moving:
+            folder.filesystem.check_can_replace(folder.path)
         if old and not overwrite:
             raise ExistsError(f"{folder.name} exists; pass " + OVERWRITE + " to replace it")
         if moving and not (overwrite or folder.is_local):
@@ -386,7 +388,7 @@ def _move_in(
         claim.check()
         raise DestinationError(
             f"{error}; the rest of the new result is in {staging.name}, "
-            "and the same call with " + OVERWRITE + " finishes it"
+            "and once the cause is gone, the same call with " + OVERWRITE + " writes it again"
         ) from None
     prune(staging.parent, [f"{staging.base_name}/{path}" for path in paths])
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import io
 import os
 import shutil
-import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO, cast
@@ -14,6 +13,7 @@ from sogstream.errors import DestinationError
 from sogstream.io.background import gather
 from sogstream.io.buckets import MultipartBucket
 from sogstream.io.location import Location
+from sogstream.io.scratch import scratch_folder
 
 
 def aside(location: Location, purpose: str) -> Location:
@@ -121,8 +121,13 @@ def copy_permissions(old: str, new: str) -> None:
     for user, group in (-1, before.st_gid), (before.st_uid, -1):
         with suppress(OSError, AttributeError):  # chown needs rights, and Windows lacks it
             os.chown(new, user, group)
-    shutil.copystat(old, new)  # with any access control lists
-    os.utime(new)
+    # SMB shares and their like refuse modes or times. `copystat` brings access control lists.
+    with suppress(OSError):
+        shutil.copymode(old, new)
+    with suppress(OSError):
+        shutil.copystat(old, new)
+    with suppress(OSError):
+        os.utime(new)
 
 
 def make_folder(folder: Location) -> None:
@@ -217,7 +222,7 @@ class _Upload(io.RawIOBase):
 @contextmanager
 def upload_when_finished(file: Location, overwrite: bool) -> Iterator[BinaryIO]:
     """Finish a file on this machine first, for a filesystem that would show half of it."""
-    with tempfile.TemporaryDirectory(prefix="sogstream-") as folder:
+    with scratch_folder() as folder:
         local = os.path.join(folder, "file")
         with open(local, "wb") as opened:
             yield opened

@@ -10,7 +10,7 @@ from werkzeug import Response
 import sogstream
 from tests.io.scenes import FIRST, LARGE, SECOND, as_scene, holds, in_folder
 from tests.io.sites import files_in
-from tests.support import cloud_mocks
+from tests.support import cloud_mocks, command
 from tests.support.cloud_mocks import ACCOUNT, CONTAINER, REPOSITORY
 from tests.support.synthetic import make_scene, write_streamed
 
@@ -146,7 +146,7 @@ def test_a_zonal_bucket_is_refused_before_anything_changes(cloud, name):
         "gs", {}, location_type="zone", before=lambda asked: methods.add(asked.method)
     )
     with pytest.raises(sogstream.DestinationError, match="zonal"):
-        sogstream.convert(FIRST.bundle_bytes(), f"{root}/{name}", storage_options=options)
+        sogstream.convert(FIRST.bundle_bytes(), f"{root}/{name}", dest_storage_options=options)
     assert methods == {"GET"}
 
 
@@ -174,3 +174,34 @@ def test_a_folder_replaced_on_the_hub_is_no_mixture(cloud):
     with pytest.raises(sogstream.ChangedError):
         scene.read()
     assert holds(sogstream.open(f"{root}/scan", storage_options=options), SECOND)
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+@pytest.mark.parametrize("name", ["a/meta.json", "a/lod-meta.json", "a.zarr"])
+def test_a_folder_on_the_hub_is_not_replaced(cloud, tmp_path, name, overwrite):
+    sogstream.convert(FIRST.bundle_bytes(), tmp_path / "made" / name)
+    files = files_in(tmp_path / "made", "")
+    root, options = cloud("hf", now := dict(files))
+    how = {"overwrite": overwrite, "dest_storage_options": options}
+    with pytest.raises(sogstream.ExistsError, match="never replaced"):
+        sogstream.convert(SECOND.bundle_bytes(), f"{root}/{name}", **how)
+    assert now == files
+
+
+def test_options_that_were_meant_for_the_other_side_are_refused(s3, tmp_path):
+    source, options = FIRST.write_bundle(tmp_path / "a.sog"), s3.storage_options
+    remote, folder = s3.put("sides/b.sog", FIRST.bundle_bytes()), s3.url("sides/out")
+    s3.reset()
+    for local in source, sogstream.open(source), f"zip://meta.json::{source}":
+        with pytest.raises(sogstream.OptionError, match="pass dest_storage_options"):
+            sogstream.convert(local, f"{folder}/a.ply", storage_options=options)
+    with pytest.raises(sogstream.OptionError, match="pass dest_storage_options"):
+        sogstream.convert_many([source], folder, storage_options=options)
+    with pytest.raises(sogstream.OptionError, match="pass storage_options"):
+        sogstream.convert(remote, tmp_path / "b.ply", dest_storage_options=options)
+    for name in "convert", "preview":
+        done = command.run(name, source, f"{folder}/a.png", "--storage-options", '{"anon": true}')
+        assert done.returncode and "pass --dest-storage-options" in done.stderr
+    assert not s3.requests
+    outcomes = sogstream.convert_many([source, remote], folder, to="ply", storage_options=options)
+    assert [outcome.status for outcome in outcomes] == ["written", "written"]

@@ -198,3 +198,34 @@ def test_the_current_folder_is_replaced(store, monkeypatch):
     monkeypatch.chdir(store)
     as_scene(SECOND).to_zarr(".", overwrite=True)
     assert holds(sogstream.open("."), SECOND)
+
+
+@pytest.mark.parametrize("name", ["a.ply", "a.zarr", "a/meta.json"])
+def test_an_overwrite_on_a_share_that_refuses_modes_and_times(name, tmp_path, monkeypatch):
+    def refuse(*_, **__):
+        raise PermissionError(errno.EPERM, "Operation not permitted")
+
+    sogstream.convert(FIRST.bundle_bytes(), tmp_path / name)
+    for call in "chmod", "utime":
+        monkeypatch.setattr(os, call, refuse)
+    sogstream.convert(SECOND.bundle_bytes(), tmp_path / name, overwrite=True)
+    assert (sogstream.open(tmp_path / name).read()["sh0"] == colours_of(SECOND)).all()
+
+
+def colours_of(synthetic):
+    return sogstream.open(synthetic.bundle_bytes()).read()["sh0"]
+
+
+@pytest.mark.parametrize("path", ["0_0/quats.webp", "1_0/meta.json"])
+@pytest.mark.parametrize("lose", [Path.unlink, lambda file: file.write_bytes(b"")])
+def test_a_batch_writes_a_streamed_result_that_lost_a_file_again(path, lose, tmp_path):
+    source = FIRST.write_bundle(tmp_path / "a.sog")
+
+    def batch():
+        how = {"to": "streamed", "levels": 2, "overwrite": True}
+        return sogstream.convert_many([source], tmp_path / "out", **how)[0].status
+
+    assert (batch(), batch()) == ("written", "skipped")
+    lose(tmp_path / "out/a" / path)
+    assert batch() == "written"
+    assert errors_of(tmp_path / "out/a", deep=True) == []

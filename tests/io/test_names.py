@@ -108,3 +108,7 @@ def test_a_folder_holds_its_files_whatever_the_slashes_and_the_case(on_windows):
     source = on_windows("Q:\\Scans\\a.zarr\\zarr.json").address
     assert location.is_same_or_parent(on_windows("q:/scans/A.zarr\\").address, source)
     assert not location.is_same_or_parent(on_windows("Q:\\Scans\\a").address, source)
+
+
+def test_the_root_of_a_drive_is_not_its_current_folder(on_windows):
+    assert on_windows("Q:\\").path == on_windows("Q:\\a.sog").parent.path == "Q:/"

@@ -17,6 +17,7 @@ from sogstream.formats.sog.parts import SogImage, SogPart, fetch_header
 from sogstream.formats.sog.tables import Tables
 from sogstream.formats.table import SceneFile, reader_of
 from sogstream.io.background import gather
+from sogstream.io.origins import origin_of
 from sogstream.limits import Limits
 from sogstream.model.arrays import Array
 from sogstream.model.joining import concatenate
@@ -66,9 +67,11 @@ def _check_images(parts: Sequence[SogPart], findings: Findings, *, deep: bool) -
     ]
     if deep:
         from sogstream.engine.running import run_calls
+        from sogstream.engine.sharing import requiring
 
         try:
-            found = run_calls("validate", checks, here=parts[0].location.in_process)
+            with requiring([origin_of(parts[0].location)]):
+                found = run_calls("validate", checks, here=parts[0].location.in_process)
         except ClusterError as error:
             raise ClusterError(f"{parts[0].name}: {error}") from None
     else:

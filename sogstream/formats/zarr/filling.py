@@ -15,6 +15,7 @@ import numpy as np
 
 from sogstream import fingerprints
 from sogstream.engine.job import Job
+from sogstream.engine.sharing import requiring
 from sogstream.errors import (
     ExistsError,
     FormatError,
@@ -89,7 +90,8 @@ class Filling:
         try:
             if not folder.filesystem.keeps_scratch:  # Icechunk wants an array before its chunks
                 self._write_nodes(files)
-            written = write_files(job, layout, files, kept, self._request.progress)
+            with requiring(drafts=drafts):
+                written = write_files(job, layout, files, kept, self._request.progress)
             self._check_is_claimed(folder)
             if job.scheduler is not None:
                 check_arrived(folder, self._keys_of(written), self._name)

@@ -29,9 +29,11 @@ def check_store(view: View, findings: Findings, *, deep: bool) -> None:
         findings.found.append(Finding("error", f"{store.folder.child(key).name}: {cause}"))
     if deep:
         from sogstream.engine.running import run_calls
+        from sogstream.engine.sharing import requiring
 
         calls = [partial(_check_file, chunk) for chunk in _files(store, parts, set(missing))]
-        found = run_calls("validate", calls, here=view.in_process)
+        with requiring(view.origins):
+            found = run_calls("validate", calls, here=view.in_process)
         if not missing and not any(found) and store.boxes is not None:
             found = _check_boxes(view, store.boxes, store.contents.rows.chunk_rows)
         findings.found += [finding for of_file in found for finding in of_file]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-import tempfile
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import replace
@@ -22,6 +21,7 @@ from sogstream.io.background import gather
 from sogstream.io.locating import locate_destination
 from sogstream.io.location import Location
 from sogstream.io.publishing import is_scratch, refuse_foreign, reserved, staged, tidy
+from sogstream.io.scratch import scratch_folder
 from sogstream.io.writing import remove_if_empty
 from sogstream.io.writing import write as write_bytes
 from sogstream.model.view import View
@@ -46,8 +46,11 @@ def write(
     filling = Filling(layout, folder, request)
     with reserved(folder, view.origins) as resolved:
         found = survey(resolved, filling.paths)
-        by_default, with_overwrite = _ACTIONS[_state_of(found, filling)]
-        (with_overwrite if request.overwrite else by_default)(found, filling)
+        by_default, with_overwrite = _ACTIONS[state := _state_of(found, filling)]
+        action = with_overwrite if request.overwrite else by_default
+        if action in (_replace, _refuse_finished) and state is not State.HALF_REPLACED:
+            resolved.filesystem.check_can_replace(resolved.path)
+        action(found, filling)
 
 
 def read_record(folder: Location) -> BatchRecord:
@@ -154,7 +157,7 @@ def _replace_from_this_machine(old: Survey, filling: Filling) -> None:
     def copy(key: str) -> None:
         write_bytes(old.folder.child(key), [staging.child(key).read(sys.maxsize).data])
 
-    with tempfile.TemporaryDirectory(prefix="sogstream-") as path:
+    with scratch_folder() as path:
         staging = locate_destination(path, None)
         filling.fill(survey(staging))
         clear(old.folder, list(old.ours))

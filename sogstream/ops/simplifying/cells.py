@@ -8,14 +8,12 @@ from __future__ import annotations
 
 import math
 import os
-import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
-import dask.config
 import numpy as np
 
 from sogstream.engine.blocks import Block, split
@@ -25,6 +23,7 @@ from sogstream.errors import OptionError
 from sogstream.io.background import gather
 from sogstream.io.locating import locate_destination
 from sogstream.io.location import Location
+from sogstream.io.scratch import scratch_folder
 from sogstream.io.writing import write
 from sogstream.model.arrays import STEP, Array
 from sogstream.model.buffers import FileBuffer
@@ -89,14 +88,9 @@ def spill(folder: Location, number: int, arrays: Iterable[Array]) -> None:
     write(folder.child(str(number)), (splats.view(np.uint8) for splats in arrays))
 
 
-def temporary_directory() -> str | None:
-    """Where dask would spill; None is the system's own."""
-    return dask.config.get("temporary-directory", None) or None
-
-
 @contextmanager
 def local_scratch() -> Iterator[Location]:
-    with tempfile.TemporaryDirectory(prefix="sogstream-", dir=temporary_directory()) as path:
+    with scratch_folder() as path:
         yield locate_destination(path, None)
 
 

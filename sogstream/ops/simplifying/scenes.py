@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import os
-import tempfile
 import threading
 import weakref
 from dataclasses import dataclass
@@ -16,8 +15,9 @@ import numpy as np
 
 from sogstream.engine.job import Job
 from sogstream.engine.progress import Progress, share, unreported
-from sogstream.errors import DestinationError, OptionError
+from sogstream.errors import OptionError
 from sogstream.fingerprints import fingerprint
+from sogstream.io.scratch import scratch_error, scratch_file
 from sogstream.model.arrays import Array
 from sogstream.model.boxes import as_box, box_of
 from sogstream.model.buffers import MemoryBuffer
@@ -85,10 +85,10 @@ def simplified(view: View, target: float, progress: Progress = unreported) -> Vi
 
 
 class _Shelf:
-    """A file without a name, so that the system removes it however this process ends."""
+    """A scratch file that holds a large result for as long as its Scene lives."""
 
     def __init__(self) -> None:
-        self.file = tempfile.TemporaryFile(dir=cells.temporary_directory())  # noqa: SIM115
+        self.file = scratch_file()
         self._lock = threading.Lock()
         weakref.finalize(self, self.file.close)
 
@@ -99,9 +99,7 @@ class _Shelf:
                 self.file.write(splats.view(np.uint8).data)
                 self.file.flush()
         except OSError as error:
-            raise DestinationError(
-                f"a temporary file cannot be written: {error.strerror}; set TMPDIR to a larger disk"
-            ) from None
+            raise scratch_error(error) from None
         return _Shelved(self, splats.dtype, offset, len(splats))
 
 

@@ -1,20 +1,23 @@
-"""The folder of a SOG scene: which files an overwrite may replace there."""
+"""The folder of a SOG scene: which files an overwrite may replace, and whether any is lost."""
 
 from __future__ import annotations
 
+import posixpath
 import re
 from collections.abc import Collection, Iterable
 from contextlib import AbstractContextManager, suppress
+from typing import Any
 
 from sogstream.errors import FormatError
 from sogstream.formats.containers import is_scene
 from sogstream.formats.documents import parse_json
 from sogstream.formats.sog.writing import meta
+from sogstream.io.background import gather
 from sogstream.io.location import Location
 from sogstream.io.origins import Origin
-from sogstream.io.publishing import Drafts, text_of, write_folder
+from sogstream.io.publishing import Drafts, files_in, text_of, write_folder
 
-__all__ = ["INDEX", "SKY", "Drafts", "replacing"]
+__all__ = ["INDEX", "SKY", "Drafts", "is_whole", "replacing"]
 
 INDEX = "lod-meta.json"
 SKY = "env"
@@ -28,6 +31,28 @@ def replacing(
 ) -> AbstractContextManager[tuple[Drafts, list[str]]]:
     """Write drafts, and list their paths. An earlier scene stays until all are written."""
     return write_folder(folder, root, _scene_files, overwrite=overwrite, origins=origins)
+
+
+def is_whole(index: Location) -> bool:
+    """Whether a streamed scene that sogstream wrote still has all its files, and none is empty."""
+    folder = index.parent
+    files = {path for path, entry in files_in(folder).items() if entry.size != 0}
+
+    def has_images(path: str) -> bool:
+        document = _document(folder.child(path))
+        sections = [*(document.get(name, {}) for name in meta.FILES), *document.get("blind", ())]
+        names = (name for section in sections for name in section.get("files", ()))
+        return all(posixpath.join(posixpath.dirname(path), name) in files for name in names)
+
+    with suppress(FormatError, KeyError):
+        listed = _document(index)
+        parts = [*listed["filenames"], *filter(None, [listed.get("environment")])]
+        return files.issuperset(parts) and all(gather(has_images, parts, at=folder))
+    return False
+
+
+def _document(file: Location) -> dict[str, Any]:
+    return parse_json(text_of(file) or b"", file.name)
 
 
 def _scene_files(folder: Location, files: Collection[str]) -> list[str]:

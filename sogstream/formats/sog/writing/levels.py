@@ -19,13 +19,14 @@ import numpy as np
 from sogstream.engine.progress import Progress, share
 from sogstream.engine.reading import read
 from sogstream.engine.running import chosen_scheduler
+from sogstream.engine.sharing import requiring
 from sogstream.errors import NotFoundError, OptionError
-from sogstream.formats.records import BatchRecord, record_of_tail
+from sogstream.formats.records import CUT_SHORT, BatchRecord, record_of_tail
 from sogstream.formats.scene_files import find_scene_file
 from sogstream.formats.sog.opening import single_view
 from sogstream.formats.sog.writing import meta, single, smearing, tree, versions
 from sogstream.formats.sog.writing.encoding import check_fields
-from sogstream.formats.sog.writing.folders import INDEX, SKY, Drafts, replacing
+from sogstream.formats.sog.writing.folders import INDEX, SKY, Drafts, is_whole, replacing
 from sogstream.formats.sog.writing.streamed import (
     Written,
     run_weighted,
@@ -101,11 +102,12 @@ def check_options(
 def read_record(target: Location) -> BatchRecord | None:
     index = index_at(target)
     try:
-        return record_of_tail(index, rb"\}\Z")
+        record = record_of_tail(index, rb"\}\Z")
     except NotFoundError:
         # Writing would also replace a single scene in this folder, and no batch wrote that.
         index.parent.child(meta.NAME).entry()
         return None
+    return CUT_SHORT if record and not is_whole(index) else record
 
 
 def write(
@@ -172,7 +174,8 @@ def _scratch(drafts: Location, *, here: bool) -> Iterator[Location]:
         with cells.local_scratch() as scratch:
             yield scratch
     else:
-        yield (scratch := drafts.child("scratch"))
+        with requiring(drafts=drafts):
+            yield (scratch := drafts.child("scratch"))
         remove(drafts, [f"scratch/{path}" for path in scratch.files()])
 
 

@@ -11,6 +11,7 @@ from sogstream.engine.cache import HeldBuffers, holding
 from sogstream.engine.progress import Progress
 from sogstream.engine.reading import read
 from sogstream.engine.running import run_calls, thread_count
+from sogstream.engine.sharing import requiring
 from sogstream.errors import OptionError
 from sogstream.formats.containers import inside
 from sogstream.formats.records import BatchRecord
@@ -181,7 +182,8 @@ def write_streamed(
             (partial(one.write, keep, version, drafts), len(one.view)) for one in parts.values()
         ]
         here = drafts.folder.in_process or levels[0].in_process
-        results = run_weighted("write-part", calls, progress, here=here)
+        with requiring(origins, drafts.folder):
+            results = run_weighted("write-part", calls, progress, here=here)
         written, runs = zip(*results, strict=True)
         kept = {
             key: one for key, one in zip(parts, runs, strict=True) if isinstance(key, int) and one
