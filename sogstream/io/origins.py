@@ -93,9 +93,8 @@ class SourceGuard:
 
 def _identity(path: str, is_local: bool) -> Hashable:
     with suppress(OSError):
-        if (
-            is_local and (status := os.stat(rooted(path))).st_ino
-        ):  # some network disks number no files
+        # Some network disks number no files.
+        if is_local and (status := os.stat(rooted(path))).st_ino:
             return status.st_dev, status.st_ino
     return _resolved(path) if is_local else path
 

@@ -60,10 +60,11 @@ def test_a_source_that_only_the_client_has(workers_disk, tmp_path):
         lambda: sogstream.catalog([source]),
         lambda: sogstream.open(source).stats(),
         lambda: sogstream.open(source).means.compute(),
-        lambda: sogstream.validate(source, deep=True),
     ):
         with refused():
             job()
+    [finding] = sogstream.validate(source, deep=True)
+    assert "do not share that disk" in finding.message
 
 
 def test_another_file_of_the_same_name(workers_disk, tmp_path):

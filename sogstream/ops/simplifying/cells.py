@@ -38,7 +38,7 @@ CELL_ROWS = 125_000  # at most, on average; merging gains nothing from larger ce
 _SAMPLES = 2048  # for each cell or leaf, whose sizes then differ by about 2%
 _MOST_SAMPLES = 2**20  # one process sorts them, so a city's cells make do with fewer
 _CELL_BYTES = 14_000_000  # merging a cell takes about five times its size
-_RUN_BYTES = 2**25
+_RUN_BYTES = 24_000_000
 
 
 @dataclass(frozen=True, eq=False)
