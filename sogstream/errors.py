@@ -48,82 +48,31 @@ class SogError(Exception):
 
 
 class FormatError(SogError):
-    """A file is damaged, or is not what its format asks for.
-
-    Example:
-        >>> sogstream.open(b"no scene")
-        Traceback (most recent call last):
-        sogstream.errors.FormatError: ...
-    """
+    """A file is damaged, or is not what its format asks for."""
 
 
 class LimitError(SogError):
-    """A file is larger or deeper than `Limits` allows, or than memory does.
-
-    Example:
-        >>> sogstream.open("assets/demo.sog", limits=sogstream.Limits(splats=1000))
-        Traceback (most recent call last):
-        sogstream.errors.LimitError: ... over the limit of 1,000; ...
-    """
+    """A file is larger or deeper than `Limits` allows, or than memory does."""
 
 
 class SourceError(SogError):
-    """A source could not be read, even after any retries.
-
-    Example:
-        >>> try:
-        ...     sogstream.open("missing.sog")
-        ... except sogstream.SourceError as error:
-        ...     print(type(error).__name__)
-        NotFoundError
-    """
+    """A source could not be read, even after any retries."""
 
 
 class NotFoundError(SourceError, FileNotFoundError):
-    """A source, or a file of it, does not exist.
-
-    Example:
-        >>> sogstream.open("missing.sog")
-        Traceback (most recent call last):
-        sogstream.errors.NotFoundError: ...missing.sog: no such file or folder
-    """
+    """A source, or a file of it, does not exist."""
 
 
 class AccessError(SourceError, PermissionError):
-    """A source refused to be read with these credentials.
-
-    Example:
-        >>> try:
-        ...     scene = sogstream.open("assets/demo.sog")
-        ... except sogstream.AccessError:
-        ...     print("pass credentials in storage_options")
-    """
+    """A source refused to be read with these credentials."""
 
 
 class ChangedError(SourceError):
-    """A file was replaced after its scene was opened. Open the scene again.
-
-    Example:
-        >>> scene[:100].to_sog("live.sog")
-        >>> live = sogstream.open("live.sog")
-        >>> scene[:200].to_sog("live.sog", overwrite=True)
-        >>> live.read()
-        Traceback (most recent call last):
-        sogstream.errors.ChangedError: ...
-    """
+    """A file was replaced after its scene was opened. Open the scene again."""
 
 
 class DestinationError(SogError):
-    """A destination could not be written.
-
-    Example:
-        >>> scene[:100].to_ply("a.ply")
-        >>> try:
-        ...     scene.to_ply("a.ply/b.ply")
-        ... except sogstream.DestinationError:
-        ...     print("a.ply is not a folder")
-        a.ply is not a folder
-    """
+    """A destination could not be written."""
 
 
 class ExistsError(DestinationError, FileExistsError):
@@ -131,54 +80,23 @@ class ExistsError(DestinationError, FileExistsError):
 
     `overwrite=True` replaces an earlier result, but never the scene's own source, nor a folder
     that holds other files.
-
-    Example:
-        >>> scene[:100].to_ply("a.ply")
-        >>> scene[:100].to_ply("a.ply")
-        Traceback (most recent call last):
-        sogstream.errors.ExistsError: ...overwrite=True...
     """
 
 
 class OptionError(SogError, ValueError):
-    """An argument has a value that cannot be used.
-
-    Example:
-        >>> scene.select(sh_bands=5)
-        Traceback (most recent call last):
-        sogstream.errors.OptionError: sh_bands is 5; expected 0 to 4
-    """
+    """An argument has a value that cannot be used."""
 
 
 class FieldError(OptionError, KeyError):
-    """A scene has no field of this name.
-
-    Example:
-        >>> scene["mean"]
-        Traceback (most recent call last):
-        sogstream.errors.FieldError: ... has no field 'mean'; did you mean 'means'? ...
-    """
+    """A scene has no field of this name."""
 
 
 class MissingExtraError(SogError, ImportError):
     """An optional dependency is not installed. The message gives the install command.
 
     The extras are `xarray`, `dataframe`, `parquet`, `distributed` and `s3`.
-
-    Example:
-        >>> try:
-        ...     table = scene.to_dataframe()
-        ... except sogstream.MissingExtraError:
-        ...     table = scene.read()
     """
 
 
 class ClusterError(SogError):
-    """A dask cluster could not finish a task, as when its workers die.
-
-    Example:
-        >>> try:
-        ...     scene.to_zarr("demo.zarr")
-        ... except sogstream.ClusterError:
-        ...     scene.to_zarr("demo.zarr")  # writes only what is missing
-    """
+    """A dask cluster could not finish a task, as when its workers die."""

@@ -13,6 +13,7 @@ class Limits:
     Attributes:
         splats: Splats in one file or part. A file that is read by ranges, as a trainer's PLY is, is
             exempt from the default.
+        upload_bytes: Bytes of a file object, which is read whole.
         meta_bytes: Bytes of a `meta.json`, a PLY header or an SPZ file's extensions.
         index_bytes: Bytes of a `lod-meta.json`, a store's `zarr.json` or a ZIP's directory.
         parts: Parts of a streamed scene, or scenes of `open_many`.
@@ -29,6 +30,7 @@ class Limits:
     """
 
     splats: int = 100_000_000
+    upload_bytes: int = 4 * 2**30
     meta_bytes: int = 16 * 2**20
     index_bytes: int = 512 * 2**20
     parts: int = 100_000

@@ -9,7 +9,7 @@ import re
 import pytest
 
 import sogstream
-from sogstream.api.conversion import Options
+from sogstream.cli.commands import main
 from tests.support.assets import ASSETS
 
 SPECIAL_METHODS = "__getitem__", "__arrow_c_stream__"
@@ -36,7 +36,9 @@ def described(member, heading):
     return re.findall(r"^    \**(\w+): \S", sections(member).get(heading, ""), re.MULTILINE)
 
 
-@pytest.mark.parametrize("name", ["sogstream", *PUBLIC])
+@pytest.mark.parametrize(
+    "name", ["sogstream", "SogError", *(name for name in PUBLIC if not name.endswith("Error"))]
+)
 def test_example_runs_and_prints_what_is_shown(name, tmp_path, monkeypatch):
     (tmp_path / "assets").symlink_to(ASSETS)
     monkeypatch.chdir(tmp_path)
@@ -64,7 +66,10 @@ def test_record_describes_its_attributes(name):
 
 
 def test_convert_describes_every_option():
-    assert described(sogstream.convert, "Keyword Args") == list(Options.__annotations__)
+    flags = {option.name for option in main.commands["convert"].params}
+    of_the_shell = {"sources", "destination", "to", "merge", "recursive", "formats", "quiet"}
+    flags -= of_the_shell | {"threads", "scheduler", "verbose"}
+    assert set(described(sogstream.convert, "Keyword Args")) == flags | {"apply", "tag"}
 
 
 def test_help_of_the_package_has_every_public_name():

@@ -2,76 +2,34 @@
 
 from __future__ import annotations
 
-import os
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Literal, NamedTuple, TypedDict, Unpack
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from sogstream.api.opening import open_found
-from sogstream.api.outputs import Output
-from sogstream.api.scene import Fields, Scene
+from sogstream.api.outputs import Output, shown_name
+from sogstream.api.scene import Scene
 from sogstream.api.steps import Steps
 from sogstream.engine.cache import holding
 from sogstream.engine.progress import Progress, Reporting
-from sogstream.errors import OptionError, SogError
+from sogstream.errors import SogError
+from sogstream.formats.containers import is_index
 from sogstream.formats.listing import Found
-from sogstream.formats.table import (
-    FORMATS,
-    WRITTEN,
-    Request,
-    check_name_fits,
-    endings,
-    format_to_write,
-)
-from sogstream.io.locating import (
-    Destination,
-    Source,
-    StorageOptions,
-    check_options_are_used,
-    locate,
-    locate_destination,
-)
+from sogstream.formats.scene_files import find_scene_file
+from sogstream.formats.table import Request, with_formats
+from sogstream.io.locating import Destination, Source, check_options_are_used, locate
 from sogstream.io.location import Location
 from sogstream.limits import Limits
 from sogstream.model.view import View
-from sogstream.redaction import without_secrets
 
 if TYPE_CHECKING:
     from sogstream.api.streamed import StreamedSource
 
 
-class Options(TypedDict, total=False):
-    """What `convert` and `convert_many` take. `convert` describes each."""
-
-    lod: int | str
-    chunks: int | None
-    storage_options: StorageOptions
-    limits: Limits | None
-    crop: tuple[Sequence[float], Sequence[float]] | None
-    where: str | Iterable[str] | None
-    fields: Fields
-    sh_bands: int | None
-    remove_floaters: bool
-    rotate: Sequence[float] | None
-    scale: float | None
-    translate: Sequence[float] | None
-    apply: Callable[[Scene], Scene] | None
-    tag: str | None
-    drop_invalid: bool
-    simplify: float | None
-    packed: bool
-    compress: bool
-    spatial: bool
-    sog_version: int | None
-    palette: int | None
-    reorder: bool | None
-    allow_smear: bool
-    levels: int | None
-    view: str | None
-    up: str | None
-    overwrite: bool
-    dest_storage_options: StorageOptions
+# The keywords that are neither steps nor a writer's options.
+_OF_THE_CALL = ("lod", "chunks", "storage_options", "limits", "overwrite", "dest_storage_options")
 
 
 @dataclass(frozen=True)
@@ -105,18 +63,20 @@ class Outcome:
     version: int | None = None
 
 
+@with_formats
 def convert(
     source: Source | Scene,
     destination: Destination,
     *,
     to: str | None = None,
     progress: Progress | None = None,
-    **options: Unpack[Options],
+    **options: Any,
 ) -> Outcome:
     """Open a scene, edit it and write it, as the command `sogstream convert` does.
 
-    The steps run in this order: `crop` and `where`, in the source's frame; `remove_floaters`;
-    `rotate`, `scale` and `translate`; `apply`; `drop_invalid`; `simplify`.
+    Each step but `apply` is a method of `Scene`, and they run in this order: `crop` and `where`, in
+    the source's frame; `remove_floaters`; `mirror`, `rotate`, `scale` and `translate`, which are
+    `transform`; `apply`; `drop_invalid`; `simplify`; `save`.
 
     From one streamed scene to another, the levels of detail are kept without loss, and each is
     filtered, unless an option needs new levels. The sky goes along and moves with the scene, but is
@@ -124,11 +84,8 @@ def convert(
 
     Args:
         source: A `Scene`, or what `open` takes.
-        destination: A path or an fsspec URL, whose ending chooses the format: `.zarr`, `.ply`,
-            `.parquet`, `.png` (a preview of 512 pixels), `.sog`, `/meta.json` (a SOG folder) or
-            `/lod-meta.json` (a streamed scene).
-        to: The format, for a name without such an ending: `zarr`, `ply`, `parquet`, `png`, `sog`
-            or `streamed`.
+        destination: What `Scene.save` takes. A name's ending chooses the format: {endings}.
+        to: The format, for a name without such an ending: {written}.
         progress: A function that is told the fraction done.
         **options: Those below. An option of another format than the result's is refused.
 
@@ -143,6 +100,7 @@ def convert(
         fields: Write only these fields, derived ones too. `where` may use others.
         sh_bands: Cut the harmonics to 0 to 4 bands, or pad them with zeros.
         remove_floaters: Leave out the stray splats that `Scene.floaters` marks.
+        mirror: Negate this axis, `x`, `y` or `z`, before turning.
         rotate: Turn by these three angles, in degrees, about the file's x, then y, then z.
         scale: Multiply all lengths by this.
         translate: Move by this `(x, y, z)`, after turning and scaling.
@@ -152,17 +110,7 @@ def convert(
         drop_invalid: Leave out splats with a NaN, an infinity or a rotation of four zeros.
         simplify: Merge neighbours until about so many splats are left, or this fraction if it is
             below 1.
-        packed: For Zarr, keep SOG's compact codes instead of floats.
-        compress: For Zarr and Parquet, compress with zstd.
-        spatial: For Zarr, order the rows in space, so that small boxes cost small reads.
-        sog_version: For SOG, 2 opens in every viewer and 3 keeps everything. The default is 3 if
-            the source is SOG 3, else 2. See `Scene.to_sog`, also for the next three.
-        palette: For SOG, the most entries in the palette of harmonics.
-        reorder: For SOG, put neighbours in nearby rows, which makes the file smaller.
-        allow_smear: For one SOG file, write centres that its 16-bit grid visibly smears.
-        levels: For a streamed result, make so many levels of detail.
-        view: For PNG, from where to look, as in `Scene.preview`; by default `front`.
-        up: For PNG, the file's axis that points up; by default `-y`.
+        {options}
         overwrite: Replace an earlier result, but never the source.
         dest_storage_options: Credentials and other fsspec options for writing.
 
@@ -182,11 +130,8 @@ def convert(
         'written'
     """
     started = time.perf_counter()
-    shown = without_secrets(
-        destination.url if isinstance(destination, Location) else os.fspath(destination)
-    )
     try:
-        conversion = Conversion(format_for(shown, to), options)
+        conversion = Conversion(partial(Output.to, destination, to), options)
         reading, writing = options.get("storage_options"), options.get("dest_storage_options")
         check_options_are_used([source], reading, destination, writing)
         if isinstance(source, Scene):
@@ -194,26 +139,15 @@ def convert(
         else:
             location = locate(source, reading, conversion.limits)
             found = Found(location, location, None)
-        target = locate_destination(destination, writing)
+        target = conversion.output.locate(destination, writing)
         with Reporting(progress) as report:
             opened = conversion.open(found)
             count, version = conversion.write(opened, target, report)
     except SogError as error:
         error.spelt_for_convert()
         raise
-    seconds = time.perf_counter() - started
+    shown, seconds = shown_name(destination), time.perf_counter() - started
     return Outcome(found.location.name, shown, "written", count, opened.lod, seconds, None, version)
-
-
-def format_for(destination: str, to: str | None) -> str:
-    """Return the format that `to` and the destination's name agree on."""
-    named = format_to_write(destination)
-    if named is None and to is not None:
-        return to
-    if named is not None and (to in (None, named.name) or (to, named.name) == ("sog", "streamed")):
-        return named.name
-    wanted = endings(WRITTEN[to]) if to in WRITTEN else endings()
-    raise OptionError(f"{destination}: expected a name that ends in {wanted}")
 
 
 class Opened(NamedTuple):
@@ -226,12 +160,15 @@ class Opened(NamedTuple):
 class Conversion:
     """The options, checked once, for any number of scenes. It holds no credentials."""
 
-    def __init__(self, to: str, options: Options) -> None:
-        if unknown := set(options) - set(Options.__annotations__):
-            raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-        of_writers = {name for format in FORMATS for name in format.options}
-        self.output = Output(to, {name: options.get(name) for name in of_writers})
-        self.steps = Steps(options)
+    def __init__(
+        self, output_of: Callable[[dict[str, Any]], Output], options: Mapping[str, Any]
+    ) -> None:
+        """`output_of` is given the options that are left for the writer."""
+        others = options.keys() - {*_OF_THE_CALL, *Steps.OPTIONS}
+        self.output, self.steps = (
+            output_of({name: options[name] for name in others}),
+            Steps(options),
+        )
         self.overwrite = bool(options.get("overwrite"))
         self.limits = options.get("limits") or Limits()
         self.lod, self.chunks = options.get("lod", 0), options.get("chunks")
@@ -241,8 +178,10 @@ class Conversion:
         if output.format.name == "streamed" and found.view is None:
             from sogstream.api.streamed import StreamedSource
 
-            name = found.location.name
-            if source := StreamedSource.at(found.entry, name, self.lod, self.limits, steps, output):
+            if is_index((file := find_scene_file(found.entry, self.limits)).content):
+                source = StreamedSource(
+                    file, found.location.name, self.lod, self.limits, steps, output
+                )
                 fingerprint = output.fingerprint(source.view, steps.identity(), source.identity())
                 return Opened(source.view, fingerprint, None, source)
         view = steps.select(open_found(found, self.lod, self.chunks, self.limits))
@@ -252,10 +191,10 @@ class Conversion:
         self, opened: Opened, target: Location, progress: Progress, *, in_batch: bool = False
     ) -> tuple[int, int | None]:
         """Return the number of splats written, and the format's version."""
-        check_name_fits(target.base_name, self.output.format)  # before the steps, which take time
         request = Request(self.overwrite, progress, opened.fingerprint, in_batch)
         if opened.streamed:
             return opened.streamed.write(target, request)
         with holding():  # so that writing need not fetch again what the steps decode
             view, rest = self.steps.run(opened.view, progress)
-            return len(view), self.output.write(view, target, replace(request, progress=rest))
+            self.output.write(view, target, replace(request, progress=rest))
+            return len(view), self.output.sog_version(view)

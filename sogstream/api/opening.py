@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
-from typing import Any, SupportsIndex, TypeAlias
+from typing import Any, TypeAlias
 
 from sogstream.api.scene import Scene
 from sogstream.errors import OptionError
@@ -13,6 +12,7 @@ from sogstream.formats.findings import Finding, Findings
 from sogstream.formats.listing import Found, Search, expand, scenes_under
 from sogstream.formats.opening import open_location, validate_location
 from sogstream.formats.sog.index import ENVIRONMENT
+from sogstream.formats.table import with_formats
 from sogstream.io.background import gather
 from sogstream.io.locating import Source, StorageOptions, as_list, locate
 from sogstream.io.location import Location
@@ -25,8 +25,10 @@ from sogstream.text import brief
 Sources: TypeAlias = "Source | Scene | Iterable[Source | Scene]"
 
 
+@with_formats
 def open(
     source: Source,
+    format: str | None = None,
     *,
     lod: int | str = 0,
     chunks: int | None = None,
@@ -36,10 +38,10 @@ def open(
     """Open a scene of Gaussian splats, reading only its metadata.
 
     Args:
-        source: A path, an fsspec URL or bytes. It may be SOG (a `.sog` bundle, a folder or its
-            `meta.json`), a streamed scene with levels of detail (`lod-meta.json` or LCC2), a
-            trainer's or a compressed PLY, SPZ, `.splat`, or a Zarr store that sogstream wrote.
-            The first bytes tell which; only `.splat` needs its suffix.
+        source: A path, an fsspec URL, bytes, or a binary file object, which is read whole. SOG may
+            be a bundle, a folder, its `meta.json`, or a streamed scene (`lod-meta.json` or LCC2).
+        format: One of {read}. The first bytes tell which, so only `.splat` needs this or its
+            suffix.
         lod: The level of a streamed scene: 0 is the finest, -1 the coarsest, and
             `"environment"` the sky.
         chunks: The most splats in a block of rows. It never changes a value. By default it is
@@ -65,7 +67,9 @@ def open(
         404
     """
     limits = limits or Limits()
-    return Scene(open_view(locate(source, storage_options, limits), lod, chunks, limits))
+    return Scene(
+        open_view(locate(source, storage_options, limits), lod, chunks, limits, format=format)
+    )
 
 
 def open_many(
@@ -115,7 +119,7 @@ def open_many(
         return open_view(found.entry, lod, chunks, checked)
 
     views = gather(view_of, scenes, at=[found.entry for found in scenes])
-    return Scene(replace(collection(views), chunks=_checked(chunks) or views[0].chunks))
+    return Scene(collection(views).with_chunks(views[0].chunks))
 
 
 def from_arrays(
@@ -152,9 +156,10 @@ def from_arrays(
     """
     from sogstream.model.from_arrays import view_of_arrays
 
-    return Scene(view_of_arrays(arrays, model, _checked(chunks)))
+    return Scene(view_of_arrays(arrays, model).with_chunks(chunks))
 
 
+@with_formats
 def find(
     root: Source,
     *,
@@ -168,8 +173,7 @@ def find(
 
     Args:
         root: A path or an fsspec URL. Plain HTTP cannot be listed.
-        formats: Some of `sog`, `zarr`, `ply` (compressed too), `spz` and `splat`. The default is
-            `sog` and `zarr`.
+        formats: Some of {read}; by default `sog` and `zarr`. `ply` is both kinds.
         storage_options: Credentials and other options of the fsspec filesystem.
 
     Returns:
@@ -231,22 +235,18 @@ def open_found(found: Found, lod: int | str, chunks: int | None, limits: Limits)
         own.add(view.level - len(view.info.lod_counts))
     if lod not in own:
         raise OptionError(f"{view.name} is a Scene, which is one level; pass lod to open instead")
-    return replace(view, chunks=_checked(chunks) or view.chunks)
+    return view.with_chunks(chunks)
 
 
 def open_view(
-    location: Location, lod: int | str, chunks: int | None, limits: Limits, name: str | None = None
+    location: Location,
+    lod: int | str,
+    chunks: int | None,
+    limits: Limits,
+    name: str | None = None,
+    format: str | None = None,
 ) -> View:
-    chunks = _checked(chunks)
     if isinstance(lod, str) and lod != ENVIRONMENT:
         raise OptionError(f"lod is {brief(lod)}; expected a level's number or {ENVIRONMENT!r}")
     level = lod if isinstance(lod, str) else operator.index(lod)
-    return replace(open_location(location, level, limits, name), chunks=chunks)
-
-
-def _checked(chunks: int | None) -> int | None:
-    if chunks is None:
-        return None
-    if not isinstance(chunks, SupportsIndex) or operator.index(chunks) < 1:
-        raise OptionError(f"chunks is {chunks!r}; expected 1 or more splats in a block")
-    return operator.index(chunks)
+    return open_location(location, level, limits, name, format).with_chunks(chunks)

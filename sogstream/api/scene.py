@@ -13,12 +13,12 @@ from sogstream.api.outputs import Output
 from sogstream.engine.progress import Progress, Reporting
 from sogstream.errors import FieldError
 from sogstream.extras import require
-from sogstream.formats.table import Request
-from sogstream.io.locating import Destination, StorageOptions, StoreDestination, locate_destination
+from sogstream.formats.table import Request, with_formats
+from sogstream.io.locating import Destination, StorageOptions, StoreDestination
 from sogstream.model.arrays import Array
 from sogstream.model.info import Info, with_metadata
 from sogstream.model.view import View, sliced
-from sogstream.ops.filtering import cropped, masked
+from sogstream.ops.filtering import cropped, filtered, masked, parse_where
 from sogstream.ops.measuring import info_of
 from sogstream.text import printable
 
@@ -257,6 +257,85 @@ class Scene:
         """
         return Scene(cropped(self._view, lo, hi))
 
+    def where(self, test: str | Iterable[str]) -> Scene:
+        """Select the splats that pass a test, immediately. Only the tested columns are decoded.
+
+        Args:
+            test: A table column, one of `< <= > >= == !=`, and a number. Of a list, all must hold.
+
+        Returns:
+            A Scene of those splats.
+
+        Raises:
+            OptionError: A test is malformed, or names no column.
+
+        Example:
+            >>> len(scene.where(["opacity>0.5", "y<0"])) < len(scene)
+            True
+        """
+        return Scene(filtered(self._view, parse_where(test)))
+
+    def drop_invalid(self) -> Scene:
+        """Leave out the splats with a NaN, an infinity or a rotation of four zeros, immediately.
+
+        Returns:
+            A Scene of the others. A log scale of -inf is a flat splat, and stays.
+
+        Raises:
+            SogError: The source cannot be read.
+
+        Example:
+            >>> len(scene.drop_invalid()) == len(scene)
+            True
+        """
+        from sogstream.ops.invalid import without_invalid
+
+        return Scene(without_invalid(self._view))
+
+    def remove_floaters(self, *, progress: Progress | None = None) -> Scene:
+        """Leave out the splats that `floaters` marks, immediately.
+
+        Args:
+            progress: A function that is told the fraction done.
+
+        Returns:
+            A Scene of the others.
+
+        Raises:
+            FieldError: The scene lacks centres or scales.
+
+        Example:
+            >>> len(scene.remove_floaters()) == int((~scene.floaters()).sum())
+            True
+        """
+        from sogstream.ops.floaters import without_floaters
+
+        with Reporting(progress) as report:
+            return Scene(without_floaters(self._view, report))
+
+    def join(self, table: Any) -> Scene:
+        """Select the splats whose `splat_id` is in a table, and add its other columns as fields.
+
+        Args:
+            table: A dict of arrays, a pandas table, or an Arrow stream such as an answer of DuckDB
+                or Polars. Its rows may be in any order. It is read whole; the scene stays lazy.
+
+        Returns:
+            A Scene of those splats, in this scene's order.
+
+        Raises:
+            OptionError: An id repeats or is not in the scene. Or a column has a name that the scene
+                has already, holds text, or has nulls, as NaN is in pandas.
+
+        Example:
+            >>> scene.join({"splat_id": [7, 2], "score": [0.5, 0.9]})["score"].compute().tolist()
+            [0.9, 0.5]
+        """
+        from sogstream.interop.tables import columns_of
+        from sogstream.ops.matching import joined_with
+
+        return Scene(joined_with(self._view, columns_of(table)))
+
     def select(self, fields: Fields = None, sh_bands: int | None = None) -> Scene:
         """Choose the fields that readers and writers take, and the bands of harmonics.
 
@@ -398,7 +477,12 @@ class Scene:
         return floaters(self._view)
 
     def transform(
-        self, rotation: Any = None, scale: float = 1, translation: Sequence[float] = (0, 0, 0)
+        self,
+        rotation: Any = None,
+        scale: float = 1,
+        translation: Sequence[float] = (0, 0, 0),
+        *,
+        mirror: str | None = None,
     ) -> Scene:
         """Turn, scale and move: `scale * rotation @ x + translation`, in the file's frame.
 
@@ -406,9 +490,11 @@ class Scene:
         still skip parts.
 
         Args:
-            rotation: A 3 x 3 matrix, or a quaternion `w x y z`.
+            rotation: Three angles in degrees, about x, then y, then z; a quaternion `w x y z`; or a
+                3 x 3 matrix. A 4 x 4 matrix of a turn, one scale and a move comes alone.
             scale: One factor above 0, for all axes.
             translation: The `(x, y, z)` to add last.
+            mirror: An axis to negate first: `x`, `y` or `z`.
 
         Returns:
             The transformed Scene.
@@ -418,14 +504,13 @@ class Scene:
                 0, or the translation is so large that float32 would spoil the centres.
 
         Example:
-            >>> z_up_to_viewer = [[1, 0, 0], [0, 0, -1], [0, 1, 0]]
             >>> point = sogstream.from_arrays({"means": [[0.0, 0.0, 1.0]]})
-            >>> point.transform(z_up_to_viewer, 2, (5, 0, 0)).means.compute().tolist()
+            >>> point.transform((90, 0, 0), 2, (5, 0, 0)).means.compute().tolist()
             [[5.0, -2.0, 0.0]]
         """
         from sogstream.ops.transforming import Transform, transformed
 
-        return Scene(transformed(self._view, Transform.of(rotation, scale, translation)))
+        return Scene(transformed(self._view, Transform.of(rotation, scale, translation, mirror)))
 
     def with_info(
         self,
@@ -483,9 +568,9 @@ class Scene:
             >>> len(scene[:2000].simplify(0.25))
             500
         """
-        from sogstream.ops.simplifying import simplified
+        from sogstream.ops.simplifying.scenes import simplified
 
-        view = self._valid_view(drop_invalid)
+        view = (self.drop_invalid() if drop_invalid else self)._view
         with Reporting(progress) as report:
             return Scene(simplified(view, target, progress=report))
 
@@ -541,53 +626,69 @@ class Scene:
 
     # Writing
 
-    def to_zarr(
+    @with_formats
+    def save(
         self,
-        store: StoreDestination,
+        target: StoreDestination,
+        format: str | None = None,
         *,
-        packed: bool = False,
-        compress: bool = False,
-        spatial: bool = False,
+        chunks: int | None = None,
         overwrite: bool = False,
         storage_options: StorageOptions = None,
         progress: Progress | None = None,
+        **options: Any,
     ) -> None:
-        """Write `fields` to a Zarr store, which `open` reads back with random access.
+        """Write `fields` in any format. The result appears whole or not at all.
+
+        Args:
+            target: A path, an fsspec URL, or for a single file a binary file object. A name's
+                ending chooses the format: {endings}.
+            format: For a target without such an ending: {written}.
+            chunks: The most splats in a Zarr chunk or a Parquet row group; by default 65,536.
+            overwrite: Replace an earlier result, but never the source.
+            storage_options: Credentials and other fsspec options for writing. `convert`'s word for
+                them, `dest_storage_options`, is taken too.
+            progress: A function that is told the fraction done. It cancels by raising.
+            **options: The format's own. An option of another format is refused.
+
+        Keyword Args:
+            {options}
+
+        Raises:
+            OptionError: An option cannot be used, or the format cannot hold the scene.
+            DestinationError: The result cannot be written, or exists already (`ExistsError`).
+
+        Example:
+            >>> scene[:2000].save("small.sog", sog_version=2)
+        """
+        storage_options = options.pop("dest_storage_options", storage_options)
+        output, view = Output.to(target, format, options), self._view.with_chunks(chunks)
+        with Reporting(progress) as report:
+            request = Request(overwrite, report, output.fingerprint(view))
+            output.write(view, output.locate(target, storage_options), request)
+
+    def to_zarr(self, store: StoreDestination, **options: Any) -> None:
+        """`save` as a Zarr store, which `open` reads back with random access.
 
         It runs on the dask cluster, if a `Client` is active. If it is interrupted, the same call
         finishes the store. Any Zarr 3 reader takes a store that is not packed.
 
         Args:
             store: A path, an fsspec URL or a Zarr store object.
-            packed: Keep SOG's codes, the small integers that stand for its values, instead of
-                floats. The store is then close to the source's size, and only sogstream decodes it.
-            compress: Compress with zstd, which is smaller and slower to write.
-            spatial: Order the rows in space, so that small boxes cost small reads.
-            overwrite: Replace an earlier store, but never the source.
-            storage_options: Credentials and other fsspec options for writing.
-            progress: A function that is told the fraction done.
+            **options: Those of `save`: `packed`, `compress`, `spatial`, `overwrite` and so on.
 
         Raises:
-            DestinationError: The store cannot be written, or exists already (`ExistsError`).
-            OptionError: `packed` is asked of a scene that has no codes, such as a PLY file's.
+            SogError: As in `save`. `packed` needs a scene that has SOG's codes.
 
         Example:
             >>> scene.to_zarr("demo.zarr", packed=True)
             >>> len(sogstream.open("demo.zarr")) == len(scene)
             True
         """
-        output = Output("zarr", {"packed": packed, "compress": compress, "spatial": spatial})
-        self._write(output, store, overwrite, storage_options, progress)
+        self.save(store, "zarr", **options)
 
-    def to_ply(
-        self,
-        path: Destination,
-        *,
-        overwrite: bool = False,
-        storage_options: StorageOptions = None,
-        progress: Progress | None = None,
-    ) -> None:
-        """Write `fields` to a PLY file in the trainer's layout. It appears whole or not at all.
+    def to_ply(self, path: Destination, **options: Any) -> None:
+        """`save` as a PLY file in the trainer's layout.
 
         The properties are `x y z nx ny nz f_dc_* f_rest_* opacity scale_* rot_*`, then the other
         fields. `select(sh_bands=3)` gives the 62 floats that strict importers want. `opacity` is a
@@ -599,68 +700,46 @@ class Scene:
         it, `select` away `scene_id` and other integer fields.
 
         Args:
-            path: A path or an fsspec URL.
-            overwrite: Replace an earlier file, but never the source.
-            storage_options: Credentials and other fsspec options for writing.
-            progress: A function that is told the fraction done.
+            path: A path, an fsspec URL or a binary file object.
+            **options: Those of `save`: `overwrite`, `storage_options` and `progress`.
 
         Raises:
-            DestinationError: The file cannot be written, or exists already (`ExistsError`).
             OptionError: An integer does not fit 32 bits, an assigned field has two dimensions, or a
                 name holds a word that readers search the header for, such as `end_header`.
 
         Example:
             >>> scene.select(sh_bands=3).to_ply("demo.ply")
         """
-        self._write(Output("ply", {}), path, overwrite, storage_options, progress)
+        self.save(path, "ply", **options)
 
-    def to_parquet(
-        self,
-        path: Destination,
-        *,
-        compress: bool = False,
-        overwrite: bool = False,
-        storage_options: StorageOptions = None,
-        progress: Progress | None = None,
-    ) -> None:
-        """Write `fields` to a Parquet file. It appears whole or not at all.
+    def to_parquet(self, path: Destination, **options: Any) -> None:
+        """`save` as a Parquet file.
 
         The columns are those that `Scene` lists, in a row group for each block. All but the `shN`
         columns have statistics, so readers can skip by position. `info` is JSON under the metadata
         key `sogstream`, and `sources` under `sogstream_sources`.
 
         Args:
-            path: A path or an fsspec URL.
-            compress: Compress with zstd.
-            overwrite: Replace an earlier file, but never the source.
-            storage_options: Credentials and other fsspec options for writing.
-            progress: A function that is told the fraction done.
+            path: A path, an fsspec URL or a binary file object.
+            **options: Those of `save`: `compress`, `overwrite` and so on.
 
         Raises:
-            DestinationError: The file cannot be written, or exists already (`ExistsError`).
             MissingExtraError: The `parquet` extra is not installed.
 
         Example:
             >>> scene.select(["means", "colors"]).to_parquet("points.parquet")
         """
-        output = Output("parquet", {"compress": compress})
-        self._write(output, path, overwrite, storage_options, progress)
+        self.save(path, "parquet", **options)
 
     def to_sog(
         self,
         path: Destination,
         *,
         version: int | None = None,
-        palette: int | None = None,
-        reorder: bool | None = None,
-        levels: int | None = None,
         drop_invalid: bool = False,
-        allow_smear: bool = False,
-        overwrite: bool = False,
-        storage_options: StorageOptions = None,
-        progress: Progress | None = None,
+        **options: Any,
     ) -> None:
-        """Write SOG, the compact format that web viewers load. It appears whole or not at all.
+        """`save` as SOG, the compact format that web viewers load.
 
         SOG keeps each value as a code, a small integer in an image, and the harmonics as a palette
         that splats share. Rows from SOG keep their codes wherever they can, so a crop of one file
@@ -668,59 +747,24 @@ class Scene:
         clustered. No GPU is needed.
 
         Args:
-            path: A path or an fsspec URL. `NAME.sog` is one file, a bundle. `NAME/lod-meta.json`
+            path: `NAME.sog`, or a binary file object, is one file: a bundle. `NAME/lod-meta.json`
                 is a streamed scene with levels of detail. Any other name is a folder.
-            version: 2 opens in every viewer, and leaves out custom fields and a fourth band, and
-                caps opacities at 1. 3 keeps everything, if custom fields are float32 or fit uint32.
-                The default is 3 if the source is SOG 3, else 2, and leaves out nothing but
-                `scene_id`.
-            palette: The most entries in the palette. Clustering takes half the splats by default,
-                up to 65,536. Fewer entries make a smaller file.
-            reorder: Put neighbours in nearby rows (Morton order), which makes the file smaller. By
-                default, only rows that came from PLY, SPZ or `.splat` are reordered.
-            levels: How many levels a streamed scene gets, 1 to 16. Each has half the splats of the
-                last; by default they go down to about 100,000. The rows are always reordered.
-            drop_invalid: Leave out splats with a NaN, an infinity or a rotation of four zeros.
-            allow_smear: Write one file even if its 16-bit grid visibly smears the centres.
-            overwrite: Replace an earlier result, but never the source.
-            storage_options: Credentials and other fsspec options for writing.
-            progress: A function that is told the fraction done.
+            version: `save`'s `sog_version`. 2 leaves out custom fields and a fourth band, and caps
+                opacities at 1. Without a version, nothing but `scene_id` is left out.
+            drop_invalid: Call `drop_invalid` first.
+            **options: Those of `save`: `palette`, `reorder`, `levels`, `overwrite` and so on.
 
         Raises:
-            DestinationError: The result cannot be written, or exists already (`ExistsError`).
             OptionError: The scene is empty, has invalid splats, would be smeared, or has what the
                 version cannot hold. The message names the remedy.
 
         Example:
-            >>> small = scene[:2000]
-            >>> small.to_sog("small.sog", version=2)
-            >>> small.to_sog("site/lod-meta.json", levels=2)
+            >>> scene[:2000].to_sog("site/lod-meta.json", levels=2)
             >>> sogstream.open("site").info.lod_counts
             (2000, 1000)
         """
-        target = locate_destination(path, storage_options)
-        options = {"sog_version": version, "palette": palette, "reorder": reorder, "levels": levels}
-        options["allow_smear"] = allow_smear
-        output = Output("streamed" if target.base_name == "lod-meta.json" else "sog", options)
-        Scene(self._valid_view(drop_invalid))._write(output, target, overwrite, None, progress)
-
-    def _valid_view(self, drop_invalid: bool) -> View:
-        from sogstream.ops.invalid import without_invalid
-
-        return without_invalid(self._view) if drop_invalid else self._view
-
-    def _write(
-        self,
-        output: Output,
-        destination: StoreDestination,
-        overwrite: bool,
-        storage_options: StorageOptions,
-        progress: Progress | None,
-    ) -> None:
-        with Reporting(progress) as report:
-            location = locate_destination(destination, storage_options)
-            request = Request(overwrite, report, output.fingerprint(self._view))
-            output.write(self._view, location, request)
+        scene = self.drop_invalid() if drop_invalid else self
+        scene.save(path, "sog", **{"sog_version": version, **options})
 
     # Other libraries
 
@@ -869,7 +913,7 @@ class Scene:
         eye: Sequence[float],
         target: Sequence[float],
         *,
-        up: Sequence[float] = (0, -1, 0),
+        up: str | Sequence[float] = (0, -1, 0),
         fov: float = 60,
         height: float | None = None,
         size: tuple[int, int] = (1280, 720),
@@ -885,7 +929,7 @@ class Scene:
         Args:
             eye: The camera's `(x, y, z)`, in the file's frame.
             target: The point in the middle of the picture.
-            up: The direction of the picture's top edge.
+            up: The direction of the picture's top edge, or an axis such as `z`.
             fov: The vertical field of view, in degrees, between 0 and 180.
             height: Draw an orthographic picture that is so many units high, and ignore `fov`.
             size: `(width, height)` in pixels, each at most 8192.
@@ -905,20 +949,12 @@ class Scene:
             >>> picture.mode, picture.size
             ('RGBA', (160, 90))
         """
+        from sogstream.ops.drawing.camera import look_at
         from sogstream.ops.drawing.render import render
 
+        camera = look_at(eye, target, up, fov, height, size)
         with Reporting(progress) as report:
-            return render(
-                self._view,
-                eye,
-                target,
-                up=up,
-                fov=fov,
-                height=height,
-                size=size,
-                background=background,
-                progress=report,
-            )
+            return render(self._view, camera, background, report)
 
     def images(self, most_parts: int | None = None) -> list[ImageInfo]:
         """List the images in which a SOG scene keeps its values, reading only their headers.
@@ -961,7 +997,8 @@ class Scene:
 
         fields = map(self._view.field, self.fields)
         rows = [
-            row("td", one.name, (len(self), *one.shape), one.dtype, one.domain) for one in fields
+            row("td", field.name, (len(self), *field.shape), field.dtype, field.domain)
+            for field in fields
         ]
         return (
             f"<table><caption>{html.escape(self._headline())}</caption>"

@@ -13,27 +13,35 @@ from sogstream.api.scene import Scene
 from sogstream.engine.progress import Progress, share, unreported
 from sogstream.errors import OptionError
 from sogstream.model.view import View
-from sogstream.ops.filtering import corner, cropped, filtered, masked, parse_where
-from sogstream.ops.transforming import Transform, quaternion_of_degrees, transformed
+from sogstream.ops.filtering import corner, parse_where
+from sogstream.ops.transforming import Transform
 from sogstream.text import brief
 
 
 class Steps:
     """The options are checked once, for any number of scenes."""
 
+    OPTIONS = (
+        *("crop", "where", "fields", "sh_bands", "remove_floaters"),
+        *("mirror", "rotate", "scale", "translate", "apply", "tag", "drop_invalid", "simplify"),
+    )
+
     def __init__(self, options: Mapping[str, Any]) -> None:
         given = {name: value for name, value in options.items() if value is not None}
-        fields, box, angles = given.get("fields"), given.get("crop"), given.get("rotate")
+        fields, box, tests = given.get("fields"), given.get("crop"), given.get("where", ())
         self.fields = fields if isinstance(fields, str | None) else tuple(fields)
         self.sh_bands: int | None = given.get("sh_bands")
         self._box = None if box is None else [corner(point).tolist() for point in box]
-        self._where = parse_where(given.get("where"))
+        self._where = [tests] if isinstance(tests, str) else list(tests)
+        self._comparisons = parse_where(self._where)
         self._removes_floaters = bool(given.get("remove_floaters"))
-        self._transform = Transform.of(
-            None if angles is None else quaternion_of_degrees(angles),
-            given.get("scale", 1),
-            given.get("translate", (0, 0, 0)),
-        )
+        self._motion = {
+            "rotation": given.get("rotate"),
+            "scale": given.get("scale", 1),
+            "translation": given.get("translate", (0, 0, 0)),
+            "mirror": given.get("mirror"),
+        }
+        self._transform = Transform.of(**self._motion)
         self.apply: Callable[[Scene], Scene] | None = given.get("apply")
         if not (self.apply is None or callable(self.apply)):
             raise OptionError(f"apply is {brief(self.apply)}; expected a function of a Scene")
@@ -57,7 +65,7 @@ class Steps:
         """For fingerprints. Nothing tells whether a function has changed, unless a tag does."""
         tag = os.urandom(16) if self.apply and self._tag is None else self._tag
         applied = (tag, self.fields, self.sh_bands) if self.apply else None
-        filters = self._box, self._where, self._removes_floaters, self._drops_invalid
+        filters = self._box, self._comparisons, self._removes_floaters, self._drops_invalid
         return filters, self._transform, applied, self._simplify
 
     def select(self, view: View) -> View:
@@ -69,41 +77,31 @@ class Steps:
     ) -> tuple[View, Progress]:
         """Return the edited scene, and the share of the progress that is left for writing it."""
         ends = np.cumsum([self._removes_floaters, self._simplify is not None, 1])
-        cleaned, simplified_at, _ = (ends / ends[-1]).tolist()
-        view = filtered(view if self._box is None else cropped(view, *self._box), self._where)
+        cleaned, simplified, _ = (ends / ends[-1]).tolist()
+        scene = Scene(view) if self._box is None else Scene(view).crop(*self._box)
+        scene = scene.where(self._where)
         if self._removes_floaters:
-            from sogstream.ops.floaters import floaters
-
-            view = masked(view, ~floaters(view), share(progress, 0, cleaned))
-        view = transformed(view, self._transform)
+            scene = scene.remove_floaters(progress=share(progress, 0, cleaned))
+        scene = scene.transform(**self._motion)
         if self.apply:
-            before, view = view, _applied(self.apply, view).select(self.fields, self.sh_bands)
-            if with_sky and _moves(view) - _moves(before):
+            before, scene = scene, _applied(self.apply, scene).select(self.fields, self.sh_bands)
+            if with_sky and _moves(scene._view) - _moves(before._view):
                 raise OptionError(
-                    f"{before.name} has a sky, which would stay behind when apply moves the "
+                    f"{view.name} has a sky, which would stay behind when apply moves the "
                     "centres; move both with rotate=, scale= and translate=, or convert the Scene "
                     "that `open` gives, which has no sky"
                 )
-        view = self._valid(view)
+        scene = self._valid(scene)
         if self._simplify is not None:
-            from sogstream.ops.simplifying import simplified
-
-            view = simplified(view, self._simplify, share(progress, cleaned, simplified_at))
-        return view, share(progress, simplified_at, 1)
-
-    def filter(self, view: View) -> View:
-        return self.run(view)[0]
+            scene = scene.simplify(self._simplify, progress=share(progress, cleaned, simplified))
+        return scene._view, share(progress, simplified, 1)
 
     def run_on_sky(self, sky: View) -> View:
         """The sky moves with its scene, but is not cropped, filtered or simplified."""
-        return self._valid(transformed(sky, self._transform))
+        return self._valid(Scene(sky).transform(**self._motion))._view
 
-    def _valid(self, view: View) -> View:
-        if not self._drops_invalid:
-            return view
-        from sogstream.ops.invalid import without_invalid
-
-        return without_invalid(view)
+    def _valid(self, scene: Scene) -> Scene:
+        return scene.drop_invalid() if self._drops_invalid else scene
 
 
 def _moves(view: View) -> set[str]:
@@ -111,10 +109,10 @@ def _moves(view: View) -> set[str]:
     return {repr(piece.part.edits["means"]) for piece in view.pieces if "means" in piece.part.edits}
 
 
-def _applied(function: Callable[[Scene], Scene], view: View) -> View:
-    result = function(Scene(view))
+def _applied(function: Callable[[Scene], Scene], scene: Scene) -> Scene:
+    result = function(scene)
     if not isinstance(result, Scene):
         raise OptionError(f"apply returned {type(result).__name__}; expected a Scene")
     # The source stays protected, even if the function built its result from other arrays.
-    origins = tuple(dict.fromkeys([*view.origins, *result._view.origins]))
-    return replace(result._view, origins=origins)
+    origins = tuple(dict.fromkeys([*scene._view.origins, *result._view.origins]))
+    return Scene(replace(result._view, origins=origins))

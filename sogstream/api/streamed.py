@@ -6,9 +6,8 @@ from dataclasses import replace
 
 from sogstream.api.outputs import Output
 from sogstream.api.steps import Steps
-from sogstream.formats.containers import is_index, is_lcc2
+from sogstream.formats.containers import is_lcc2
 from sogstream.formats.findings import Findings
-from sogstream.formats.scene_files import find_scene_file
 from sogstream.formats.sog.index import ENVIRONMENT, parse_index
 from sogstream.formats.sog.opening import streamed_view
 from sogstream.formats.sog.writing import levels
@@ -49,37 +48,27 @@ class StreamedSource:
                 self.levels[level] = steps.select(view) if level == finest else self._select(view)
         self.view = self.levels[finest]
 
-    @classmethod
-    def at(
-        cls,
-        source: Location,
-        name: str,
-        lod: int | str,
-        limits: Limits,
-        steps: Steps,
-        output: Output,
-    ) -> StreamedSource | None:
-        file = find_scene_file(source, limits)
-        return cls(file, name, lod, limits, steps, output) if is_index(file.content) else None
-
     def identity(self) -> object:
         return self._file.snapshot.fingerprint, [view.fingerprint for view in self.levels.values()]
 
     def write(self, target: Location, request: Request) -> tuple[int, int]:
         """Return the splats in the finest level written, and the highest SOG version."""
         steps, options = self._steps, self._output.options
+        version = options.get("sog_version")
         if not self._keeps_levels:
             sky = self.levels.get(ENVIRONMENT)
             sky = None if sky is None or sky is self.view else steps.run_on_sky(sky)
             view, rest = steps.run(self.view, request.progress, with_sky=sky is not None)
             request = replace(request, progress=rest)
-            return len(view), levels.write(view, target, request, sky=sky, **options)
-        version = options.get("sog_version")
+            levels.write(view, target, request, sky=sky, **options)
+            return len(view), max(
+                version_to_write(scene, version) for scene in (view, sky) if scene
+            )
         count = write_streamed(
             self._file,
             self._index,
             self.levels,
-            steps.filter,
+            lambda level: steps.run(level)[0],
             levels.index_at(target).parent,
             request.progress,
             sh_bands=steps.sh_bands,

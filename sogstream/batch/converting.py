@@ -8,19 +8,21 @@ import posixpath
 import sysconfig
 import time
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Literal, Unpack
+from typing import Any, Literal
 
-from sogstream.api.conversion import Conversion, Opened, Options, Outcome
+from sogstream.api.conversion import Conversion, Opened, Outcome
 from sogstream.api.opening import Sources, as_sources
+from sogstream.api.outputs import Output
 from sogstream.batch.naming import paired
 from sogstream.engine.progress import Progress, Reporting, unreported
 from sogstream.errors import ClusterError, ExistsError, LimitError, NotFoundError, SogError
 from sogstream.formats.listing import Found, Search, expand
+from sogstream.formats.table import format_for, with_formats
 from sogstream.io.background import in_background, result_of
 from sogstream.io.locating import check_options_are_used, locate_destination
 from sogstream.io.location import Location
@@ -41,6 +43,7 @@ _LIBRARIES = (
 _log = logging.getLogger("sogstream")
 
 
+@with_formats
 def convert_many(
     sources: Sources,
     folder: str | os.PathLike[str],
@@ -50,7 +53,7 @@ def convert_many(
     formats: str | Iterable[str] | None = None,
     processes: bool = False,
     progress: Progress | None = None,
-    **options: Unpack[Options],
+    **options: Any,
 ) -> list[Outcome]:
     """Convert many scenes, several at a time, each to a result of its own.
 
@@ -63,7 +66,7 @@ def convert_many(
     Args:
         sources: A list of Scenes and of what `open` takes, or a glob.
         folder: A path or an fsspec URL. `scan.sog` becomes `folder/scan.zarr`, and so on.
-        to: `zarr`, `ply`, `parquet`, `png`, `sog` (a bundle) or `streamed`.
+        to: One of {written}. `sog` is a bundle.
         recursive: The sources are folders. Convert every scene under them, and keep its path.
         formats: What `recursive` looks for, as in `find`; by default `sog` and `zarr`.
         processes: Convert many small local scenes in a process for each core. The calling script
@@ -180,9 +183,9 @@ def plan(
     folder: str | os.PathLike[str],
     to: str,
     search: Search | None,
-    options: Options,
+    options: Mapping[str, Any],
 ) -> list[Item]:
-    conversion = Conversion(to, options)
+    conversion = Conversion(partial(Output, format_for("", to)), options)
     storage = options.get("storage_options")
     listed = as_sources(sources)
     check_options_are_used(listed, storage, folder, options.get("dest_storage_options"))

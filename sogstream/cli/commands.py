@@ -11,17 +11,25 @@ from typing import Any
 import click
 
 from sogstream import __version__, public
-from sogstream.api.conversion import Conversion, format_for
+from sogstream.api.conversion import Conversion
+from sogstream.api.outputs import Output
 from sogstream.batch import converting
 from sogstream.cli import options, reports
 from sogstream.formats.listing import Found, Search, expand
 from sogstream.formats.sog.index import ENVIRONMENT
-from sogstream.formats.table import WRITTEN, endings, format_to_write
+from sogstream.formats.table import (
+    WRITER_OPTIONS,
+    WRITTEN,
+    endings,
+    format_for,
+    format_to_write,
+    with_formats,
+)
 from sogstream.io.background import gather
 from sogstream.io.locating import check_options_are_used, local_path, locate_destination
 from sogstream.io.publishing import write_file
 from sogstream.model import info as metadata
-from sogstream.ops.drawing.framing import LARGEST_SIZE, UP_AXES
+from sogstream.ops.drawing.framing import LARGEST_SIZE
 from sogstream.redaction import without_secrets
 from sogstream.spelling import for_the_shell
 
@@ -29,11 +37,12 @@ from sogstream.spelling import for_the_shell
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__)
 @options.verbose
+@with_formats
 def main() -> None:
     """Convert, edit, inspect and draw Gaussian-splat scenes, local or remote.
 
-    A SOURCE is a path or a URL: a .sog bundle, a SOG folder or its JSON, a streamed or LCC2 scene,
-    a PLY, SPZ or .splat file, or a Zarr store that sogstream wrote.
+    A SOURCE is a path or a URL, in one of these formats: {read}. SOG may be a bundle, a folder or
+    its JSON, or a streamed or LCC2 scene.
 
     Each command has help of its own, with examples: sogstream convert -h.
     """
@@ -88,7 +97,7 @@ def info(
         return
     records = gather(attempt, scenes, at=[found.entry for found in scenes])
     click.echo(_json(records) if as_json else reports.summary(records))
-    if any("error" in one for one in records):
+    if any("error" in record for record in records):
         raise click.exceptions.Exit(1)
 
 
@@ -100,6 +109,7 @@ def info(
     type=click.Choice(WRITTEN),
     help="The format of the results in a FOLDER/.  [default: zarr]",
 )
+@click.option("--merge", is_flag=True, help="Join the sources into one scene, and edit that.")
 @options.editing_options
 @options.writing_options
 @click.option("--overwrite", is_flag=True, help="Replace an earlier result, but never the source.")
@@ -109,24 +119,26 @@ def info(
 @options.dest_storage_options
 @options.compute_options
 @options.verbose
+@with_formats
 def convert(
     sources: tuple[str, ...],
     destination: str,
     to: str | None,
+    merge: bool,
     search: Search | None,
     quiet: bool,
     **how: Any,
 ) -> None:
     """Edit a scene and write it in another format.
 
-    DEST is a path or a URL that ends in .zarr, .ply, .parquet, .png (a preview) or .sog.
-    NAME/meta.json is a SOG folder, and NAME/lod-meta.json a streamed scene with levels of detail.
+    DEST is a path or a URL that ends in {endings}.
 
     With a FOLDER/ as DEST, each scene gets a result of its own there, and with -r it keeps its
     path. Finished results are skipped, and a scene that fails does not stop the others.
 
-    The steps run in this order: crop and where; floaters; rotate, scale and translate; invalid
-    splats; simplify. If the command is interrupted, running it again finishes the work.
+    The steps run in this order: merge; crop and where; floaters; mirror, rotate, scale and
+    translate; invalid splats; simplify. If the command is interrupted, running it again finishes
+    the work.
 
     Examples:
 
@@ -140,24 +152,34 @@ def convert(
     with options.as_usage_errors():
         is_one_result = format_to_write(shown) is not None
     is_folder = destination.endswith(("/", "\\")) or os.path.isdir(local_path(destination) or "")
-    is_one_scene = len(sources) == 1 and not search
+    is_one_scene = merge or (len(sources) == 1 and not search)
+    if merge and not is_one_result:
+        raise click.UsageError(f"with --merge, DEST must end in {endings()}")
     if not (is_one_result and is_one_scene) and os.path.isfile(local_path(destination) or ""):
         raise click.UsageError("DEST is missing: the last name is a file, not a FOLDER/")
     if is_one_result and not is_one_scene:
-        raise click.UsageError("several sources need a FOLDER/ as DEST")
+        raise click.UsageError("several sources need a FOLDER/ as DEST, or --merge")
     if is_one_scene and not (is_one_result or is_folder or to):
         raise click.UsageError(f"DEST must end in {endings()}, or in / for a batch")
     try:
-        to = format_for(shown, to) if is_one_result else to or "zarr"
+        format = format_for(shown, to) if is_one_result else WRITTEN[to or "zarr"]
     except public.OptionError:
         raise click.UsageError(f"--to {to} disagrees with the suffix of DEST") from None
     with options.as_usage_errors():
-        Conversion(to, how)  # type: ignore[arg-type]
+        Conversion(partial(Output, format), how)
     if is_one_result:
+        source: str | public.Scene = sources[0]
+        if merge:
+            check_options_are_used(
+                sources, how["storage_options"], destination, how["dest_storage_options"]
+            )
+            found = [scene.location for scene in _scenes(sources, search, how)]
+            source = public.open_many(found, lod=how.pop("lod"), limits=how["limits"])
+            del how["storage_options"]
         with options.progress_bar("converting", quiet=quiet) as progress:
-            outcomes = [public.convert(sources[0], destination, progress=progress, **how)]
+            outcomes = [public.convert(source, destination, progress=progress, **how)]
     else:
-        items = converting.plan(sources, destination, to, search, how)  # type: ignore[arg-type]
+        items = converting.plan(sources, destination, format.name, search, how)
         if not quiet:
             _tell_passed_over(search)
         with options.progress_bar("converting", quiet=quiet, scenes=len(items)) as progress:
@@ -231,7 +253,7 @@ def validate(
         findings = public.validate(found.entry, deep=deep, limits=opening["limits"])
         return found.location.name, findings
 
-    results = gather(check, scenes, at=[] if deep else [one.entry for one in scenes])
+    results = gather(check, scenes, at=[] if deep else [found.entry for found in scenes])
     if as_json:
         records = [{"source": name, "findings": [*map(asdict, found)]} for name, found in results]
         click.echo(_json(records))
@@ -244,8 +266,8 @@ def validate(
 @main.command()
 @click.argument("source")
 @click.argument("destination", metavar="OUT.png")
-@options.view
-@options.up
+@options.flag_of(WRITER_OPTIONS["view"], WRITER_OPTIONS["view"].help)
+@options.flag_of(WRITER_OPTIONS["up"], WRITER_OPTIONS["up"].help)
 @click.option(
     "--eye",
     metavar="X,Y,Z",
@@ -316,7 +338,7 @@ def preview(
             scene.render,
             eye,
             target,
-            up=UP_AXES[up or "-y"][0],
+            up=up or "-y",
             fov=60 if fov is None else fov,
             size=(size, max(1, round(size * 9 / 16))),
             background=BACKGROUND,

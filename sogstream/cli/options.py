@@ -14,11 +14,13 @@ from sogstream.engine.progress import Progress
 from sogstream.errors import OptionError
 from sogstream.extras import require
 from sogstream.formats.listing import Search
+from sogstream.formats.options import Option
 from sogstream.formats.sog.index import ENVIRONMENT
+from sogstream.formats.table import READ, WRITER_OPTIONS, help_of
 from sogstream.limits import Limits
 from sogstream.model.fields import MOST_BANDS
-from sogstream.ops.drawing.framing import DIRECTIONS, UP_AXES
 from sogstream.redaction import describe, without_secrets
+from sogstream.spelling import flag
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -83,15 +85,6 @@ verbose = click.option(
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
 quiet = click.option("--quiet", "-q", is_flag=True, help="Print nothing but errors.")
-view = click.option(
-    "--view", type=click.Choice(list(DIRECTIONS)), help="PNG: from where to look.  [default: front]"
-)
-up = click.option(
-    "--up",
-    type=click.Choice(list(UP_AXES)),
-    metavar="AXIS",
-    help="PNG: the file's axis that points up, such as z or -y.  [default: -y]",
-)
 
 
 def _together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
@@ -129,6 +122,7 @@ editing_options = _together(
     click.option(
         "--remove-floaters", is_flag=True, help="Remove stray splats that hang in the air."
     ),
+    click.option("--mirror", type=click.Choice("xyz"), help="Negate this axis, before turning."),
     click.option(
         "--rotate",
         metavar="X,Y,Z",
@@ -154,55 +148,28 @@ editing_options = _together(
         help="Merge neighbours until so many splats, or this fraction, are left.",
     ),
 )
+
+
+def flag_of(option: Option, help: str) -> Callable[[Command], Command]:
+    name, kind = flag(option.name), option.kind
+    if kind is bool:
+        names = f"{name}/--no-{name[2:]}" if option.can_be_off else name
+        return click.option(names, is_flag=True, default=None, help=help)
+    if isinstance(kind, range):
+        return click.option(name, type=click.IntRange(kind[0], kind[-1]), metavar="N", help=help)
+    return click.option(
+        name, type=click.Choice(kind) if isinstance(kind, tuple) else kind, help=help
+    )
+
+
 writing_options = _together(
-    click.option(
-        "--spatial", is_flag=True, help="Zarr: order the rows, so that small boxes are quick."
-    ),
-    click.option(
-        "--packed",
-        is_flag=True,
-        help="Zarr: keep SOG's compact codes instead of floats, about 20 bytes a splat.",
-    ),
-    click.option("--compress", is_flag=True, help="Zarr and Parquet: compress with zstd."),
     click.option(
         "--chunks",
         type=click.IntRange(1),
         metavar="N",
-        help="Zarr and Parquet: the most splats in a chunk or a row group.  [default: 65536]",
+        help="The most splats in a Zarr chunk or a Parquet row group.  [default: 65536]",
     ),
-    click.option(
-        "--sog-version",
-        type=click.IntRange(2, 3),
-        metavar="2|3",
-        help="SOG: 2 opens in every viewer, and 3 keeps everything.  "
-        "[default: 3 if the source is SOG 3, else 2]",
-    ),
-    click.option(
-        "--palette",
-        type=click.IntRange(1),
-        metavar="N",
-        help="SOG: the most entries in the palette of harmonics. Fewer make a smaller file.",
-    ),
-    click.option(
-        "--reorder/--no-reorder",
-        default=None,
-        help="SOG: put neighbours in nearby rows (Morton order), which makes the file smaller.  "
-        "[default: if they came from PLY, SPZ or .splat]",
-    ),
-    click.option(
-        "--allow-smear",
-        is_flag=True,
-        help="SOG: write centres that its 16-bit grid visibly smears.",
-    ),
-    click.option(
-        "--levels",
-        type=click.IntRange(1),
-        metavar="N",
-        help="Streamed SOG: make N levels of detail, each half the last.  "
-        "[default: down to about 100,000 splats]",
-    ),
-    view,
-    up,
+    *(flag_of(option, help_of(option)) for option in WRITER_OPTIONS.values()),
 )
 
 
@@ -220,7 +187,7 @@ def search_options(command: Callable[..., None]) -> Callable[..., None]:
         "formats",
         metavar="A,B",
         callback=names,
-        help="The formats that -r looks for: sog, zarr, ply, spz, splat.  [default: sog,zarr]",
+        help=f"The formats that -r looks for: {', '.join(READ)}.  [default: sog,zarr]",
     )
     @wraps(command)
     def searching(recursive: bool, formats: list[str] | None, **options: Any) -> None:

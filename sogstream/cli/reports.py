@@ -56,12 +56,14 @@ def info(scene: Scene, sky: str | None, *, all_images: bool) -> str:
 def summary(records: Sequence[dict[str, Any]]) -> str:
     """A row for each scene that opened, then the errors of the others."""
     rows = [("source", "splats", "version", "bands", "model", "extent")]
-    for one in (record for record in records if "error" not in record):
-        ends = list(zip(*one["bounds"], strict=True))
+    for scene in (record for record in records if "error" not in record):
+        ends = list(zip(*scene["bounds"], strict=True))
         is_known = all(None not in axis for axis in ends)
         extent = " x ".join(f"{high - low:.3g}" for low, high in ends) if is_known else "-"
-        version, bands = str(one["version"] or one["format"]), str(one["sh_bands"])
-        rows.append((one["source"], f"{one['count']:,}", version, bands, one["model"], extent))
+        version, bands = str(scene["version"] or scene["format"]), str(scene["sh_bands"])
+        rows.append(
+            (scene["source"], f"{scene['count']:,}", version, bands, scene["model"], extent)
+        )
     errors = [for_the_shell("Error: " + record["error"]) for record in records if "error" in record]
     return "\n".join([_table(rows, "<>>><<"), *errors])
 

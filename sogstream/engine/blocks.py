@@ -83,7 +83,7 @@ class Plan(NamedTuple):
     @classmethod
     def of(cls, start: int, piece: Piece, decoders: Mapping[str, MakeDecoder]) -> Plan:
         made = {name: make(piece) for name, make in decoders.items()}
-        needs = {name: [buffer.key for buffer in one.needs] for name, one in made.items()}
+        needs = {name: [buffer.key for buffer in decoder.needs] for name, decoder in made.items()}
         return cls(start, piece.rows, made, needs)
 
     @property
@@ -119,4 +119,4 @@ def blocks_of(
         check_cancelled()
         buffers.update({key: loader.load(unshared[key]) for key in plan.keys if key not in buffers})
         yield Block(plan.start, unpacked(plan.rows), plan.decoders, buffers)
-        buffers = {key: one for key, one in buffers.items() if last_use[key] > plan.start}
+        buffers = {key: array for key, array in buffers.items() if last_use[key] > plan.start}

@@ -9,13 +9,13 @@ import os
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from dask.core import get_dependencies
 from dask.task_spec import DataNode
 
 from sogstream.engine import running, sharing
-from sogstream.engine.blocks import Plan, blocks_of, field_groups
+from sogstream.engine.blocks import Block, Plan, blocks_of, field_groups
 from sogstream.engine.cache import Keep, held_buffers, keep_nothing
 from sogstream.engine.loading import Loader, load
 from sogstream.engine.progress import Progress
@@ -26,6 +26,8 @@ from sogstream.model.arrays import Array
 from sogstream.model.buffers import ArrayGraph, Buffer, DaskBuffer, DerivedBuffer, Key
 from sogstream.model.parts import MakeDecoder
 from sogstream.model.view import CHUNK_ROWS, Run, View
+
+T = TypeVar("T")
 
 _FAN_IN = 4  # how many results one task of `merge` combines
 
@@ -42,7 +44,7 @@ def scheduler_for(view: View) -> Any:
 
 
 class Job:
-    """Add tasks with `over`, `by_buffer` and `add`, then `run` them.
+    """Either `map` a function, or add tasks with `over`, `by_buffer` and `add`, and `run` them.
 
     The job runs on the user's cluster, if there is one, unless it has to stay `here`. `keep`
     chooses the buffers that go into the cache. With `hold`, and inside `cache.holding`, the job's
@@ -102,6 +104,17 @@ class Job:
         """Add a task that gets an iterator over a run's blocks, and then the `needed` results."""
         plans = self._plan(run, decoders)
         return self._add(label, function, plans, needed, _weight(plans))
+
+    def map(
+        self,
+        label: str,
+        function: Callable[[Iterator[Block]], T],
+        decoders: Mapping[str, MakeDecoder],
+        progress: Progress | None = None,
+    ) -> list[T]:
+        """Run a task over each run of the whole scene, and return their results in order."""
+        keys = [self.over(label, function, run, decoders) for run in self.runs()]
+        return self.run(keys, progress)
 
     def by_buffer(
         self,
@@ -169,19 +182,21 @@ class Job:
         users_tasks = self._users_tasks()  # these may load some of the job's buffers too
         shared = {*also_wanted, *held, *users_tasks, *self._shared_buffers()}
         # On a cluster, each task makes a separate loader.
-        to_load = (one for key, one in self._buffers.items() if key not in held)
+        to_load = (buffer for key, buffer in self._buffers.items() if key not in held)
         loader = Loader(self._keep, to_load) if self.scheduler is None else None
 
         graph: Graph = {}
         paths = (*self._sources, *sharing.required()) if self.scheduler else ()
         for key, (function, plans, needed) in self._tasks.items():
-            keys = {one: None for plan in plans or () for one in plan.keys}
-            inputs = [one for one in keys if one in shared]
-            for one in (*inputs, *needed):
-                if one in self._buffers and one not in graph:
-                    graph.update(tasks_of(self._buffers[one], partial(self._loading, held, loader)))
+            keys = {need: None for plan in plans or () for need in plan.keys}
+            inputs = [need for need in keys if need in shared]
+            for need in (*inputs, *needed):
+                if need in self._buffers and need not in graph:
+                    graph.update(
+                        tasks_of(self._buffers[need], partial(self._loading, held, loader))
+                    )
             if plans is not None:
-                unshared = {one: self._buffers[one] for one in keys if one not in shared}
+                unshared = {need: self._buffers[need] for need in keys if need not in shared}
                 function = partial(
                     _over_blocks, function, plans, inputs, unshared, self._keep, loader
                 )
@@ -212,7 +227,7 @@ class Job:
             needs = partial(get_dependencies, tasks)
             graph.update({key: tasks[key] for key in with_dependencies(keys, needs, graph)})
         if not running.client_of(self.scheduler):  # fetch any values that a cluster holds
-            graph.update({key: _data(key, one) for key, one in graph.items() if _is_future(one)})
+            graph.update({key: _data(key, node) for key, node in graph.items() if _is_future(node)})
         return graph
 
     def _add(

@@ -30,7 +30,7 @@ class Loader:
         self._keep = keep
         groups: dict[Key, list[FileBuffer]] = {}  # the buffers of a group download together
         self._group_of: dict[Key, list[FileBuffer]] = {}
-        for buffer in (one for one in expected if isinstance(one, FileBuffer)):
+        for buffer in (buffer for buffer in expected if isinstance(buffer, FileBuffer)):
             if buffer.location.remote and self._cached(buffer) is None:
                 group = groups.setdefault(buffer.part if buffer.document else buffer.key, [])
                 group.append(buffer)

@@ -17,11 +17,7 @@ from sogstream.model.view import View, at_rows
 
 
 def read(
-    view: View,
-    names: Sequence[str],
-    *,
-    keep: Keep = keep_remote_chunks,
-    hold: bool = False,
+    view: View, names: Sequence[str], *, keep: Keep = keep_remote_chunks, hold: bool = False
 ) -> dict[str, Array]:
     fields = {name: view.field(name) for name in names}
     result: dict[str, Array] = {}
@@ -46,7 +42,7 @@ def read(
         # The widest field goes first, or it would keep one thread busy after all others.
         decoders = view.decoders(sorted(names, key=lambda name: -view.row_bytes([name])))
         if len(view.pieces) > 4 * job.threads:  # enough work for all, and fewer tasks cost less
-            job.run([job.over("read", fill, run, decoders) for run in job.runs()])
+            job.map("read", fill, decoders)
         else:
             groups = [job.by_buffer("read", fill, run, decoders) for run in job.runs()]
             job.run([key for group in groups for key in group.values()])

@@ -54,7 +54,7 @@ def stream(
             steps.append([])
             rows_left = step_rows
         steps[-1].append(job.over("block", partial(_map, function, rows), run, decoders))
-        # A tiny piece still needs all its buffers, so it counts as an eighth of a task at least.
+        # Limit how many pieces a step takes, because even a tiny one loads all of its buffers.
         [(_, piece)] = run
         rows_left -= max(len(piece.rows), task_rows // 8)
     stepper = _Stepper(job.graph(), [key for step in steps for key in step], job.scheduler)
@@ -84,12 +84,12 @@ class _Stepper:
         self._graph, self._scheduler = graph, scheduler
         self._known: Graph = {}
         self._needs = {key: set(get_dependencies(graph, key)) - {key} for key in graph}
-        self._users = Counter(one for key in self._missing(keys) for one in self._needs[key])
+        self._users = Counter(need for key in self._missing(keys) for need in self._needs[key])
 
     def compute(self, keys: list[Key], after: list[Key]) -> list[Any]:
         """Run one step. To keep all threads busy, also decode the buffers of the step `after`."""
-        tasks = self._missing([*(one for key in after for one in self._needs[key]), *keys])
-        needed = [one for key in tasks for one in self._needs[key]]
+        tasks = self._missing([*(need for key in after for need in self._needs[key]), *keys])
+        needed = [need for key in tasks for need in self._needs[key]]
         self._users.subtract(needed)
         graph = {key: self._known[key] for key in needed if key in self._known}
         graph.update({key: self._graph.pop(key) for key in tasks})

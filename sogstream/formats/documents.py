@@ -19,6 +19,7 @@ T = TypeVar("T")
 PAGE_BYTES = 8 * 2**20
 
 _EMBEDDED_ZIP = re.compile(rb"base64,UEsDB")  # a data URL that starts as a ZIP does
+_STRING_OR_LAST_COMMA = re.compile(r'("(?:[^"\\]|\\.)*+"?)|,(?=\s*[\]}])')
 _LOOK_ALIKES = (
     ((b"ply\n", b"ply\r"), "a PLY file"),
     ((b"ngsp",), "an SPZ file"),
@@ -76,11 +77,9 @@ def parse_json(data: bytes, name: str) -> dict[str, Any]:
 
 def _lenient_lcc2(data: bytes) -> dict[str, Any] | None:
     """Some exporters of LCC2 leave trailing commas."""
-    import rapidjson
-
     with suppress(ValueError, RecursionError):
         text = data.decode(json.detect_encoding(data))
-        document: dict[str, Any] = rapidjson.loads(text, parse_mode=rapidjson.PM_TRAILING_COMMAS)
+        document: dict[str, Any] = json.loads(_STRING_OR_LAST_COMMA.sub(r"\1", text))
         return document if is_lcc2(document) else None
     return None
 

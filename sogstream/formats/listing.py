@@ -16,7 +16,7 @@ from sogstream.formats.containers import LCC2_SUFFIX, SOG_SUFFIXES
 from sogstream.formats.findings import Findings
 from sogstream.formats.scene_files import UNLISTED, read_document
 from sogstream.formats.sog.index import Index, parse_index
-from sogstream.formats.table import FORMATS, SINGLE_FILE_SUFFIXES, ending_of
+from sogstream.formats.table import FORMATS, READ, SINGLE_FILE_SUFFIXES, ending_of
 from sogstream.io.background import gather
 from sogstream.io.filesystem import Adapter, Unreachable
 from sogstream.io.locating import Source, StorageOptions, as_list, locate_many
@@ -65,11 +65,10 @@ class Search:
             formats = ["sog", "zarr"]
         names = [formats] if isinstance(formats, str) else formats
         self._names = {str(name).lower() for name in names}
-        known = [format.name for format in FORMATS if format.reads]
-        if not self._names or not self._names <= set(known):
+        if not self._names or not self._names <= set(READ):
             raise OptionError(
                 f"the formats to look for are {brief(sorted(self._names))}; "
-                f"expected some of {', '.join(known)}"
+                f"expected some of {', '.join(READ)}"
             )
         if "ply" in self._names:
             self._names.add("compressed-ply")
@@ -281,10 +280,14 @@ def _without_parts(root: Location, found: list[_Candidate], limits: Limits) -> l
             return [folder + path for path in _read_index(root.child(entry), limits).files]
         return []
 
-    indexes = [one.entry for one in found if _is_index(one.entry)]
+    indexes = [candidate.entry for candidate in found if _is_index(candidate.entry)]
     parts = {part for named in gather(parts_of, indexes, at=root) for part in named}
     parts |= {part.removesuffix("/meta.json") for part in parts}
-    return [one for one in found if _is_index(one.entry) or not {one.path, one.entry} & parts]
+    return [
+        candidate
+        for candidate in found
+        if _is_index(candidate.entry) or not {candidate.path, candidate.entry} & parts
+    ]
 
 
 def _is_index(path: str) -> bool:

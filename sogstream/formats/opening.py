@@ -7,19 +7,32 @@ from dataclasses import replace
 from sogstream.errors import FormatError, NotFoundError, OptionError
 from sogstream.formats.findings import Findings
 from sogstream.formats.scene_files import find_scene_file
-from sogstream.formats.table import Format, SceneFile, format_of_file
+from sogstream.formats.table import READ, Format, SceneFile, format_of_file
 from sogstream.io.location import Location
 from sogstream.io.publishing import MOVING, has_marker, set_aside
 from sogstream.limits import Limits
 from sogstream.model.view import View
 from sogstream.spelling import OVERWRITE
+from sogstream.text import brief
 
 
 def open_location(
-    location: Location, lod: int | str, limits: Limits, name: str | None = None
+    location: Location,
+    lod: int | str,
+    limits: Limits,
+    name: str | None = None,
+    stated: str | None = None,
 ) -> View:
-    """`name` is how the user named the scene, if that is not the location's own name."""
-    file, format = _find(location, limits)
+    """`name` is how the user named the scene, if that is not the location's own name.
+
+    `stated` is the user's word for its format.
+    """
+    if stated is not None and stated not in READ:
+        raise OptionError(f"the format is {brief(stated)}; expected {', '.join(READ)}")
+    is_single = stated and not READ[stated].has_document
+    file, format = _find(location, limits, stated if is_single else None)
+    if stated and format.reader != READ[stated].reader:
+        raise FormatError(f"{location.name} is {format.summary}, and not {stated}")
     view = format.load_reader().open_view(file, lod, limits)
     if view.level is None and lod not in (0, -1):
         raise OptionError(f"{file.location.name} has no level {lod}: it is not a streamed scene")
@@ -34,9 +47,11 @@ def validate_location(location: Location, limits: Limits, findings: Findings, de
     format.load_reader().validate(file, limits, findings, deep)
 
 
-def _find(location: Location, limits: Limits) -> tuple[SceneFile, Format]:
+def _find(
+    location: Location, limits: Limits, stated: str | None = None
+) -> tuple[SceneFile, Format]:
     try:
-        file = find_scene_file(location, limits)
+        file = find_scene_file(location, limits, stated=stated)
     except NotFoundError:
         _explain_interruption(location.parent if location.path.endswith(".json") else location)
         raise

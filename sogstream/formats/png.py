@@ -9,15 +9,10 @@ from sogstream.formats.table import Request
 from sogstream.io.location import Location
 from sogstream.io.publishing import write_file
 from sogstream.model.view import View
-from sogstream.ops.drawing import framing
 from sogstream.ops.drawing.preview import preview
 
 _SIZE = 512
 _RUN_LENGTHS = 3  # zlib's strategy: a grainy picture gains little from a thorough search
-
-
-def check_options(view: str = "front", up: str = "-y") -> None:
-    framing.check_options(view, _SIZE, up)
 
 
 def write(

@@ -38,7 +38,10 @@ class WebPageError(FormatError):
     """A server sent HTML, as servers do for a folder, and some for any file that they lack."""
 
 
-def find_scene_file(location: Location, limits: Limits, nesting: int = 0) -> SceneFile:
+def find_scene_file(
+    location: Location, limits: Limits, nesting: int = 0, stated: str | None = None
+) -> SceneFile:
+    """`stated` is the caller's word for a format of one file, and counts as its suffix would."""
     name = location.base_name.lower()
     if isinstance(location.filesystem, ZipFiles) and not location.path:
         return _in_archive(location, limits, nesting)
@@ -49,8 +52,8 @@ def find_scene_file(location: Location, limits: Limits, nesting: int = 0) -> Sce
         if name.endswith(JSON_SUFFIXES):
             return read_document(location, limits)
         # The suffix goes first, since a format without a header may start as a ZIP or JSON does.
-        if name.endswith(SINGLE_FILE_SUFFIXES) and (
-            found := _if_recognised(location, location.head(HEAD_BYTES))
+        if (stated or name.endswith(SINGLE_FILE_SUFFIXES)) and (
+            found := _if_recognised(location, location.head(HEAD_BYTES), stated)
         ):
             return found
         return _sniff(location, limits, nesting)
@@ -91,8 +94,12 @@ def _sniff(file: Location, limits: Limits, nesting: int) -> SceneFile:
     raise _wrong_kind(file, head)
 
 
-def _if_recognised(location: Location, head: Fetched) -> SceneFile | None:
-    file = SceneFile(location, Snapshot.of(location, head), {}, head, is_document=False)
+def _if_recognised(
+    location: Location, head: Fetched, stated: str | None = None
+) -> SceneFile | None:
+    file = SceneFile(
+        location, Snapshot.of(location, head), {}, head, is_document=False, stated=stated
+    )
     return file if format_of_file(file) else None
 
 
@@ -187,7 +194,11 @@ def _among_files(folder: Location, limits: Limits) -> SceneFile | None:
         faults = (WebPageError,) if must_parse else (FormatError, LimitError)
         with suppress(NotFoundError, *faults):
             documents[name] = read_document(folder.child(name), limits)
-    scenes = {name: one for name, one in documents.items() if containers.is_scene(one.content)}
+    scenes = {
+        name: document
+        for name, document in documents.items()
+        if containers.is_scene(document.content)
+    }
     found = list(scenes) or bundles
     if len(scenes) == 1 and containers.is_index(scenes[found[0]].content):
         return scenes[found[0]]

@@ -20,11 +20,13 @@ _TEXT = bytes([*b"\t\n\r", *range(32, 127)])
 
 
 def recognises(file: SceneFile) -> bool:
-    """Go by the name, since .splat has no magic bytes. PLY and SPZ have, and are asked first."""
+    """Go by the name or the caller's word, since only .splat has no magic bytes."""
     name = file.location.base_name.lower()
     if name.endswith(".splat.gz"):
         return plain_head(file) != file.head
-    return name.endswith(".splat") and not file.head.startswith(b"PK\3\4")
+    return (file.stated == "splat" or name.endswith(".splat")) and not file.head.startswith(
+        b"PK\3\4"
+    )
 
 
 def _describe(contents: Contents, limits: Limits) -> FlatFile:

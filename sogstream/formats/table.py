@@ -5,20 +5,29 @@ A reader or a writer is a module, which the table names so that it is imported o
 
 from __future__ import annotations
 
+import inspect
 import mimetypes
+import textwrap
+from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Any, NamedTuple, Protocol, cast
+from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
 from sogstream.engine.progress import Progress
 from sogstream.errors import OptionError
 from sogstream.formats.findings import Findings
+from sogstream.formats.options import Option
 from sogstream.formats.records import BatchRecord
 from sogstream.io.changes import Snapshot
 from sogstream.io.filesystem import Fetched
 from sogstream.io.location import Location
 from sogstream.limits import Limits
 from sogstream.model.view import View
+from sogstream.ops.drawing.camera import UP_AXES
+from sogstream.ops.drawing.framing import DIRECTIONS
+from sogstream.text import brief
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 HEAD_BYTES = 4096
 
@@ -31,6 +40,7 @@ class SceneFile(NamedTuple):
     content: dict[str, Any]  # of the document; empty for any other file
     fetched: Fetched  # the first `HEAD_BYTES`, with the file's size and stamp
     is_document: bool
+    stated: str | None = None  # the caller's word for its format
 
     @property
     def head(self) -> bytes:
@@ -64,24 +74,24 @@ class Reader(Protocol):
 class Writer(Protocol):
     """A writer may also have these two functions.
 
-    `check_options(**options)` refuses bad values before any work. `read_record(target)` returns
-    the BatchRecord in a result; without it, a batch neither skips nor replaces such results.
+    `check_options(**options)` refuses, before any work, what the options' own kinds do not.
+    `read_record(target)` returns the BatchRecord that `write` put into a result. Without it, a
+    batch keeps that record in a hidden file beside the result.
     """
 
-    def write(
-        self, view: View, target: Location, request: Request, /, **options: Any
-    ) -> int | None:
-        """Publish `view.fields`. Return the version written, if the format has versions."""
+    def write(self, view: View, target: Location, request: Request, /, **options: Any) -> None:
+        """Publish `view.fields`. Only the options that the caller gave are passed."""
 
 
 @dataclass(frozen=True)
 class Format:
     name: str
+    summary: str  # for help texts
     reads: tuple[str, ...] = ()  # how the names of its sources end; a slash starts a whole name
     reader: str | None = None  # a module of this package
     writes: tuple[str, ...] = ()  # how the names of its results end; a batch takes the first
     writer: str | None = None
-    options: tuple[str, ...] = ()  # the writer's keywords
+    options: tuple[Option, ...] = ()  # the writer's keywords
     has_document: bool = False  # the scene is a folder or a ZIP, described by a JSON file
     keeps_sources: bool = False  # a result records the names of its source scenes
     extra: str | None = None  # the optional dependency that the writer needs
@@ -93,56 +103,118 @@ class Format:
         return cast(Writer, import_module(f"{__package__}.{self.writer}"))
 
 
+_OF_SOG = (
+    Option(
+        "sog_version",
+        range(2, 4),
+        "2 opens in every viewer, and 3 keeps everything. The default is 3 if the source is SOG "
+        "3, else 2.",
+    ),
+    Option(
+        "palette",
+        range(1, 2**18 + 1),
+        "The most entries in the palette of harmonics. Fewer make a smaller file.",
+    ),
+    Option(
+        "reorder",
+        bool,
+        "Put neighbours in nearby rows, which makes the file smaller. By default, rows from PLY, "
+        "SPZ or .splat are reordered.",
+        can_be_off=True,
+    ),
+)
+_ALLOW_SMEAR = Option("allow_smear", bool, "Write centres that the format visibly smears.")
+_LEVELS = Option(
+    "levels",
+    range(1, 17),
+    "Make so many levels of detail, each half the last; by default down to about 100,000 splats.",
+)
+_COMPRESS = Option("compress", bool, "Compress with zstd.")
+
 FORMATS = (
     Format(
         "sog",
+        "a SOG bundle or folder",
         reads=(".sog", ".ssog", ".lcc2", "/meta.json", "/lod-meta.json"),
         reader="sog.reading",
         writes=(".sog", "/meta.json"),
         writer="sog.writing.single",
-        options=("sog_version", "palette", "reorder", "allow_smear"),
+        options=(*_OF_SOG, _ALLOW_SMEAR),
         has_document=True,
     ),
     Format(
         "streamed",  # SOG's reader opens this format
+        "streamed SOG, with levels of detail",
         writes=("/lod-meta.json",),
         writer="sog.writing.levels",
-        options=("sog_version", "palette", "reorder", "levels"),
+        options=(*_OF_SOG, _LEVELS),
         has_document=True,
     ),
     Format(
         "zarr",
+        "a Zarr store",
         reads=(".zarr",),
         reader="zarr.reading",
         writes=(".zarr",),
         writer="zarr.writing",
-        options=("packed", "compress", "spatial"),
+        options=(
+            Option("packed", bool, "Keep SOG's compact codes instead of floats."),
+            Option("spatial", bool, "Order the rows in space, so that small boxes are quick."),
+            _COMPRESS,
+        ),
         has_document=True,
         keeps_sources=True,
     ),
     Format(
         "ply",
+        "a trainer's PLY",
         reads=(".ply", ".ply.gz"),
         reader="ply.reading",
         writes=(".ply",),
         writer="ply.writing",
     ),
-    Format("compressed-ply", reads=(".compressed.ply", ".compressed.ply.gz"), reader="ply.reading"),
-    Format("spz", reads=(".spz",), reader="spz"),
-    Format("splat", reads=(".splat", ".splat.gz"), reader="splat"),
     Format(
-        "parquet", writes=(".parquet",), writer="parquet", options=("compress",), extra="parquet"
+        "compressed-ply",
+        "PlayCanvas's compressed PLY",
+        reads=(".compressed.ply", ".compressed.ply.gz"),
+        reader="ply.reading",
     ),
-    Format("png", writes=(".png",), writer="png", options=("view", "up")),
+    Format("spz", "Niantic's SPZ", reads=(".spz",), reader="spz"),
+    Format("splat", "antimatter15's format", reads=(".splat", ".splat.gz"), reader="splat"),
+    Format(
+        "parquet",
+        "a Parquet table",
+        writes=(".parquet",),
+        writer="parquet",
+        options=(_COMPRESS,),
+        extra="parquet",
+    ),
+    Format(
+        "png",
+        "a preview",
+        writes=(".png",),
+        writer="png",
+        options=(
+            Option("view", tuple(DIRECTIONS), "From where to look; by default front."),
+            Option("up", tuple(UP_AXES), "The file's axis that points up; by default -y."),
+        ),
+    ),
 )
-WRITTEN = {one.name: one for one in FORMATS if one.writer}
-SINGLE_FILE_SUFFIXES = tuple(end for one in FORMATS if not one.has_document for end in one.reads)
+WRITTEN = {format.name: format for format in FORMATS if format.writer}
+READ = {format.name: format for format in FORMATS if format.reader}
+WRITER_OPTIONS = {option.name: option for format in FORMATS for option in format.options}
+SINGLE_FILE_SUFFIXES = tuple(
+    end for format in FORMATS if not format.has_document for end in format.reads
+)
 
 _OTHER_SPLAT_SUFFIXES = (".glb", ".gltf", ".ksplat", ".las", ".laz", ".lcc", ".rad", ".webp")
 
 
 def format_of_file(file: SceneFile) -> Format | None:
-    return next((one for one in FORMATS if one.reader and one.load_reader().recognises(file)), None)
+    return next(
+        (format for format in FORMATS if format.reader and format.load_reader().recognises(file)),
+        None,
+    )
 
 
 def reader_of(file: SceneFile) -> Reader:
@@ -155,7 +227,7 @@ def reader_of(file: SceneFile) -> Reader:
 def ending_of(name: str) -> str | None:
     """Return the longest ending in the table that a file's name or path has."""
     path = "/" + name.replace("\\", "/").rstrip("/")
-    endings = (end for one in FORMATS for end in (*one.reads, *one.writes))
+    endings = (end for format in FORMATS for end in (*format.reads, *format.writes))
     fitting = (end for end in endings if (path if "/" in end else path.lower()).endswith(end))
     return max(fitting, key=len, default=None)
 
@@ -164,27 +236,57 @@ def format_to_write(name: str) -> Format | None:
     """Return the format that a destination's name asks for, if it asks for one."""
     if (ending := ending_of(name)) is None:
         return None
-    if (found := next((one for one in WRITTEN.values() if ending in one.writes), None)) is None:
+    if (
+        found := next((format for format in WRITTEN.values() if ending in format.writes), None)
+    ) is None:
         raise OptionError(
             f"sogstream does not write {ending} files; expected a name that ends in {endings()}"
         )
     return found
 
 
-def check_name_fits(name: str, format: Format) -> None:
-    """Refuse a name by which other programs would take the result for another kind of file."""
-    if (named := format_to_write(name)) == format:
-        return
+def format_for(name: str, stated: str | None) -> Format:
+    """Return the format that a destination's name and the caller's word agree on."""
+    if stated is not None and stated not in WRITTEN:
+        raise OptionError(f"the format to write is {brief(stated)}; expected {', '.join(WRITTEN)}")
+    named = format_to_write(name)
+    if named and (stated in (None, named.name) or (stated, named.name) == ("sog", "streamed")):
+        return named
+    if stated is None:
+        raise OptionError(f"{name}: expected a name that ends in {endings()}, or else a format")
+    # By these names, other programs would take the result for another kind of file.
     suffixes: tuple[str, ...] = (*_OTHER_SPLAT_SUFFIXES, ".htm", ".html")
-    if format.has_document:
+    if (format := WRITTEN[stated]).has_document:
         suffixes += (".gz", ".usdz", *mimetypes.MimeTypes().types_map[True])
-    if named or name.lower().endswith(suffixes):
+    if named or name.rstrip("/").lower().endswith(suffixes):
         raise OptionError(
-            f"{name} is the name of another kind of file than {format.name}; "
+            f"{name} is the name of another kind of file than {stated}; "
             f"expected a name that ends in {endings(format)}"
         )
+    return format
+
+
+def takers_of(option: str) -> list[Format]:
+    return [format for format in FORMATS if WRITER_OPTIONS[option] in format.options]
+
+
+def help_of(option: Option) -> str:
+    return f"For {', '.join(format.name for format in takers_of(option.name))}: {option.help}"
+
+
+def with_formats(function: F) -> F:
+    """Fill in a docstring's lists: `{read}`, `{written}`, `{endings}` and a line `{options}`."""
+    options = "\n".join(f"{name}: {help_of(option)}" for name, option in WRITER_OPTIONS.items())
+    described = (f"{' or '.join(each.writes)} ({each.summary})" for each in WRITTEN.values())
+    function.__doc__ = inspect.cleandoc(function.__doc__ or "").format(
+        read=", ".join(READ),
+        written=", ".join(WRITTEN),
+        endings=", ".join(described),
+        options=textwrap.indent(options, "    ").lstrip(),
+    )
+    return function
 
 
 def endings(*formats: Format) -> str:
     """List how the names of results may end, for a message."""
-    return ", ".join(end for one in formats or WRITTEN.values() for end in one.writes)
+    return ", ".join(end for format in formats or WRITTEN.values() for end in format.writes)

@@ -69,7 +69,7 @@ class Splats(Expr):
         arrays = [field_array(self.view, field.name) for field in fields]
         graph = {key: task for array in arrays for key, task in array.__dask_graph__().items()}
         for number, rows in enumerate(pairwise(self._starts)):
-            blocks = [TaskRef((one.name, number, *[0] * (one.ndim - 1))) for one in arrays]
+            blocks = [TaskRef((array.name, number, *[0] * (array.ndim - 1))) for array in arrays]
             key = (self._name, number)
             graph[key] = Task(key, _partition, range(*rows), places, *blocks)
         return graph

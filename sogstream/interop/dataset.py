@@ -31,7 +31,7 @@ def dask_dataset(view: View) -> xr.Dataset:
 
 def backend_dataset(view: View) -> xr.Dataset:
     groups = Job(view).groups(view.decoders(view.fields))
-    siblings = {name: one for one in map(_Siblings, groups) for name in one.names}
+    siblings = {name: group for group in map(_Siblings, groups) for name in group.names}
 
     def variable(field: Field) -> Any:
         lazy = indexing.LazilyIndexedArray(_Field(view, field.name, siblings[field.name]))

@@ -9,6 +9,7 @@ from __future__ import annotations
 import asyncio
 import base64
 import logging
+import random
 import re
 import sys
 import time
@@ -23,7 +24,6 @@ from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 import fsspec
-import tenacity
 from aiohttp import compression_utils
 from yarl import URL
 
@@ -229,7 +229,8 @@ def _expect(condition: bool, key: str, what: str) -> None:
 
 _LONGEST_PAUSE = 60.0
 _REDIRECTS = 10
-_BACKOFF = tenacity.wait_exponential(multiplier=0.2, max=10) + tenacity.wait_random(0, 0.1)
+_LONGEST_BACKOFF = 10.0
+_log = logging.getLogger("sogstream")
 
 
 class Client:
@@ -267,29 +268,19 @@ class Client:
             finally:
                 future.cancel()
 
-        retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type(TransientError),
-            stop=tenacity.stop_after_attempt(self._options.retries + 1),
-            wait=_pause,
-            before_sleep=self._log_retry,
-            sleep=sleep,
-            reraise=True,
-        )
-        try:
-            return retrying(attempt)
-        except TransientError as error:
-            retries = self._options.retries
-            tried = f" (tried {retries + 1} times)" if retries else ""
-            raise SourceError(f"{error}{tried}") from None
-
-    def _log_retry(self, state: tenacity.RetryCallState) -> None:
-        logging.getLogger("sogstream").info(
-            "%s; retry %d of %d in %.1f s",
-            str(state.outcome and state.outcome.exception()),  # its traceback would hold secrets
-            state.attempt_number,
-            self._options.retries,
-            state.upcoming_sleep,
-        )
+        retry, retries = 0, self._options.retries
+        while True:
+            try:
+                return attempt()
+            except TransientError as error:
+                if (retry := retry + 1) > retries:
+                    tried = f" (tried {retry} times)" if retries else ""
+                    raise SourceError(f"{error}{tried}") from None
+                backoff = min(0.1 * 2 ** min(retry, 7), _LONGEST_BACKOFF) + random.uniform(0, 0.1)
+                pause = max(backoff, min(error.pause, _LONGEST_PAUSE))
+                # The log gets the text alone, since the error's traceback would hold secrets.
+                _log.info("%s; retry %d of %d in %.1f s", str(error), retry, retries, pause)
+            sleep(pause)
 
     async def _attempt(
         self, filesystem: Any, url: str, headers: dict[str, str], into: ChooseFile, limit: int
@@ -376,9 +367,3 @@ def _same_site(first: URL, target: URL) -> bool:
     upgraded = (first.scheme, first.port, target.scheme, target.port) == ("http", 80, "https", 443)
     same_port = (first.scheme, first.port) == (target.scheme, target.port)
     return first.raw_host == target.raw_host and (same_port or upgraded)
-
-
-def _pause(state: tenacity.RetryCallState) -> float:
-    failure = state.outcome.exception() if state.outcome else None
-    asked = failure.pause if isinstance(failure, TransientError) else 0.0
-    return max(_BACKOFF(state), min(asked, _LONGEST_PAUSE))

@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, TypeAlias, cast
+from typing import IO, TYPE_CHECKING, Any, TypeAlias, cast
 from urllib.parse import unquote
 
 from sogstream.errors import DestinationError, NotFoundError, OptionError, SogError, SourceError
-from sogstream.io import buckets
+from sogstream.io import buckets, file_objects
 from sogstream.io.connection import (
     Connection,
     Disk,
@@ -30,7 +30,7 @@ from sogstream.spelling import DEST_STORAGE_OPTIONS, STORAGE_OPTIONS
 if TYPE_CHECKING:
     from zarr.abc.store import Store
 
-Destination: TypeAlias = "str | os.PathLike[str] | Location"
+Destination: TypeAlias = "str | os.PathLike[str] | IO[bytes] | Location"
 StoreDestination: TypeAlias = "Destination | Store"
 Source: TypeAlias = "StoreDestination | bytes | bytearray | memoryview"
 StorageOptions: TypeAlias = Mapping[str, Any] | None
@@ -59,11 +59,13 @@ def locate(source: Source, storage_options: StorageOptions, limits: Limits) -> L
         return source
     if isinstance(source, bytes | bytearray | memoryview):
         return Location(BytesFile(bytes(source)), "")
+    if file_objects.is_file_object(source):
+        return file_objects.read_whole(source, limits)
     if (path := local_path(source)) is not None:
         return _on_disk(path)
     if isinstance(source, str):
         return _locate_url(source, storage_options or {}, limits)
-    return _locate_store(source, "a path, a URL or bytes")
+    return _locate_store(source, "a path, a URL, bytes or a file object")
 
 
 def locate_destination(target: StoreDestination, storage_options: StorageOptions) -> Location:
@@ -76,7 +78,7 @@ def locate_destination(target: StoreDestination, storage_options: StorageOptions
     if not isinstance(target, str):
         return _locate_store(target, "a path, a URL or a Zarr store")
     if (cache := _protocol(target)) in _CACHES:  # a cache would only delay the writing
-        options = {key: one for key, one in (storage_options or {}).items() if key != cache}
+        options = {key: value for key, value in (storage_options or {}).items() if key != cache}
         return locate_destination(target.partition("::")[2], options)
     if target.lower().startswith(("http://", "https://")):
         raise DestinationError(f"{without_secrets(target)} cannot be written: HTTP is read-only")
@@ -144,7 +146,7 @@ def _takes(name: object, options: Mapping[str, Any]) -> bool:
 
 
 def as_list(sources: Source | Iterable[Source]) -> list[Source]:
-    single = isinstance(sources, str | bytes | bytearray | memoryview)
+    single = isinstance(sources, str | bytes | bytearray | memoryview) or hasattr(sources, "read")
     listed = [sources] if single or not isinstance(sources, Iterable) else list(sources)
     if not listed:
         raise OptionError("the list of scenes is empty")

@@ -121,4 +121,4 @@ def _with_link_targets(path: str) -> Iterator[str]:
         if os.path.isdir(path) and path not in seen:
             seen.add(path)
             with suppress(OSError), os.scandir(path) as entries:
-                pending += [one.path for one in entries if one.is_symlink() or one.is_dir()]
+                pending += [entry.path for entry in entries if entry.is_symlink() or entry.is_dir()]

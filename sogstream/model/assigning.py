@@ -86,8 +86,8 @@ def _check_names_are_free(view: View, field: Field) -> None:
         if (field.dtype, field.shape) != ("uint32", ()):
             raise OptionError(f"{SCENE_ID} is {field.dtype}; expected one uint32 for each splat")
         return
-    others = [one for one in view.schema.custom.values() if one.name != field.name]
-    taken = {name.lower() for one in others for name in one.all_names}
+    others = [other for other in view.schema.custom.values() if other.name != field.name]
+    taken = {name.lower() for other in others for name in other.all_names}
     for name in field.all_names:
         if name.lower() in taken or is_reserved(name):
             raise OptionError(

@@ -121,7 +121,9 @@ class Formula(Decoder):
 
     def _fill(self, out: Array, buffers: Buffers, rows: Rows) -> None:
         with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
-            out[...] = self.function(*(one.evaluate(buffers, rows) for one in self.operands))
+            out[...] = self.function(
+                *(operand.evaluate(buffers, rows) for operand in self.operands)
+            )
 
 
 class Rebanded(Decoder):

@@ -183,7 +183,7 @@ class Schema:
         )
         return replace(
             self,
-            held={name: one for name, one in held.items() if name not in lost},
+            held={name: field for name, field in held.items() if name not in lost},
             selected=tuple(name for name in selected if name not in lost),
         )
 

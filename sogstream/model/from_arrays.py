@@ -42,14 +42,18 @@ class _Rows(Part):
         return None
 
 
-def view_of_arrays(mapping: Mapping[str, Any], model: str | None, chunks: int | None) -> View:
+def view_of_arrays(mapping: Mapping[str, Any], model: str | None) -> View:
     attributes = getattr(mapping, "attrs", {})
     if attributes.get("sogstream_layout") == "packed":
         raise OptionError("only sogstream.open can decode a packed store; add fields with assign")
     if not hasattr(mapping, "items") or not (names := list(mapping)):
         raise OptionError("from_arrays needs a mapping of at least one name to an array")
     coordinates = getattr(mapping, "coords", {})
-    names += [name for name, one in coordinates.items() if name != "splat" and "splat" in one.dims]
+    names += [
+        name
+        for name, coordinate in coordinates.items()
+        if name != "splat" and "splat" in coordinate.dims
+    ]
     for name in names:
         # Other programs' `scales` are logarithms, so a derived field needs sogstream's label.
         domain = getattr(mapping[name], "attrs", {}).get("domain")
@@ -70,7 +74,6 @@ def view_of_arrays(mapping: Mapping[str, Any], model: str | None, chunks: int | 
         info=info,
         schema=Schema.of((), info.sh_bands),
         sources=tuple(sources) if sources_apply(sources, names) else (_NAME,),
-        chunks=chunks,
     )
     # Derived fields go last, because assigning a stored field drops those derived from it.
     for name in sorted(names, key=lambda name: name in FORMULAS):

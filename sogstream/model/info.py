@@ -53,7 +53,7 @@ class Info:
 
 def as_json(info: Info) -> dict[str, Any]:
     """Return the metadata as strict JSON: lists for tuples, and null for a NaN or an infinity."""
-    values = {one.name: getattr(info, one.name) for one in fields(info)}
+    values = {field.name: getattr(info, field.name) for field in fields(info)}
     return dict(json.loads(json.dumps(values), parse_constant=lambda _: None))
 
 

@@ -149,7 +149,11 @@ def _joined_schema(views: Sequence[View], name: str, sh_bands: int) -> Schema:
     if not set(selected) - {SCENE_ID}:
         raise FormatError(f"{name}: the scenes have no field in common")
     held = dict.fromkeys(field for view in views for field in view.schema.held)
-    usual = {one: known_field(one, sh_bands) for one in held if is_known(one) and one in offered}
+    usual = {
+        field: known_field(field, sh_bands)
+        for field in held
+        if is_known(field) and field in offered
+    }
     return Schema({**usual, **custom}, selected)
 
 

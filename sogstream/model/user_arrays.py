@@ -191,7 +191,7 @@ def _check_column_order(name: str, columns: Any) -> None:
 
 def _component_order(name: str, dimension: str, labels: Any) -> list[int]:
     """Find each component among labels such as `x`, `quat_x` or `red`; empty if that fails."""
-    wanted, words = known_field(name, 0).labels[dimension], [str(one).lower() for one in labels]
+    wanted, words = known_field(name, 0).labels[dimension], [str(label).lower() for label in labels]
     order = _places(wanted, [word[-1:] for word in words])
     order = order or _places(wanted, [word[:1] for word in words])
     # Both wxyz and xyzw are common, so unclear labels are refused unless they are mere numbers.
@@ -254,7 +254,7 @@ def float32_spoils(centres: Array) -> bool:
 def _unless_spoiled(centres: Array) -> Array:
     sample = np.asarray(centres[:: max(1, len(centres) // _SAMPLED_CENTRES)])
     if float32_spoils(sample) and not np.array_equal(sample, sample.astype("f4"), equal_nan=True):
-        origin = ", ".join(f"{one:.0f}" for one in np.nanmedian(sample, axis=0))
+        origin = ", ".join(f"{value:.0f}" for value in np.nanmedian(sample, axis=0))
         raise OptionError(
             "means are too far from the origin for float32, which would round the centres "
             f"together; subtract an origin near them first, such as ({origin})"

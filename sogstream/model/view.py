@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from functools import cached_property, partial
 from itertools import accumulate, pairwise
+from typing import SupportsIndex
 
 import numpy as np
 
@@ -136,7 +137,7 @@ class View:
 
     def row_bytes(self, names: Iterable[str]) -> int:
         fields = map(self.field, names)
-        return sum(math.prod(one.shape) * np.dtype(one.dtype).itemsize for one in fields)
+        return sum(math.prod(field.shape) * np.dtype(field.dtype).itemsize for field in fields)
 
     def select(self, fields: str | Iterable[str] | None, sh_bands: int | None) -> View:
         if isinstance(sh_bands, str):
@@ -172,6 +173,14 @@ class View:
         """For each piece, a box that holds its centres: (pieces, 2, 3), NaN where none is known."""
         boxes = [piece.part.bounds for piece in self.pieces]
         return np.reshape(np.array(boxes, np.float64), (-1, 2, 3))
+
+    def with_chunks(self, chunks: int | None) -> View:
+        """Check and set a caller's `chunks`. None keeps the present ones."""
+        if chunks is None:
+            return self
+        if not isinstance(chunks, SupportsIndex) or operator.index(chunks) < 1:
+            raise OptionError(f"chunks is {chunks!r}; expected 1 or more splats in a block")
+        return replace(self, chunks=operator.index(chunks))
 
     @property
     def chunk_rows(self) -> int:

@@ -55,10 +55,9 @@ def passing(
     from sogstream.engine.cache import keep_remote_chunks
     from sogstream.engine.job import Job
 
-    job, decoders = Job(view, keep=keep_remote_chunks, hold=True), view.decoders(names)
-    runs = job.runs()
-    keys = [job.over("select", partial(_passing, test), run, decoders) for run in runs]
-    return by_piece(view, (found for result in job.run(keys, progress) for found in result))
+    job = Job(view, keep=keep_remote_chunks, hold=True)
+    runs = job.map("select", partial(_passing, test), view.decoders(names), progress)
+    return by_piece(view, (found for run in runs for found in run))
 
 
 def _passing(

@@ -4,13 +4,19 @@ import dask.array as da
 import numpy as np
 
 from sogstream.engine.dask_arrays import field_array
+from sogstream.engine.progress import Progress
 from sogstream.model.view import View
+from sogstream.ops.filtering import masked
 from sogstream.ops.neighbours.graph import knn_distances
 
 _NEIGHBOURS = 8
 _MEAN_GAPS = 4
 _OWN_SIZES = 5
 _MOST_TYPICAL_GAPS = 1000  # that one splat adds to the mean; typical is the geometric mean
+
+
+def without_floaters(view: View, progress: Progress) -> View:
+    return masked(view, ~floaters(view), progress)
 
 
 def floaters(view: View) -> da.Array:

@@ -69,9 +69,8 @@ def counting_invalid(view: View) -> Iterator[None]:
 
 def check_valid(view: View) -> None:
     """Refuse a scene with invalid splats, and count them. This takes a pass over the scene."""
-    job = Job(view)
-    keys = [job.over("check", _count, run, view.decoders(_names(view))) for run in job.runs()]
-    counts: Counter[str] = sum(job.run(keys), Counter())
+    runs = Job(view).map("check", _count, view.decoders(_names(view)))
+    counts: Counter[str] = sum(runs, Counter())
     if total := counts.pop(_ANY, 0):
         causes = ", ".join(f"{cause} ({splats:,})" for cause, splats in counts.items())
         raise OptionError(

@@ -93,8 +93,7 @@ class _InfoWithoutBounds(Info):
 def _of_each_run(view: View, name: str, function: Callable[[Iterator[Block]], T]) -> list[T]:
     from sogstream.engine.job import Job
 
-    job, decoders = Job(view), view.decoders([name])
-    return job.run([job.over("measure", function, run, decoders) for run in job.runs()])
+    return Job(view).map("measure", function, view.decoders([name]))
 
 
 def _box_of_pieces(view: View, is_chosen: Array) -> Array:

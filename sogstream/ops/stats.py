@@ -72,9 +72,9 @@ class Distribution:
         self._total = total
         bits = max(self._dropped_bits, other._dropped_bits)
         self._runs = [
-            (keys >> (bits - one._dropped_bits) if bits > one._dropped_bits else keys, counts)
-            for one in (self, other)
-            for keys, counts in one._runs
+            (keys >> (bits - side._dropped_bits) if bits > side._dropped_bits else keys, counts)
+            for side in (self, other)
+            for keys, counts in side._runs
         ]
         self._dropped_bits = bits
         if len(self._runs) > 64 or sum(len(keys) for keys, _ in self._runs) > 2 * MOST_DISTINCT:
@@ -164,9 +164,14 @@ def stats(view: View, progress: Progress) -> dict[str, Any]:
         for names, key in job.by_buffer("count", partial(_count, fields), run, decoders).items():
             groups.setdefault(names, []).append(key)
     keys = [key for group in groups.values() for key in job.merge("merge", _merged, group)]
-    nothing = {column: Distribution(one.dtype) for one in fields.values() for column in one.columns}
+    nothing = {
+        column: Distribution(field.dtype) for field in fields.values() for column in field.columns
+    }
     columns = _merged(nothing, *job.run(keys, progress))
-    return {"count": len(view), "columns": {name: one.result() for name, one in columns.items()}}
+    return {
+        "count": len(view),
+        "columns": {name: distribution.result() for name, distribution in columns.items()},
+    }
 
 
 def _counted(field: Field, piece: Piece) -> Decoder:
@@ -186,6 +191,6 @@ def _count(fields: dict[str, Field], blocks: Iterator[Block]) -> Columns:
 
 def _merged(*results: Columns) -> Columns:
     columns: Columns = {}
-    for name, one in (item for result in results for item in result.items()):
-        columns.setdefault(name, Distribution(one.dtype)).merge(one)
+    for name, distribution in (item for result in results for item in result.items()):
+        columns.setdefault(name, Distribution(distribution.dtype)).merge(distribution)
     return columns

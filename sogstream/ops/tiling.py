@@ -37,9 +37,8 @@ class _Fragment(NamedTuple):
 def tiles(view: View, size: float | Sequence[float]) -> dict[Cell, View]:
     cut = partial(_fragments, _sides(size))
     job, decoders = Job(view, keep=keep_remote_chunks), view.decoders(view.names("means"))
-    keys = [job.over("tiles", cut, run, decoders) for run in job.runs()]
     by_cell: dict[Cell, list[_Fragment]] = {}
-    for fragment in chain.from_iterable(job.run(keys)):
+    for fragment in chain.from_iterable(job.map("tiles", cut, decoders)):
         by_cell.setdefault(fragment.cell, []).append(fragment)
     return {cell: _tile(view, by_cell[cell]) for cell in sorted(by_cell)}
 
@@ -57,8 +56,8 @@ def _sides(size: float | Sequence[float]) -> Array:
 
 
 def _tile(view: View, fragments: list[_Fragment]) -> View:
-    rows = by_piece(view, [(one.start, one.rows) for one in fragments])
-    tile, box = narrowed_to(view, rows.items()), union(one.box for one in fragments)
+    rows = by_piece(view, [(fragment.start, fragment.rows) for fragment in fragments])
+    tile, box = narrowed_to(view, rows.items()), union(fragment.box for fragment in fragments)
     return replace(tile, info=replace(tile.info, bounds=as_box(box)))
 
 

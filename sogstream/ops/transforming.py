@@ -22,9 +22,14 @@ from sogstream.model.parts import Edit, Part, Piece
 from sogstream.model.rows import Selection
 from sogstream.model.view import View, at_rows
 from sogstream.ops.harmonics import turning_matrix
+from sogstream.spelling import option
 from sogstream.text import brief
 
 _NO_ROTATION = (1.0, 0.0, 0.0, 0.0)
+_ROTATIONS = "three angles in degrees, a quaternion w x y z, or a 3 x 3 or 4 x 4 matrix"
+_MIRRORS = "the rotation is a mirror, which is usually a mistake; if it is meant, pass " + option(
+    "mirror", "x", call='mirror="x"'
+)
 _SKEW = 2e-3  # that a rotation may have, from being written down with three decimals
 _HARMLESS_SHIFT = 1000  # in the source's units; float32 then still resolves a ten-thousandth
 _LARGEST_SCALE = 1e15  # covariances take its square, and float32 ends near 1e38
@@ -33,15 +38,35 @@ _ROWS_IN_CACHE, _ROWS_IN_A_PRODUCT = 2048, 64
 
 @dataclass(frozen=True)
 class Transform:
-    """`scale * rotation @ x + translation`."""
+    """`scale * rotation @ x + translation`.
+
+    A mirror is a half turn with every axis negated. Negating them all leaves a splat's shape as it
+    is, so the quaternion alone turns the shapes.
+    """
 
     quaternion: tuple[float, ...] = _NO_ROTATION  # w x y z, of length 1
     scale: float = 1.0
     translation: tuple[float, ...] = (0.0, 0.0, 0.0)
+    sign: int = 1  # -1 negates every axis
 
     @classmethod
-    def of(cls, rotation: Any, scale: Any, translation: Any) -> Transform:
+    def of(cls, rotation: Any, scale: Any, translation: Any, mirror: Any = None) -> Transform:
         """Check a caller's arguments."""
+        if hasattr(rotation, "as_matrix"):  # SciPy's Rotation, whose own quaternions are x y z w
+            rotation = rotation.as_matrix()
+        turn = _numbers(
+            _NO_ROTATION if rotation is None else rotation,
+            "the rotation",
+            _ROTATIONS,
+            (3,),
+            (4,),
+            (3, 3),
+            (4, 4),
+        )
+        if turn.shape == (4, 4):
+            if scale != 1 or np.any(translation) or mirror is not None:
+                raise OptionError("a 4 x 4 matrix is a whole transform, so it must come alone")
+            turn, scale, translation = _taken_apart(turn)
         factor = _numbers(scale, "the scale", "one number above 0", ())
         if factor <= 0:
             raise OptionError(
@@ -54,19 +79,24 @@ class Transform:
                 f"{1 / _LARGEST_SCALE:g} to {_LARGEST_SCALE:g}"
             )
         shift = _numbers(translation, "the translation", "three numbers, x y z", (3,))
-        return cls(_quaternion(rotation), float(factor), tuple(shift.tolist()))
+        transform = cls(_quaternion(turn), float(factor), tuple(shift.tolist()))
+        if mirror is None:
+            return transform
+        if mirror not in ("x", "y", "z"):
+            raise OptionError(f"mirror is {brief(mirror)}; expected the axis to negate: x, y or z")
+        return transform.after(cls(tuple(float(axis == mirror) for axis in "wxyz"), sign=-1))
 
     @cached_property
     def rotation(self) -> Array:
-        """The 3 x 3 matrix, rounded so that quarter turns move centres exactly."""
+        """The 3 x 3 matrix, with any mirror. It is rounded so that quarter turns are exact."""
         matrix = axes(np.array(self.quaternion)[:, None], np.ones((3, 1)))[..., 0]
-        return np.asarray(matrix.round(14))
+        return np.asarray(self.sign * matrix.round(14))
 
     @property
     def changed_fields(self) -> set[str]:
         """With the derived fields that a store may hold without their operands."""
         changed = {"means"} if any(self.translation) else set()
-        if self.quaternion != _NO_ROTATION:
+        if self.quaternion != _NO_ROTATION or self.sign < 0:
             changed |= {"means", "quats", "shN", "covariances", "normals"}
         if self.scale != 1:
             changed |= {"means", "log_scales", "scales", "covariances"}
@@ -75,7 +105,8 @@ class Transform:
     def after(self, first: Transform) -> Transform:
         quaternion = _product(self.quaternion, np.array([first.quaternion]))[0]
         shift = self.means(np.array([first.translation]))[0]
-        return Transform(tuple(quaternion.tolist()), self.scale * first.scale, (*shift.tolist(),))
+        scale, sign = self.scale * first.scale, self.sign * first.sign
+        return Transform(tuple(quaternion.tolist()), scale, (*shift.tolist(),), sign)
 
     def means(self, centres: Array) -> Array:
         return _times(self.scale * self.rotation, centres) + self.translation
@@ -92,27 +123,18 @@ class Transform:
             return before.elementwise(partial(np.add, math.log(self.scale), dtype=np.float64))
         if name == "scales":
             return before.elementwise(partial(np.multiply, self.scale, dtype=np.float64))
+        turn = Transform(self.quaternion, sign=self.sign)
         functions: dict[str, Callable[[Array], Array]] = {
             "means": self.means,
             "quats": partial(_product, self.quaternion),
-            "shN": partial(_turned_harmonics, Transform(self.quaternion)),
+            "shN": partial(_turned_harmonics, turn),
             "covariances": partial(_turned_covariances, self.scale * self.rotation),
             "normals": partial(_times, self.rotation),
         }
         after = before.mapped(functions[name], fingerprint(self))
         if name == "shN" and isinstance(after, Formula):  # there is no palette to turn instead
-            return _TurnedHarmonics(Transform(self.quaternion), before.transposed())
+            return _TurnedHarmonics(turn, before.transposed())
         return after
-
-
-def quaternion_of_degrees(angles: Any) -> tuple[float, ...]:
-    """Turn about the file's x, then y, then z."""
-    result = np.array([_NO_ROTATION])
-    for axis, angle in enumerate(_numbers(angles, "rotate", "three angles in degrees", (3,))):
-        half, step = math.radians(angle) / 2, [0.0] * 4
-        step[0], step[1 + axis] = math.cos(half), math.sin(half)
-        result = _product(step, result)
-    return tuple(result[0].tolist())
 
 
 def transformed(view: View, transform: Transform) -> View:
@@ -278,15 +300,17 @@ def _harmonics_matrix(transform: Transform, bands: int) -> Array:
 # A caller's arguments
 
 
-def _quaternion(rotation: Any) -> tuple[float, ...]:
-    if rotation is None:
-        return _NO_ROTATION
-    if hasattr(rotation, "as_matrix"):  # SciPy's Rotation, whose own quaternions are x y z w
-        rotation = rotation.as_matrix()
-    given = _numbers(
-        rotation, "the rotation", "a 3 x 3 matrix or a quaternion, w x y z", (3, 3), (4,)
-    )
-    quaternion = given if given.ndim == 1 else _quaternion_of_matrix(given)
+def _taken_apart(matrix: Array) -> tuple[Array, float, Array]:
+    if abs(matrix[3] - (0, 0, 0, 1)).max() > 1e-6:
+        raise OptionError("the last row of the 4 x 4 matrix is not 0 0 0 1; it may be transposed")
+    scale = float(f"{np.cbrt(abs(np.linalg.det(matrix[:3, :3]))):.14g}")  # a turn has exactly 1
+    return matrix[:3, :3] / (scale or 1), scale, matrix[:3, 3]
+
+
+def _quaternion(turn: Array) -> tuple[float, ...]:
+    if turn.shape == (3,):
+        turn = _quaternion_of_degrees(turn)
+    quaternion = turn if turn.ndim == 1 else _quaternion_of_matrix(turn)
     if not quaternion.any():
         raise OptionError("the rotation is four zeros; expected a quaternion, w x y z")
     quaternion = quaternion / abs(quaternion).max()  # so that its squares cannot overflow
@@ -294,9 +318,19 @@ def _quaternion(rotation: Any) -> tuple[float, ...]:
     return tuple((unit.round(16) + 0.0).tolist())
 
 
+def _quaternion_of_degrees(angles: Array) -> Array:
+    """Turn about the file's x, then y, then z."""
+    result = np.array([_NO_ROTATION])
+    for axis, angle in enumerate(angles):
+        half, step = math.radians(angle) / 2, [0.0] * 4
+        step[0], step[1 + axis] = math.cos(half), math.sin(half)
+        result = _product(step, result)
+    return np.asarray(result[0])
+
+
 def _quaternion_of_matrix(matrix: Array) -> Array:
     if np.linalg.det(matrix) < 0:
-        raise OptionError("the rotation is a mirror, which turns no scene into another one")
+        raise OptionError(_MIRRORS)
     if abs(matrix @ matrix.T - np.eye(3)).max() > _SKEW:
         raise OptionError(
             "the rotation's matrix also scales or shears; expected rows of length 1 at right "

@@ -185,7 +185,7 @@ def test_a_bucket_that_fails_half_way_is_finished_by_an_overwrite(name, write, t
     write(FIRST, target := f"memory://{tmp_path.name}/{name}")
     with (
         before_each(MemoryFileSystem, ["cp_file"], refuse),
-        pytest.raises(sogstream.DestinationError, match="with overwrite=True finishes"),
+        pytest.raises(sogstream.DestinationError, match="with overwrite=True writes it again"),
     ):
         write(SECOND, target)
     with pytest.raises(sogstream.FormatError, match="half replaced"):

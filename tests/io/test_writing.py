@@ -68,6 +68,8 @@ def test_a_store_is_written_kept_and_replaced(site, folder, tmp_path):
     assert holds(sogstream.open(url, **options), FIRST)
     with pytest.raises(sogstream.ExistsError):
         as_scene(SECOND).to_zarr(url, **options)
+    if url.startswith("hf:"):  # the hub's folders are never replaced
+        return
 
     with pytest.raises(sogstream.SourceError, match=r"sh0\.webp"):
         failing_scene(tmp_path / "source").to_zarr(url, overwrite=True, **options)

@@ -275,7 +275,7 @@ def test_progress_rises_to_one(scene):
         ({"eye": (0, 0)}, "eye is"),
         ({"target": (0, np.nan, 0)}, "target is"),
         ({"target": EYE}, "same point"),
-        ({"up": "z"}, "up is"),
+        ({"up": "w"}, "up is"),
         ({"up": (0, 0, 0)}, "up is"),
         ({"eye": (0, -5, 0), "target": (0, 0, 0)}, "looks along"),
         ({"eye": (0, 0, 1e7), "height": 1}, "too far"),

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import sogstream
-from sogstream.ops.simplifying import cells, scenes
+from sogstream.ops.simplifying import scenes, spilling
 from tests.support.assets import DEMO, SINGLE
 from tests.support.quality import cameras, pictures, psnr
 from tests.support.reference import assert_same
@@ -17,7 +17,7 @@ from tests.support.surfaces import ground, with_sky
 
 @pytest.fixture
 def small_cells(monkeypatch):
-    monkeypatch.setattr(cells, "CELL_ROWS", 500)
+    monkeypatch.setattr(spilling, "CELL_ROWS", 500)
 
 
 @pytest.mark.parametrize(("target", "count"), [(0.25, 750), (1234, 1234), (2e3, 2000), (1, 1)])
@@ -149,7 +149,7 @@ def test_chunks_and_threads_change_nothing(small_cells):
 
 
 def test_a_large_result_is_not_held_in_memory(monkeypatch, tmp_path):
-    monkeypatch.setattr(cells, "CELL_ROWS", 1000)
+    monkeypatch.setattr(spilling, "CELL_ROWS", 1000)
     source = sogstream.from_arrays(ground(20_000, bands=3))
     wanted = source.simplify(0.9).read()
     monkeypatch.setattr(scenes, "_MOST_BYTES_IN_MEMORY", 0)

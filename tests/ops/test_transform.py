@@ -123,7 +123,7 @@ def test_derived_fields_that_a_store_holds_are_transformed_too(tmp_path):
         ({"rotation": np.diag([1, 1, -1])}, "mirror"),
         ({"scale": -1}, "mirror"),
         ({"rotation": 2 * np.eye(3)}, "scales or shears"),
-        ({"rotation": np.eye(4)}, "3 x 3"),
+        ({"rotation": np.eye(2)}, "3 x 3"),
         ({"rotation": (0, 0, 0, 0)}, "zeros"),
         ({"scale": 1e39}, "float32"),
         ({"scale": 1e-50}, "float32"),

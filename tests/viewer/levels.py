@@ -7,7 +7,7 @@ import numpy as np
 
 import sogstream
 from sogstream.formats.sog.writing import levels
-from sogstream.ops.simplifying import cells
+from sogstream.ops.simplifying import spilling
 from tests.support.assets import DEMO
 from tests.viewer.browser import View
 
@@ -39,7 +39,7 @@ def checks(folder):
     # Small cells and files give this small scene the several files a level that a large one has.
     index, rows = "made/lod-meta.json", len(source) // 4
     with (
-        mock.patch.object(cells, "CELL_ROWS", rows // 2),
+        mock.patch.object(spilling, "CELL_ROWS", rows // 2),
         mock.patch.multiple(levels, _FILE_ROWS=rows, _MOST_FILE_ROWS=2 * rows),
     ):
         source.to_sog(folder / index, levels=len(MOST), overwrite=True)

@@ -104,7 +104,9 @@ class Unpacker(Decoder):
         for start in range(0, len(rows), step):
             splats = _shifted(rows[start : start + step], self._first)
             values = out[start : start + step]
-            records = [one for window in self._windows for one in window.records(buffers, splats)]
+            records = [
+                array for window in self._windows for array in window.records(buffers, splats)
+            ]
             is_direct = values.flags.c_contiguous
             target = values if is_direct else scratch("unpacked", values.shape, values.dtype)
             with np.errstate(all="ignore"):  # a file may hold any value

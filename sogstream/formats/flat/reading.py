@@ -70,7 +70,7 @@ def _check_centres_fit_float32(file: FlatFile) -> None:
     centres = file.values(file.recipes["means"]._replace(dtype="float64"), runs)
     centres = np.unique(centres[(abs(centres) < np.finfo("f4").max).all(axis=1)], axis=0)
     if float32_spoils(centres) and (centres != centres.astype("f4")).any():
-        origin = ", ".join(f"{one:.0f}" for one in np.median(centres, axis=0))
+        origin = ", ".join(f"{value:.0f}" for value in np.median(centres, axis=0))
         raise FormatError(
             f"{file.contents.name}: the centres are doubles too far from the origin for float32, "
             "which would round them together; export the scene with an origin near them, such as "

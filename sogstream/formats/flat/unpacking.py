@@ -76,7 +76,7 @@ def smallest_three(components: Array, order: Sequence[int], out: Array, words: A
     `order` has the column of `out` for each place.
     """
     wide, flat, starts = words.astype(np.intp), out.reshape(-1), np.arange(0, out.size, 4)
-    places = np.array([[*(one for one in order if one != place), place] for place in order]).T
+    places = np.array([[*(other for other in order if other != place), place] for place in order]).T
     omitted, squares = wide >> 30, np.zeros(len(out))
     for place, shift in zip(places, (20, 10, 0, None), strict=True):
         if shift is None:

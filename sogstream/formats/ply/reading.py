@@ -41,7 +41,7 @@ def _describe(contents: Contents, limits: Limits) -> FlatFile:
     wanted = compressed.ELEMENTS if is_compressed else ["vertex"]
     contents = contents.measured(_stated_size(header), limits)
     arrays = (_text_arrays if header.is_ascii else _binary_arrays)(contents, header, wanted)
-    notes = [f"the element {brief(one)} is skipped" for one in elements if one not in wanted]
+    notes = [f"the element {brief(label)} is skipped" for label in elements if label not in wanted]
     boxes, unlisted, has_doubles, model = None, [], False, comments.model or "default"
     if is_compressed:
         recipes, boxes = compressed.compressed_recipes(elements, arrays, name)

@@ -57,7 +57,9 @@ class TrainerColumns:
         self.is_flat = "scale_1" in self._left and "scale_2" not in self._left
         fields = USUAL_FIELDS if comments.fields is None else comments.fields
         wanted = {field: self._columns_of(field) for field in fields}
-        if missing := [one for names in wanted.values() for one in names if one not in self._left]:
+        if missing := [
+            label for names in wanted.values() for label in names if label not in self._left
+        ]:
             raise _not_splats(elements, missing, name)
         self._take_harmonics()
         for field, names in wanted.items():
@@ -89,7 +91,7 @@ class TrainerColumns:
 
     def _columns_of(self, field: str) -> list[str]:
         """The columns that this file holds a field in, or ought to."""
-        is_rgb = all(one in self._left and self._left[one][0] == np.uint8 for one in _RGB)
+        is_rgb = all(label in self._left and self._left[label][0] == np.uint8 for label in _RGB)
         match field:
             case "log_scales" if self.is_flat:
                 return _COLUMNS[field][:2]

@@ -74,7 +74,9 @@ def layout_of(view: View, *, opacity_above_one: bool) -> list[Properties]:
         standard |= {name: [] for name in NORMALS}
     elif zeros := [name for name in NORMALS if name not in view.fields]:
         standard["means"].append(Properties(None, zeros))
-    layout = [one for name in standard if name in view.fields for one in standard[name]]
+    layout = [
+        properties for name in standard if name in view.fields for properties in standard[name]
+    ]
     if opacity_above_one and "opacities" in view.fields:
         layout.append(Properties("opacities", ["opacity_linear"]))
     return layout + [_other(view, view.field(name)) for name in view.fields if name not in standard]
@@ -86,7 +88,11 @@ def header_of(view: View, layout: list[Properties], record: BatchRecord | None) 
         lines.append(f"comment {record}")
     lines += [f"comment {line}" for line in _comments(view).lines()]
     lines.append(f"element vertex {len(view)}")
-    lines += [f"property {_TYPES[one.dtype]} {name}" for one in layout for name in one.names]
+    lines += [
+        f"property {_TYPES[properties.dtype]} {name}"
+        for properties in layout
+        for name in properties.names
+    ]
     return "\n".join([*lines, "end_header", ""]).encode("ascii")
 
 
@@ -162,9 +168,9 @@ def _fill(
     file: BinaryIO,
 ) -> None:
     layout = layout_of(view, opacity_above_one=opacity_above_one)
-    header, width = header_of(view, layout, record), sum(one.nbytes for one in layout)
+    header, width = header_of(view, layout, record), sum(properties.nbytes for properties in layout)
     watch = "opacities" in view.fields and not opacity_above_one and _may_exceed_one(view)
-    names = [one.field for one in layout if one.field] + ["opacities"] * watch
+    names = [properties.field for properties in layout if properties.field] + ["opacities"] * watch
     decoders: dict[str, MakeDecoder] = view.decoders(names)
     if "shN" in decoders:
         decoders["shN"] = partial(_planar, view.field("shN"))
@@ -197,7 +203,7 @@ def _fill(
 
 def _may_exceed_one(view: View) -> bool:
     codes = (codes_of(piece, "opacities") for piece in view.pieces)
-    return any(one is None or one.tables.version >= 3 for one in codes)
+    return any(held is None or held.tables.version >= 3 for held in codes)
 
 
 def _planar(field: Field, piece: Piece) -> Decoder:
@@ -217,14 +223,19 @@ def _slabs(
     count = len(block.rows)
     slab = scratch("ply", (max(1, min(count, _SLAB_BYTES // width)), width), np.uint8)
     narrow, harmonics, rest = [], None, slab
-    for one in layout:
-        out, rest = rest[:, : one.nbytes].view(one.dtype), rest[:, one.nbytes :]
-        if one.field is None:
-            _as_items(out)[...] = _as_items(np.zeros((1, len(one.names)), one.dtype))
-        elif one.field == "shN":
+    for properties in layout:
+        out, rest = (
+            rest[:, : properties.nbytes].view(properties.dtype),
+            rest[:, properties.nbytes :],
+        )
+        if properties.field is None:
+            _as_items(out)[...] = _as_items(np.zeros((1, len(properties.names)), properties.dtype))
+        elif properties.field == "shN":
             harmonics = out.reshape(len(out), 3, -1, copy=False)
         else:
-            values = _in_type(one, block.values(one.field)).reshape(count, -1)[:, : len(one.names)]
+            values = _in_type(properties, block.values(properties.field)).reshape(count, -1)[
+                :, : len(properties.names)
+            ]
             narrow.append((_as_items(out), _as_items(values)))
     for part in block.split(len(slab)):
         start, length = part.start - block.start, len(part.rows)

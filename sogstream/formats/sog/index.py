@@ -135,7 +135,7 @@ def parse_index(document: dict[str, Any], name: str, limits: Limits, findings: F
         environment=environment,
         remarks=remarks,
         refused=frozenset(refused),
-        files=tuple(one for one in (*paths, environment) if one and one not in refused),
+        files=tuple(path for path in (*paths, environment) if path and path not in refused),
         counts_key=counts_key,
     )
 

@@ -16,13 +16,7 @@ import numpy as np
 from sogstream import fingerprints
 from sogstream.engine.job import Job
 from sogstream.engine.sharing import requiring
-from sogstream.errors import (
-    ExistsError,
-    FormatError,
-    LimitError,
-    NotFoundError,
-    SogError,
-)
+from sogstream.errors import ExistsError, FormatError, LimitError, NotFoundError, SogError
 from sogstream.formats.table import Request
 from sogstream.formats.zarr import destination, documents
 from sogstream.formats.zarr.arrays import CHECKSUM_BYTES, ArraySpec, checksum_of
@@ -150,7 +144,7 @@ class Filling:
         tables = dict(self.layout.tables)
         if self.layout.boxes is not None and written.boxes:
             tables[self.layout.boxes] = np.concatenate(
-                [one for _, one in sorted(written.boxes.items())]
+                [box for _, box in sorted(written.boxes.items())]
             )
         for array, rows in tables.items():
             if len(rows):

@@ -165,7 +165,7 @@ def _array_spec(path: str, document: object, name: str) -> ArraySpec:
         and array.data_type in CUSTOM_DTYPES
         and (array.chunk_grid.name, keys.name) == ("regular", "default")
         and keys.configuration.get("separator", "/") == "/"
-        and all(len(one) > 0 and all(one) and one[1:] == array.shape[1:] for one in (file, chunk))
+        and all(shape and all(shape) and shape[1:] == array.shape[1:] for shape in (file, chunk))
         and file[0] % chunk[0] == 0
     )
     if not as_written:

@@ -13,6 +13,17 @@ from sogstream.errors import OptionError
 from sogstream.model.arrays import Array
 from sogstream.text import brief
 
+# For each axis that may point up: that axis and the one to the front, in the file's frame.
+# Viewers show (-x, -y, z), so -y is usual. With z up, the top view is a map: x east, y north.
+UP_AXES = {
+    "-y": ((0, -1, 0), (0, 0, 1)),
+    "y": ((0, 1, 0), (0, 0, 1)),
+    "z": ((0, 0, 1), (0, -1, 0)),
+    "-z": ((0, 0, -1), (0, 1, 0)),
+    "x": ((1, 0, 0), (0, 0, 1)),
+    "-x": ((-1, 0, 0), (0, 0, 1)),
+}
+UP_AXES |= {f"+{axis}": UP_AXES[axis] for axis in "xyz"}
 LARGEST_SIDE = 8192
 LARGEST_RADIUS = 1024  # in pixels; viewers lower it to the shorter side of a small picture
 _FURTHEST = 2**25  # in pixels; at this depth, float32 rounds to steps of four pixels
@@ -50,13 +61,14 @@ def axes_of(forward: Array, up: Array) -> Array:
 def look_at(
     eye: Sequence[float],
     target: Sequence[float],
-    up: Sequence[float],
+    up: str | Sequence[float],
     fov: float,
     height: float | None,
     size: Sequence[int],
 ) -> Camera:
     """The camera for a caller's arguments, which are checked."""
-    position, upward = _vector("eye", eye), _vector("up", up)
+    upward = _vector("up", UP_AXES[up][0] if isinstance(up, str) and up in UP_AXES else up)
+    position = _vector("eye", eye)
     forward = _vector("target", target) - position
     if not forward.any():
         raise OptionError("the eye and the target are the same point; expected two points")
@@ -83,7 +95,7 @@ def look_at(
     )
 
 
-def _vector(name: str, value: Sequence[float]) -> Array:
+def _vector(name: str, value: str | Sequence[float]) -> Array:
     try:
         vector = np.array(value, np.float64)
     except (TypeError, ValueError, OverflowError):

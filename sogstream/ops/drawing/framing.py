@@ -8,7 +8,7 @@ import numpy as np
 
 from sogstream.errors import OptionError
 from sogstream.model.arrays import Array
-from sogstream.ops.drawing.camera import LARGEST_RADIUS, Camera, axes_of
+from sogstream.ops.drawing.camera import LARGEST_RADIUS, UP_AXES, Camera, axes_of
 from sogstream.text import brief
 
 # From the scene to the camera: to the right, up and to the front, as seen from the front.
@@ -22,17 +22,6 @@ DIRECTIONS = {
     "bottom": (0, -1, 0),
     "orbit": (0.5, 0.45, 0.75),
 }
-# For each axis that may point up: that axis and the one to the front, in the file's frame.
-# Viewers show (-x, -y, z), so -y is usual. With z up, the top view is a map: x east, y north.
-UP_AXES = {
-    "-y": ((0, -1, 0), (0, 0, 1)),
-    "y": ((0, 1, 0), (0, 0, 1)),
-    "z": ((0, 0, 1), (0, -1, 0)),
-    "-z": ((0, 0, -1), (0, 1, 0)),
-    "x": ((1, 0, 0), (0, 0, 1)),
-    "-x": ((-1, 0, 0), (0, 0, 1)),
-}
-UP_AXES |= {f"+{axis}": UP_AXES[axis] for axis in "xyz"}
 LARGEST_SIZE = 2048
 
 _OUTLIERS = 0.01  # at each end of each axis

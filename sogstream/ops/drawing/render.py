@@ -24,7 +24,7 @@ from sogstream.errors import OptionError
 from sogstream.model.arrays import Array
 from sogstream.model.parts import MakeDecoder
 from sogstream.model.view import View
-from sogstream.ops.drawing.camera import Camera, look_at
+from sogstream.ops.drawing.camera import Camera
 from sogstream.ops.drawing.canvas import Canvas
 from sogstream.ops.drawing.culling import in_sight, within_depths
 from sogstream.ops.drawing.footprints import (
@@ -50,18 +50,8 @@ _EVERYTHING: Slab = (0, 0x7F800000 << 32)  # up to an infinite depth
 
 
 def render(
-    view: View,
-    eye: Sequence[float],
-    target: Sequence[float],
-    *,
-    up: Sequence[float],
-    fov: float,
-    height: float | None,
-    size: Sequence[int],
-    background: str | Sequence[int] | None,
-    progress: Progress,
+    view: View, camera: Camera, background: str | Sequence[int] | None, progress: Progress
 ) -> Image.Image:
-    camera = look_at(eye, target, up, fov, height, size)
     colour = None if background is None else _colour(background)
     style = ANTIALIASED if view.info.model == "antialiased" else PLAIN
     offered = view.schema.offered
@@ -117,7 +107,7 @@ def _slabs(
         return [_EVERYTHING]
     job, task = Job(view), partial(_project_sample, camera, style, _PASS_SPLATS // _SAMPLE)
     decoders = {name: decoder for name, decoder in decoders.items() if name != "shN"}
-    sample = joined(job.run([job.over("sample", task, run, decoders) for run in job.runs()]))
+    sample = joined(job.map("sample", task, decoders))
     return list(pairwise([_EVERYTHING[0], *_cuts(_slab_keys(sample)).tolist(), _EVERYTHING[1]]))
 
 

@@ -18,8 +18,10 @@ from sogstream.engine.dask_arrays import field_array
 from sogstream.errors import OptionError
 from sogstream.model.arrays import Array
 from sogstream.model.view import View
+from sogstream.ops import cells
+from sogstream.ops.cells import Cut, Points
 from sogstream.ops.invalid import with_nan_centres_if_invalid
-from sogstream.ops.neighbours import cells, searching
+from sogstream.ops.neighbours import searching
 from sogstream.ops.neighbours.groups import group_blocks
 from sogstream.private_names import graph_nodes
 
@@ -94,8 +96,8 @@ class _Graph:
         count = min(math.ceil(rows / CELL_ROWS), MOST_CELLS)
         runs = self.runs(blocks, TaskRef)
         step = max(1, rows // (count * SAMPLES_PER_CELL))
-        samples = [self.add("sample", cells.sample, run, step) for run in runs.values()]
-        region = self.add("plan", cells.plan, List(*samples), count)
+        samples = [self.add("sample", _sample, run, step) for run in runs]
+        region = self.add("plan", _plan, List(*samples), count)
         group_cells = self.cells(runs, region, count)
         others = self.add("foreign", np.asarray, foreign)
 
@@ -138,22 +140,22 @@ class _Graph:
             for search, span in zip(searches, spans, strict=True)
         ]
 
-    def runs(self, blocks: Array, load: Callable[[Any], TaskRef]) -> dict[int, TaskRef]:
-        """A group's centres in a few long runs of blocks, by their first row."""
+    def runs(self, blocks: Array, load: Callable[[Any], TaskRef]) -> list[TaskRef]:
+        """A group's centres in a few long runs of blocks."""
         sizes = self.sizes[blocks]
         starts = sizes.cumsum() - sizes
         run_of_block = starts // max(CELL_ROWS, math.ceil(sizes.sum() / MOST_RUNS))
-        runs = {}
+        runs = []
         for run in np.unique(run_of_block):
             members = np.flatnonzero(run_of_block == run)
             loaded = [load((self.centres.name, block, 0)) for block in blocks[members].tolist()]
-            runs[int(starts[members[0]])] = self.add("run", cells.join_blocks, List(*loaded))
+            runs.append(self.add("run", _points, List(*loaded), int(starts[members[0]])))
         return runs
 
-    def cells(self, runs: dict[int, TaskRef], region: TaskRef, count: int) -> list[TaskRef]:
-        splits = [self.add("split", cells.split, run, first, region) for first, run in runs.items()]
+    def cells(self, runs: list[TaskRef], region: TaskRef, count: int) -> list[TaskRef]:
+        splits = [self.add("split", cells.divided, run, region) for run in runs]
         pieces = zip(*(self.unpack("piece", split, count) for split in splits), strict=True)
-        return [self.add("cell", cells.make_cell, List(*each), self.k) for each in pieces]
+        return [self.add("cell", searching.make_cell, List(*each), self.k) for each in pieces]
 
     def ask(self, unsettled: list[TaskRef]) -> TaskRef:
         return self.gather("asked", (self.add("ask", searching.ask, cell) for cell in unsettled))
@@ -167,8 +169,10 @@ class _Graph:
         """Each cell's corrected means, and its centres that are unsettled even so."""
         gathered = self.gather("replies", replies)
         pairs = [
-            self.unpack("settled", self.add("settle", searching.settle, *one, gathered, foreign), 2)
-            for one in zip(unsettled, range(len(unsettled)), strict=True)
+            self.unpack(
+                "settled", self.add("settle", searching.settle, *pair, gathered, foreign), 2
+            )
+            for pair in zip(unsettled, range(len(unsettled)), strict=True)
         ]
         return [means for means, _ in pairs], [rest for _, rest in pairs]
 
@@ -209,8 +213,27 @@ def _last(*values: Any) -> Any:
     return values[-1]
 
 
-def _cell_box(region: cells.Region, number: int) -> Array:
-    return region.cell_boxes()[number]
+def _points(blocks: list[Array], first: int) -> Points:
+    """The finite centres of some blocks. `first` is their first row in the group."""
+    centres = np.empty((3, count := sum(map(len, blocks))), np.float32)
+    np.concatenate(blocks, out=centres.T)
+    points = Points(
+        centres, np.arange(first, first + count, dtype=np.min_scalar_type(first + count))
+    )
+    is_finite = np.isfinite(centres)
+    return points if is_finite.all() else points.take(np.flatnonzero(is_finite.all(axis=0)))
+
+
+def _sample(points: Points, step: int) -> Points:
+    return points.take(np.arange(0, len(points.rows), step))
+
+
+def _plan(samples: list[Points], count: int) -> Cut | None:
+    return cells.plan(Points.joined(samples), count)
+
+
+def _cell_box(region: Cut | None, number: int) -> Array:
+    return cells.boxes(region)[number]
 
 
 def _rows(distances: Array, start: int, stop: int) -> Array:

@@ -9,9 +9,18 @@ from pykdtree.kdtree import KDTree
 
 from sogstream.model.arrays import Array
 from sogstream.ops import kd_trees
-from sogstream.ops.neighbours.cells import Cell
+from sogstream.ops.cells import Points, morton_codes_of
+from sogstream.ops.ordering import ascending
 
 DISTANCES_AT_ONCE = 2**18
+_CROWD = 512  # more centres than this in one coarse step of the Morton grid are checked for copies
+
+
+@dataclass(frozen=True)
+class Cell:
+    centres: Array  # (n, 3) float32
+    rows: Array
+    copies: Array  # the rows of centres that were left out, since k + 1 others are at their place
 
 
 @dataclass(frozen=True)
@@ -54,6 +63,22 @@ class Reply:
 
 
 Replies: TypeAlias = dict[int, Reply]  # by the number of the cell that asked
+
+
+def make_cell(pieces: list[Points], k: int) -> Cell:
+    """Join the pieces in Morton order, which makes a k-d tree up to four times as fast."""
+    points = Points.joined(pieces)
+    codes = morton_codes_of(points.centres) >> 15
+    order = ascending(codes)
+    ranked = codes.take(order)
+    surplus = np.zeros(len(order), bool)
+    if (ranked[_CROWD:] == ranked[:-_CROWD]).any():
+        # A tree takes quadratic time over copies of one centre, and k + 1 give the same answers.
+        order = np.lexsort((*points.centres, codes))
+        centres = points.centres.take(order, axis=1)
+        surplus[k + 1 :] = (centres[:, k + 1 :] == centres[:, : -(k + 1)]).all(axis=0)
+    kept = points.take(order[~surplus])
+    return Cell(np.ascontiguousarray(kept.centres.T), kept.rows, points.rows[order[surplus]])
 
 
 def search_own(cell: Cell, box: Array, foreign: Array, k: int) -> tuple[Means, Unsettled]:

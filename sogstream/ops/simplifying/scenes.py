@@ -22,9 +22,9 @@ from sogstream.model.arrays import Array
 from sogstream.model.boxes import as_box, box_of
 from sogstream.model.buffers import MemoryBuffer
 from sogstream.model.view import View
-from sogstream.ops.simplifying import cells
-from sogstream.ops.simplifying.cells import Spilled
+from sogstream.ops.simplifying import spilling
 from sogstream.ops.simplifying.merging import merged_levels
+from sogstream.ops.simplifying.spilling import Spilled
 from sogstream.ops.simplifying.structured import StructuredPart, row_type, view_of_parts
 from sogstream.text import brief
 
@@ -50,7 +50,7 @@ def simplified(view: View, target: float, progress: Progress = unreported) -> Vi
     The work is done now, on this machine's threads: a cluster's workers need share no scratch.
     """
     check_target(target)
-    names = cells.carried_fields(view)
+    names = spilling.carried_fields(view)
     count = max(1, round(target * len(view) if target < 1 else target))
     if count >= len(view):
         return view
@@ -58,7 +58,7 @@ def simplified(view: View, target: float, progress: Progress = unreported) -> Vi
     shelf = None if is_small else _Shelf()
 
     def simplify(number: int, cell: Spilled, wanted: int) -> StructuredPart:
-        splats = cells.in_morton_order(cell.read(), [np.arange(len(cell))])
+        splats = spilling.in_morton_order(cell.read(), [np.arange(len(cell))])
         [(splats, _)] = merged_levels(splats, np.array([len(cell)]), [wanted], view.info.model)
         buffer = MemoryBuffer(
             ("splats", os.urandom(16).hex()), shelf.put(splats) if shelf else splats
@@ -70,8 +70,8 @@ def simplified(view: View, target: float, progress: Progress = unreported) -> Vi
         return part
 
     source = view.fingerprint
-    with cells.local_scratch() as scratch:
-        found, _ = cells.cut_into_cells(view, scratch, share(progress, 0, 0.2), here=True)
+    with spilling.local_scratch() as scratch:
+        found, _ = spilling.cut_into_cells(view, scratch, share(progress, 0, 0.2), here=True)
         ends = np.cumsum([0, *map(len, found)]).tolist()
         wanted = np.diff([end * count // len(view) for end in ends]).tolist()
         job = Job(view, here=True)

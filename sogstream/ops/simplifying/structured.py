@@ -21,7 +21,7 @@ from sogstream.model.view import View
 
 def row_type(view: View, names: Iterable[str]) -> np.dtype[Any]:
     fields = map(view.field, names)
-    return np.dtype([(one.name, one.dtype, one.shape) for one in fields], align=True)
+    return np.dtype([(field.name, field.dtype, field.shape) for field in fields], align=True)
 
 
 class StructuredPart(Part):

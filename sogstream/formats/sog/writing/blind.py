@@ -41,7 +41,7 @@ def encode_blind(name: str, values: Array, known: Sequence[BlindField] = ()) -> 
             )
         values = values.astype(np.uint32, copy=False)
     plain = [(kind, _UNIT_RANGE) for kind in _TYPES[values.dtype.name]]
-    had = [(one.type, one.range) for one in known if one.dtype == values.dtype.name]
+    had = [(field.type, field.range) for field in known if field.dtype == values.dtype.name]
     for kind, span in [*dict.fromkeys(had), *plain]:
         with np.errstate(all="ignore"):  # a type that does not fit is passed over
             words = _words(values, kind, span)
@@ -68,7 +68,7 @@ def share_images(columns: Sequence[BlindColumn]) -> list[list[BlindColumn]]:
     """The columns of each image. They keep their order, and an image takes four bytes."""
     images: list[list[BlindColumn]] = []
     for column in columns:
-        if not images or sum(one.codes.shape[1] for one in [*images[-1], column]) > 4:
+        if not images or sum(member.codes.shape[1] for member in [*images[-1], column]) > 4:
             images.append([])
         images[-1].append(column)
     return images

@@ -38,8 +38,8 @@ class Histogram:
 
     @classmethod
     def merged(cls, histograms: Sequence[Histogram]) -> Histogram:
-        values = np.concatenate([one.values for one in histograms])
-        return cls.of(values, np.concatenate([one.weights for one in histograms]))
+        values = np.concatenate([histogram.values for histogram in histograms])
+        return cls.of(values, np.concatenate([histogram.weights for histogram in histograms]))
 
 
 def sort_keys(values: Array) -> Array:

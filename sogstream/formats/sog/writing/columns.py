@@ -92,7 +92,8 @@ def shared_table(summaries: Sequence[Summary]) -> Array | None:
     if first is None:
         return None
     same = all(
-        one.table is not None and one.table.tobytes() == first.tobytes() for one in summaries
+        summary.table is not None and summary.table.tobytes() == first.tobytes()
+        for summary in summaries
     )
     return first if same else None
 
@@ -107,12 +108,12 @@ def choose_codebook(summaries: Sequence[Summary], *, with_zero: bool = False) ->
 
 def choose_scale_codebook(summaries: Sequence[Summary]) -> Array:
     """Where codebooks are joined, their values stay as close as they can."""
-    has_codebooks = any(one.table is not None for one in summaries)
+    has_codebooks = any(summary.table is not None for summary in summaries)
     return choose_codebook(summaries) if has_codebooks else fit_scale_codebook(_merged(summaries))
 
 
 def _merged(summaries: Sequence[Summary]) -> Histogram:
-    return Histogram.merged([part for one in summaries for part in one.histograms])
+    return Histogram.merged([part for summary in summaries for part in summary.histograms])
 
 
 @dataclass(frozen=True, eq=False)
@@ -187,7 +188,7 @@ class CentreFloats:
 
     def summary(self) -> Summary:
         axes = self.values.T
-        return Summary([Histogram.of(np.array([one.min(), one.max()])) for one in axes], None)
+        return Summary([Histogram.of(np.array([axis.min(), axis.max()])) for axis in axes], None)
 
     def encode(self, position_range: Array) -> Array:
         return centres(self.values, position_range)
@@ -197,7 +198,7 @@ def choose_position_range(summaries: Sequence[Summary]) -> Array:
     """The range that all runs share, or else the smallest that holds every centre."""
     if (shared := shared_table(summaries)) is not None:
         return shared
-    axes = zip(*(one.histograms for one in summaries), strict=True)
+    axes = zip(*(summary.histograms for summary in summaries), strict=True)
     ends = [Histogram.merged(axis).values[[0, -1]] for axis in axes]
     return logarithms(np.transpose(ends))
 
@@ -243,7 +244,9 @@ def rotations(quats: Array, version: int) -> Array:
     unit = quats.T.astype(np.float64, order="C")
     unit /= np.sqrt((unit * unit).sum(axis=0))
     channels = _exponential_map(unit) if version >= 3 else _smallest_three(unit)
-    return np.stack([np.rint(one).clip(0, 255).astype(np.uint8) for one in channels], axis=1)
+    return np.stack(
+        [np.rint(channel).clip(0, 255).astype(np.uint8) for channel in channels], axis=1
+    )
 
 
 def _smallest_three(unit: Array) -> list[Array]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Callable
 from functools import partial
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -28,6 +27,7 @@ from sogstream.model.view import View
 from sogstream.ops.clustering.harmonics import cluster_harmonics
 from sogstream.ops.invalid import counting_invalid
 from sogstream.ops.ordering import ascending, morton_codes
+from sogstream.ops.simplifying.structured import has_merged_splats
 from sogstream.text import brief
 
 _TEXELS_AT_ONCE = 2**23  # libwebp takes about 35 bytes for each
@@ -62,7 +62,7 @@ def encode(
         gathered = gather(view, version, _scalars(view), most, share(progress, 0, 0.15))
         kept = _kept_palette(view, gathered, most, palette)
     opacities = np.concatenate(
-        [one.histograms[0].values for one in gathered.summaries["opacities"]]
+        [summary.histograms[0].values for summary in gathered.summaries["opacities"]]
     )
     versions.check_opacities(view, asked, opacities.min(), opacities.max())
     if not allow_smear:
@@ -89,8 +89,6 @@ def encode(
 
 def check_writable(view: View, version: int | None, palette: int | None = None) -> None:
     """Refuse a scene whose size or fields rule it out, without decoding anything."""
-    if not len(view):
-        raise OptionError(f"{view.name}: no splats are left, and a SOG scene needs at least one")
     if len(view) > images.MOST_SPLATS:
         raise OptionError(
             f"{view.name}: {len(view):,} splats are more than the {images.MOST_SPLATS:,} that a "
@@ -100,6 +98,8 @@ def check_writable(view: View, version: int | None, palette: int | None = None) 
 
 
 def check_fields(view: View, version: int | None, palette: int | None = None) -> None:
+    if not len(view):
+        raise nothing_left(view.name)
     check_palette(palette, versions.version_to_write(view, version))
     if missing := [name for name in columns.ROLES if name not in view.fields]:
         raise OptionError(
@@ -121,9 +121,12 @@ def check_fields(view: View, version: int | None, palette: int | None = None) ->
     versions.fit_to_version(view, version)
 
 
+def nothing_left(name: str) -> OptionError:
+    return OptionError(f"{name}: no splats are left, and a SOG scene needs at least one")
+
+
 def check_palette(palette: int | None, version: int) -> None:
-    is_count = isinstance(palette, Integral) and not isinstance(palette, bool)
-    if palette is not None and not (is_count and 1 <= palette <= MOST_ENTRIES[version]):
+    if palette is not None and palette > MOST_ENTRIES[version]:
         raise OptionError(
             f"palette is {brief(palette)}; expected 1 to {MOST_ENTRIES[2]:,} entries, "
             f"or up to {MOST_ENTRIES[3]:,} with " + versions.VERSION_3
@@ -160,8 +163,6 @@ def _kept_palette(view: View, gathered: Gathered, most: int, asked: int | None) 
         return joined if joined.size <= most else None
     if not repeats:
         return None
-    from sogstream.ops.simplifying.structured import has_merged_splats  # slow to import
-
     # A small scene from a trainer has few distinct rows too, but is half as large when clustered.
     is_new = "shN" in view.assigned or has_merged_splats(view)
     was_palette = view.info.version is not None and not is_new
@@ -194,7 +195,7 @@ def _morton_order(centres: list[Array]) -> Array:
 
 
 def _blind_columns(view: View, scalars: dict[str, Array]) -> list[BlindColumn]:
-    parts = {id(one.part.original): one.part.original for one in view.pieces}.values()
+    parts = {id(piece.part.original): piece.part.original for piece in view.pieces}.values()
     declared = [part.meta.blind for part in parts if isinstance(part, SogPart)]
     known = {name: [fields[name] for fields in declared if name in fields] for name in scalars}
     # Viewers know a field by its name in the file, which may not be fit for a column.

@@ -17,8 +17,6 @@ from sogstream.io.location import Location
 from sogstream.io.origins import Origin
 from sogstream.io.publishing import Drafts, files_in, text_of, write_folder
 
-__all__ = ["INDEX", "SKY", "Drafts", "is_whole", "replacing"]
-
 INDEX = "lod-meta.json"
 SKY = "env"
 _NAMES = [meta.NAME, *(name for names in meta.FILES.values() for name in names)]

@@ -50,7 +50,7 @@ def gather(
 ) -> Gathered:
     has_harmonics = "shN" in view.fields and view.info.sh_bands > 0
     has_floats = has_harmonics and any(
-        one.bands and not codes_of(one, "shN") for one in view.pieces
+        piece.bands and not codes_of(piece, "shN") for piece in view.pieces
     )
     job = Job(view, hold=has_floats)
     coded = _palette_runs(view) if has_harmonics and not has_floats else []

@@ -81,7 +81,7 @@ def _encode(pixels: Array, slack: float = 0) -> bytes:
     sample = np.concatenate([pixels[height * n // 8 :][:rows] for n in (1, 3, 5, 7)])
     sizes = {effort: len(_webp(sample, *effort)) for effort in _EFFORTS}
     most = _TOLERANCE * min(sizes.values()) + slack * len(sample) * width
-    enough = next(one for one in _EFFORTS if sizes[one] <= most)
+    enough = next(effort for effort in _EFFORTS if sizes[effort] <= most)
     return _webp(pixels, *enough)
 
 

@@ -11,8 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from numbers import Integral
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,27 +25,22 @@ from sogstream.formats.scene_files import find_scene_file
 from sogstream.formats.sog.opening import single_view
 from sogstream.formats.sog.writing import meta, single, smearing, tree, versions
 from sogstream.formats.sog.writing.encoding import check_fields
-from sogstream.formats.sog.writing.folders import INDEX, SKY, Drafts, is_whole, replacing
-from sogstream.formats.sog.writing.streamed import (
-    Written,
-    run_weighted,
-    write_index,
-    write_part,
-)
+from sogstream.formats.sog.writing.folders import INDEX, SKY, is_whole, replacing
+from sogstream.formats.sog.writing.streamed import Written, run_weighted, write_index, write_part
 from sogstream.formats.table import Request
 from sogstream.io.location import Location
+from sogstream.io.publishing import Drafts
 from sogstream.io.writing import remove
 from sogstream.limits import Limits
 from sogstream.model.arrays import Array
 from sogstream.model.view import View
-from sogstream.ops.simplifying import cells
-from sogstream.ops.simplifying.cells import Spilled
+from sogstream.ops.cells import leaves_of
+from sogstream.ops.simplifying import spilling
 from sogstream.ops.simplifying.merging import merged_levels
+from sogstream.ops.simplifying.spilling import Spilled
 from sogstream.ops.simplifying.structured import view_of_parts
-from sogstream.text import brief
 
 _COARSEST = 100_000  # splats, by default
-_MOST_LEVELS = 16  # by then a cell has only a few splats left
 _FILE_ROWS, _MOST_FILE_ROWS = 500_000, 600_000  # on average over a level
 # Smaller leaves are culled more exactly, but make the index longer and leave merging less choice.
 _LEAVES, _LEAF_ROWS = 64, (2**12, 2**15)
@@ -74,7 +68,7 @@ class _File:
         return f"{self.level}_{self.number}"
 
     def __len__(self) -> int:
-        return sum(len(one.splats) for one in self.cells.values())
+        return sum(len(level.splats) for level in self.cells.values())
 
     def leaves(self) -> Iterator[tuple[tuple[int, int], int, int]]:
         """Each leaf's cell and number there, its first row in the file, and its size."""
@@ -85,17 +79,9 @@ class _File:
                 offset += size
 
 
-def check_options(
-    sog_version: int | None = None,
-    palette: int | None = None,
-    reorder: bool | None = None,
-    levels: int | None = None,
-) -> None:
-    single.check_options(sog_version, palette, reorder)
-    is_whole = isinstance(levels, Integral) and not isinstance(levels, bool)
-    if levels is not None and not (is_whole and 1 <= levels <= _MOST_LEVELS):
-        raise OptionError(f"levels is {brief(levels)}; expected 1 to {_MOST_LEVELS}")
-    if reorder is not None and not reorder:
+def check_options(reorder: bool = True, **options: Any) -> None:
+    single.check_options(**options)
+    if not reorder:
         raise OptionError("new levels of detail put the rows in a spatial order; leave reorder out")
 
 
@@ -120,7 +106,7 @@ def write(
     reorder: bool | None = None,
     levels: int | None = None,
     sky: View | None = None,
-) -> int:
+) -> None:
     """`levels` counts the finest too. The `sky` is written whole, as the scene's environment."""
     check_fields(view, sog_version, palette)
     view, count = versions.fit_to_version(view, sog_version), _level_count(view, levels)
@@ -146,7 +132,6 @@ def write(
         }
         index, fingerprint = _index(files, boxes), request.fingerprint if request.in_batch else None
         paths += write_index(index, remarks, [*of_sky, *written], drafts, fingerprint)
-    return max(versions.version_to_write(one, sog_version) for one in (view, sky) if one)
 
 
 def index_at(target: Location) -> Location:
@@ -155,8 +140,6 @@ def index_at(target: Location) -> Location:
 
 
 def _level_count(view: View, levels: int | None) -> int:
-    if not view:
-        raise OptionError(f"{view.name}: no splats are left, and a SOG scene needs at least one")
     if levels is None:
         return 1 + max(0, round(math.log2(len(view) / _COARSEST)))
     if levels > (most := len(view).bit_length()):
@@ -171,7 +154,7 @@ def _level_count(view: View, levels: int | None) -> int:
 def _scratch(drafts: Location, *, here: bool) -> Iterator[Location]:
     """A cluster's workers share only the destination. One machine need not upload its scratch."""
     if here and not drafts.is_local:
-        with cells.local_scratch() as scratch:
+        with spilling.local_scratch() as scratch:
             yield scratch
     else:
         with requiring(drafts=drafts):
@@ -189,7 +172,7 @@ def _merge(
     here: bool,
 ) -> list[list[_Level]]:
     cutting = share(progress, 0, 0.2)
-    found, opacities = cells.cut_into_cells(view, scratch.child("cells"), cutting, here=here)
+    found, opacities = spilling.cut_into_cells(view, scratch.child("cells"), cutting, here=here)
     versions.check_opacities(view, version, *opacities)  # before the merging, which takes long
     leaf_rows = max(int(np.clip(len(view) // _LEAVES, *_LEAF_ROWS)), 2 ** (levels + 1))
     merge = partial(_merge_cell, levels, leaf_rows, view.info.model, scratch.child("levels"))
@@ -209,8 +192,8 @@ def _merge_cell(
         start = 0
         while groups:
             splats, grid = groups.pop(0)
-            leaves = cells.leaves_of(splats, leaf_rows)
-            splats, sizes = cells.in_morton_order(splats, leaves), np.array([*map(len, leaves)])
+            leaves = leaves_of(splats["means"], splats["log_scales"], leaf_rows)
+            splats, sizes = spilling.in_morton_order(splats, leaves), np.array([*map(len, leaves)])
             targets = [round(len(splats) / 2**level) for level in range(levels)]
             made.append([])
             for level, leaf_sizes in merged_levels(splats, sizes, targets, model):
@@ -219,7 +202,7 @@ def _merge_cell(
                 start += len(level)
                 yield level
 
-    cells.spill(folder, number, arrays())
+    spilling.spill(folder, number, arrays())
     return made
 
 
@@ -249,7 +232,7 @@ def _write_file(
     like: View, drafts: Drafts, version: int | None, palette: int | None, file: _File
 ) -> tuple[Written, list[Array]]:
     """Write one file among the drafts, and measure the box of each of its leaves."""
-    parts = [one.splats.as_part(like, is_merged=file.level > 0) for one in file.cells.values()]
+    parts = [level.splats.as_part(like, is_merged=file.level > 0) for level in file.cells.values()]
     written = write_part(view_of_parts(like, parts), file.folder, drafts, version, palette)
     # Quantizing moves and turns the splats, so the boxes go around what a viewer will decode.
     document = find_scene_file(drafts.folder.child(f"{file.folder}/{meta.NAME}"), Limits())

@@ -85,7 +85,7 @@ def extras_of(view: View) -> Any:
     extras = view.info.extras
     is_listed = isinstance(extras, list) and len(extras) == len(view.sources)
     if SCENE_ID in view.schema.held and is_listed:
-        distinct = {json.dumps(one, sort_keys=True) for one in extras}
+        distinct = {json.dumps(entry, sort_keys=True) for entry in extras}
         extras = extras[0] if len(distinct) == 1 else extras
     return None if _is_blank(extras) else extras
 

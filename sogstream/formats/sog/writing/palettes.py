@@ -64,29 +64,29 @@ def no_palette(count: int) -> Palette:
 def join(palettes: Sequence[Palette], bands: int) -> Palette:
     """One palette for the rows of all these, in order. Missing coefficients are exact zeros."""
     width = COEFFICIENTS[bands]
-    filled = [one for one in palettes if len(one.entries)]
-    uses = [np.bincount(one.labels, minlength=len(one.entries) + 1) for one in filled]
+    filled = [part for part in palettes if len(part.entries)]
+    uses = [np.bincount(part.labels, minlength=len(part.entries) + 1) for part in filled]
     summaries = [
-        _codes(one).summary(np.repeat(n[:-1], one.entries.shape[1]))
-        for one, n in zip(filled, uses, strict=True)
+        _codes(part).summary(np.repeat(n[:-1], part.entries.shape[1]))
+        for part, n in zip(filled, uses, strict=True)
     ]
     has_zero_rows = len(filled) < len(palettes) or any(n[-1] for n in uses)
-    is_padded = any(one.entries.shape[1] < width for one in filled)
+    is_padded = any(part.entries.shape[1] < width for part in filled)
     codebook = np.zeros(256, np.float32)
     if filled:
         # A lone part keeps its labels past the count: a zero might displace a codebook value.
         with_zero = is_padded or (has_zero_rows and len(palettes) > 1)
         codebook = choose_codebook(summaries, with_zero=with_zero)
 
-    starts = np.cumsum([0, *(len(one.entries) for one in palettes)])
+    starts = np.cumsum([0, *(len(part.entries) for part in palettes)])
     count, zero = starts[-1], nearest_codes(codebook, np.zeros(1, np.float32))[0]
     add_zeros = has_zero_rows and codebook[zero].view(np.uint32) == 0
     entries, labels = np.full((count + add_zeros, width, 3), zero, np.uint8), []
-    for one, start in zip(palettes, starts, strict=False):
-        size, kept, _ = one.entries.shape
-        recoded = _codes(one).encode(codebook).reshape(one.entries.shape)
+    for part, start in zip(palettes, starts, strict=False):
+        size, kept, _ = part.entries.shape
+        recoded = _codes(part).encode(codebook).reshape(part.entries.shape)
         entries[start : start + size, :kept] = recoded
-        labels.append(np.append(start + np.arange(size), count).astype(np.uint32).take(one.labels))
+        labels.append(np.append(start + np.arange(size), count).astype(np.uint32).take(part.labels))
     joined = Palette(entries, codebook, np.concatenate(labels))
     return _without_repeats(joined) if len(palettes) > 1 else joined
 

@@ -6,29 +6,17 @@ import io
 import zipfile
 from typing import BinaryIO
 
-from sogstream.errors import OptionError
 from sogstream.formats.records import BatchRecord, record_of_tail
 from sogstream.formats.sog.writing import meta
 from sogstream.formats.sog.writing.encoding import check_palette, check_writable, encode
 from sogstream.formats.sog.writing.folders import replacing
-from sogstream.formats.sog.writing.versions import version_to_write
 from sogstream.formats.table import Request
 from sogstream.io.location import Location
 from sogstream.io.publishing import write_file
 from sogstream.model.view import View
-from sogstream.text import brief
 
 
-def check_options(
-    sog_version: int | None = None,
-    palette: int | None = None,
-    reorder: bool | None = None,
-    allow_smear: bool = False,
-) -> None:
-    if sog_version not in (None, 2, 3):
-        raise OptionError(f"the SOG version to write is {sog_version!r}; expected 2 or 3")
-    if reorder not in (None, True, False):
-        raise OptionError(f"reorder is {brief(reorder)}; expected True, False or None")
+def check_options(sog_version: int | None = None, palette: int | None = None, **_: object) -> None:
     check_palette(palette, sog_version or 3)  # a source of version 3 allows its larger palettes
 
 
@@ -41,7 +29,7 @@ def write(
     palette: int | None = None,
     reorder: bool | None = None,
     allow_smear: bool = False,
-) -> int:
+) -> None:
     """A bundle if the name ends in `.sog`; else a folder, named by itself or by its `meta.json`."""
     name = target.base_name
     check_writable(view, sog_version, palette)
@@ -66,7 +54,6 @@ def write(
         with replacing(folder, meta.NAME, overwrite=overwrite, origins=origins) as (drafts, paths):
             drafts.write(encoded := files())
             paths += encoded
-    return version_to_write(view, sog_version)
 
 
 def read_record(target: Location) -> BatchRecord | None:

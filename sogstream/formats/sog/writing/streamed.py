@@ -12,17 +12,17 @@ from sogstream.engine.progress import Progress
 from sogstream.engine.reading import read
 from sogstream.engine.running import run_calls, thread_count
 from sogstream.engine.sharing import requiring
-from sogstream.errors import OptionError
 from sogstream.formats.containers import inside
 from sogstream.formats.records import BatchRecord
 from sogstream.formats.sog.index import ENVIRONMENT, Index
 from sogstream.formats.sog.parts import SogPart
 from sogstream.formats.sog.writing import meta, tree
-from sogstream.formats.sog.writing.encoding import check_fields, encode
-from sogstream.formats.sog.writing.folders import INDEX, SKY, Drafts, replacing
+from sogstream.formats.sog.writing.encoding import check_fields, encode, nothing_left
+from sogstream.formats.sog.writing.folders import INDEX, SKY, replacing
 from sogstream.formats.sog.writing.tree import Kept
 from sogstream.formats.table import SceneFile
 from sogstream.io.location import Location
+from sogstream.io.publishing import Drafts
 from sogstream.model.rows import as_array, unpacked
 from sogstream.model.view import View
 
@@ -179,19 +179,19 @@ def write_streamed(
     origins = levels[0].origins
     with replacing(folder, INDEX, overwrite=overwrite, origins=origins) as (drafts, paths):
         calls = [
-            (partial(one.write, keep, version, drafts), len(one.view)) for one in parts.values()
+            (partial(part.write, keep, version, drafts), len(part.view)) for part in parts.values()
         ]
         here = drafts.folder.in_process or levels[0].in_process
         with requiring(origins, drafts.folder):
             results = run_weighted("write-part", calls, progress, here=here)
         written, runs = zip(*results, strict=True)
         kept = {
-            key: one for key, one in zip(parts, runs, strict=True) if isinstance(key, int) and one
+            key: left
+            for key, left in zip(parts, runs, strict=True)
+            if isinstance(key, int) and left
         }
         if not kept:
-            raise OptionError(
-                f"{index.name}: no splats are left, and a SOG scene needs at least one"
-            )
+            raise nothing_left(index.name)
         source.snapshot.confirm()
         names = {file: f"{parts[file].folder}/{meta.NAME}" for file in kept}
         filtered = tree.filtered_index(source.content, names, kept)

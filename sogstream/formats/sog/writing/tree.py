@@ -147,7 +147,9 @@ def filtered_index(
     counts = [0] * len(levels)
     rebuilt: dict[int, dict[str, Any]] = {}
     for node in reversed(nodes):
-        children = [rebuilt[id(one)] for one in node.get("children") or () if id(one) in rebuilt]
+        children = [
+            rebuilt[id(child)] for child in node.get("children") or () if id(child) in rebuilt
+        ]
         lods = {}
         for level, (file, run) in runs[id(node)].items():
             counts[levels[level]] += run.count

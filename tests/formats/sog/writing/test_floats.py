@@ -96,7 +96,7 @@ def test_a_kept_palette_is_clustered_only_if_it_is_too_large(out):
 
 @pytest.mark.parametrize("palette", [0, -1, 65_537, 2.5, True, "8"])
 def test_other_palettes_are_refused(palette, out):
-    with pytest.raises(sogstream.OptionError, match=r"palette.*1 to 65,536"):
+    with pytest.raises(sogstream.OptionError, match=r"palette.*1 to (65,536|262,144)"):
         sogstream.open(SINGLE["v2-sh1"]).to_sog(out, palette=palette)
 
 

@@ -7,7 +7,7 @@ from distributed import get_task_stream
 
 import sogstream
 from sogstream.formats.sog.writing import levels
-from sogstream.ops.simplifying import cells
+from sogstream.ops.simplifying import spilling
 from tests.formats.sog.writing.checks import decoded, files_of
 from tests.formats.sog.writing.test_streamed import index_of, leaves, run_of
 from tests.support.assets import SINGLE, STREAMED
@@ -18,7 +18,7 @@ from tests.support.surfaces import ground, with_sky
 
 @pytest.fixture
 def small_files(monkeypatch):
-    monkeypatch.setattr(cells, "CELL_ROWS", 500)
+    monkeypatch.setattr(spilling, "CELL_ROWS", 500)
     monkeypatch.setattr(levels, "_FILE_ROWS", 2000)
     monkeypatch.setattr(levels, "_MOST_FILE_ROWS", 2400)
     monkeypatch.setattr(levels, "_LEAF_ROWS", (200, 200))

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -30,12 +30,13 @@ from sogstream.model.buffers import FileBuffer
 from sogstream.model.derived import FORMULAS
 from sogstream.model.fields import STORED
 from sogstream.model.view import View, rows_of
+from sogstream.ops import cells
+from sogstream.ops.cells import Cut, Points
 from sogstream.ops.invalid import SHAPE_FIELDS, counting_invalid, require_finite, require_valid
-from sogstream.ops.ordering import ascending, morton_codes
+from sogstream.ops.ordering import ascending
 from sogstream.ops.simplifying.structured import StructuredPart, row_type
 
 CELL_ROWS = 125_000  # at most, on average; merging gains nothing from larger cells
-_SAMPLES = 2048  # for each cell or leaf, whose sizes then differ by about 2%
 _MOST_SAMPLES = 2**20  # one process sorts them, so a city's cells make do with fewer
 _CELL_BYTES = 14_000_000  # merging a cell takes about five times its size
 _RUN_BYTES = 24_000_000
@@ -125,89 +126,38 @@ def cut_into_cells(
             keys.append(job.over("scatter", scatter, run, decoders))
         counts, opacities = map(np.array, zip(*job.run(keys, share(progress, 0.3, 1)), strict=True))
     numbers, starts = np.arange(len(counts)), counts.cumsum(axis=1) - counts
-    cells = [
+    spilled = [
         Spilled(folder, dtype, np.column_stack([numbers, start, count])[count > 0])
         for start, count in zip(starts.T, counts.T, strict=True)
         if count.any()
     ]
-    return cells, (opacities.min(), opacities.max())
+    return spilled, (opacities.min(), opacities.max())
 
 
-class _Cuts(NamedTuple):
-    """A k-d tree. Ties go by row, so that even copies of one centre are divided."""
-
-    axis: int
-    plane: float
-    row: int
-    lower: _Cuts | None
-    upper: _Cuts | None
-
-    def is_lower(self, centres: Array, rows: Array) -> Array:
-        values = centres[self.axis]
-        return np.asarray((values < self.plane) | ((values == self.plane) & (rows < self.row)))
-
-
-def _plan(centres: Array, rows: Array, regions: int) -> _Cuts | None:
-    """Cuts that give each of so many regions an equal share of a sample's centres, (3, n)."""
-    if regions <= 1 or len(rows) < regions:
+def _sampled_cuts(view: View, cell_rows: int, progress: Progress, *, here: bool) -> Cut | None:
+    if (count := math.ceil(len(view) / cell_rows)) == 1:
         return None
-    low, high = _quantiles(centres, 0.1)  # the ends would be strays
-    axis, half = int(np.argmax(high - low)), regions // 2
-    order = np.lexsort((rows, centres[axis]))
-    lower, upper = np.split(order, [len(order) * half // regions])
-    return _Cuts(
-        axis,
-        float(centres[axis, upper[0]]),
-        int(rows[upper[0]]),
-        _plan(centres[:, lower], rows[lower], half),
-        _plan(centres[:, upper], rows[upper], regions - half),
-    )
+    samples = max(min(cells.SAMPLES * count, _MOST_SAMPLES), cells.SAMPLES // 8 * count)
+    draw = partial(_sample, samples / len(view))
+    runs = Job(view, here=here).map("sample", draw, view.decoders(["means"]), progress)
+    return cells.plan(Points.joined([points for run in runs for points in run]), count)
 
 
-def _divided(centres: Array, rows: Array, cuts: _Cuts | None) -> list[Array]:
-    """The rows in each region."""
-    if cuts is None:
-        return [rows]
-    lower = cuts.is_lower(centres, rows)
-    return [
-        *_divided(centres.compress(lower, axis=1), rows[lower], cuts.lower),
-        *_divided(centres.compress(~lower, axis=1), rows[~lower], cuts.upper),
-    ]
-
-
-def _quantiles(centres: Array, tail: float) -> Array:
-    some = centres[:, :: centres.shape[1] // _SAMPLES + 1].astype(np.float64)
-    return np.asarray(np.quantile(some, [tail, 1 - tail], axis=1))
-
-
-def _is_sampled(rows: Array, fraction: float) -> Array:
-    """Steps of the golden ratio spread evenly, and fall in with no period that the rows have."""
-    return np.asarray(rows.astype(np.uint32) * np.uint32(0x9E37_79B1) < fraction * 2**32)
-
-
-def _sampled_cuts(view: View, cell_rows: int, progress: Progress, *, here: bool) -> _Cuts | None:
-    if (cells := math.ceil(len(view) / cell_rows)) == 1:
-        return None
-    samples = max(min(_SAMPLES * cells, _MOST_SAMPLES), _SAMPLES // 8 * cells)
-    job, draw = Job(view, here=here), partial(_sample, samples / len(view))
-    keys = [job.over("sample", draw, run, view.decoders(["means"])) for run in job.runs()]
-    centres, rows = zip(*(one for run in job.run(keys, progress) for one in run), strict=True)
-    return _plan(np.concatenate(centres).T, np.concatenate(rows), cells)
-
-
-def _sample(fraction: float, blocks: Iterator[Block]) -> list[tuple[Array, Array]]:
+def _sample(fraction: float, blocks: Iterator[Block]) -> list[Points]:
     samples = []
     for block in blocks:
-        if len(chosen := np.flatnonzero(_is_sampled(np.arange(block.start, block.stop), fraction))):
-            centres = block.only(chosen).values("means")
-            samples.append((require_finite(centres, "means"), block.start + chosen))
+        if len(
+            chosen := np.flatnonzero(cells.is_sampled(np.arange(block.start, block.stop), fraction))
+        ):
+            centres = require_finite(block.only(chosen).columns("means"), "means")
+            samples.append(Points(centres, block.start + chosen))
     return samples
 
 
 def _scatter(
     span: range,
     dtype: np.dtype[Any],
-    cuts: _Cuts | None,
+    cuts: Cut | None,
     folder: Location,
     number: int,
     blocks: Iterator[Block],
@@ -220,45 +170,15 @@ def _scatter(
             if name in STORED:
                 require_valid(values, name)
             splats[name][block.start - span.start : block.stop - span.start] = values
-    cells = _divided(splats["means"].T, np.arange(span.start, span.stop), cuts)
-    order = np.concatenate(cells) - span.start
+    points = Points(splats["means"].T, np.arange(span.start, span.stop))
+    by_cell = [cell.rows for cell in cells.divided(points, cuts)]
+    order = np.concatenate(by_cell) - span.start
     spill(folder, number, (splats.take(order[at : at + STEP]) for at in range(0, len(span), STEP)))
-    return [len(rows) for rows in cells], [splats["opacities"].min(), splats["opacities"].max()]
-
-
-def leaves_of(splats: Array, most: int) -> list[Array]:
-    """A cell's rows in compact groups of up to about `most`.
-
-    A viewer picks a leaf's level by the distance to its box. One floater, or one splat of the sky,
-    would stretch that box to the camera, so such strays get leaves of their own.
-    """
-    centres = np.ascontiguousarray(splats["means"].T)
-    sizes = np.exp(np.ascontiguousarray(splats["log_scales"].T).max(axis=0).clip(None, 80))
-
-    def regions(rows: Array) -> list[Array]:
-        count = math.ceil(len(rows) / most)
-        sample = rows[_is_sampled(np.arange(len(rows)), _SAMPLES / most)]
-        found = _divided(centres[:, rows], rows, _plan(centres[:, sample], sample, count))
-        return [region for region in found if len(region)]
-
-    leaves, strays = [], []
-    for rows in regions(np.arange(len(splats))):
-        own, reach = centres[:, rows], 3 * sizes[rows]
-        low, high = _quantiles(own, 0.2)[..., None]
-        margin = 2 * (high - low).max() + 2 * np.median(reach)
-        is_stray = (np.maximum(low - own, own - high).max(axis=0) + reach) > margin
-        leaves.append(rows[~is_stray])
-        strays.append(rows[is_stray])
-    return [rows for rows in leaves if len(rows)] + regions(np.concatenate(strays))
+    return [len(rows) for rows in by_cell], [splats["opacities"].min(), splats["opacities"].max()]
 
 
 def in_morton_order(splats: Array, leaves: Sequence[Array]) -> Array:
     """Leaf after leaf. Neighbours are found faster in this order, and images compress better."""
-    ordered = []
-    for rows in leaves:
-        centres = splats["means"][rows].T
-        low, high = _quantiles(centres, 0.01)[..., None]
-        steps = (centres - low) / max((high - low).max(), 1e-30) * 2**15 + 2**14
-        ordered.append(rows[ascending(morton_codes(steps.clip(0, 2**16 - 1).astype(np.uint16)))])
+    ordered = [rows[ascending(cells.morton_codes_of(splats["means"][rows].T))] for rows in leaves]
     order: Array = np.concatenate(ordered)
     return splats.take(order)
