@@ -171,7 +171,7 @@ class Conversion:
         )
         self.overwrite = bool(options.get("overwrite"))
         self.limits = options.get("limits") or Limits()
-        self.lod, self.chunks = options.get("lod", 0), options.get("chunks")
+        self.lod, self.chunks = options.get("lod"), options.get("chunks")
 
     def open(self, found: Found) -> Opened:
         steps, output = self.steps, self.output
@@ -180,7 +180,7 @@ class Conversion:
 
             if is_index((file := find_scene_file(found.entry, self.limits)).content):
                 source = StreamedSource(
-                    file, found.location.name, self.lod, self.limits, steps, output
+                    file, found.location.name, self.lod or 0, self.limits, steps, output
                 )
                 fingerprint = output.fingerprint(source.view, steps.identity(), source.identity())
                 return Opened(source.view, fingerprint, None, source)

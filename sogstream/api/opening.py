@@ -75,7 +75,7 @@ def open(
 def open_many(
     sources: Sources,
     *,
-    lod: int | str = 0,
+    lod: int | str | None = None,
     chunks: int | None = None,
     storage_options: StorageOptions = None,
     limits: Limits | None = None,
@@ -89,7 +89,7 @@ def open_many(
 
     Args:
         sources: A list of Scenes and of what `open` takes, or a glob, which is sorted.
-        lod: The level of each streamed scene, as in `open`.
+        lod: The level of each streamed scene, as in `open`. A Scene must be that level already.
         chunks: The most splats in a block of rows, as in `open`.
         storage_options: Credentials, headers and other options of the fsspec filesystem.
         limits: A `Limits`, to accept more or less than the defaults.
@@ -116,7 +116,7 @@ def open_many(
     def view_of(found: Found) -> View:
         if found.view is not None:
             return with_all_sources(open_found(found, lod, chunks, checked))
-        return open_view(found.entry, lod, chunks, checked)
+        return open_view(found.entry, lod or 0, chunks, checked)
 
     views = gather(view_of, scenes, at=[found.entry for found in scenes])
     return Scene(collection(views).with_chunks(views[0].chunks))
@@ -227,10 +227,10 @@ def as_sources(sources: Sources) -> list[Source | View]:
     return [source._view if isinstance(source, Scene) else source for source in listed]
 
 
-def open_found(found: Found, lod: int | str, chunks: int | None, limits: Limits) -> View:
+def open_found(found: Found, lod: int | str | None, chunks: int | None, limits: Limits) -> View:
     if (view := found.view) is None:
-        return open_view(found.entry, lod, chunks, limits, found.location.name)
-    own = {0, -1 if view.level is None else view.level}  # 0 is the default, and so says nothing
+        return open_view(found.entry, lod or 0, chunks, limits, found.location.name)
+    own = {None, 0, -1} if view.level is None else {None, view.level}
     if isinstance(view.level, int) and view.info.lod_counts:
         own.add(view.level - len(view.info.lod_counts))
     if lod not in own:

@@ -31,7 +31,7 @@ def catalog(
     *,
     recursive: bool = False,
     formats: str | Iterable[str] | None = None,
-    lod: int | str = 0,
+    lod: int | str | None = None,
     chunks: int | None = None,
     storage_options: StorageOptions = None,
     limits: Limits | None = None,
@@ -99,7 +99,7 @@ class _Row:
 
     source: Found
     measure: Measure | None
-    lod: int | str
+    lod: int | str | None
     chunks: int | None
     limits: Limits
 

@@ -61,7 +61,7 @@ def required() -> Paths:
 
 @contextmanager
 def marking(folder: Location) -> Iterator[Paths]:
-    """Yield a new empty file at a local destination. A worker may have a folder of that name."""
+    """Yield a new empty file at a local destination, which a worker's own folder would lack."""
     with ExitStack() as stack:
         marks: Paths = ()
         if folder.is_local:

@@ -143,7 +143,7 @@ STALL_SECONDS = 20.0
 
 _CREDENTIALS = ("headers", "auth", "cookies", "params")
 _CONNECTION = ("ssl", "proxy", "proxy_auth", "proxy_headers", "server_hostname")
-_KNOWN = (*_CREDENTIALS, *_CONNECTION, "client_kwargs", "get_client", "retries", "timeout")
+OPTIONS = (*_CREDENTIALS, *_CONNECTION, "client_kwargs", "get_client", "retries", "timeout")
 
 
 class HttpOptions:
@@ -151,7 +151,7 @@ class HttpOptions:
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         for key in options:  # other keys may be meant for another filesystem in a list of sources
-            if key not in _KNOWN and (near := get_close_matches(str(key), _KNOWN, 1, 0.85)):
+            if key not in OPTIONS and (near := get_close_matches(str(key), OPTIONS, 1, 0.85)):
                 raise OptionError(
                     STORAGE_OPTIONS + f": {key!r} is unknown; did you mean {near[0]!r}?"
                 )

@@ -119,16 +119,14 @@ def check_options_are_used(
     sources: Iterable[object], reading: StorageOptions, destination: object, writing: StorageOptions
 ) -> None:
     """Refuse options that were meant for the other side, which would use the default endpoint."""
-    users = [str(source) for source in sources if _takes(source, reading or {})]
+    is_read = any(_takes(source, reading or {}) for source in sources)
     is_remote = _takes(destination, writing or {})
-    if reading and not users and is_remote and writing is None:
+    if reading and not is_read and is_remote and writing is None:
         raise OptionError(
             STORAGE_OPTIONS + " is for reading, and no source uses it; "
             "for the destination, pass " + DEST_STORAGE_OPTIONS
         )
-    # Unlike a bucket's, an HTTP URL names its server, whatever the options.
-    has_defaults = any(not re.search("(?i)(^|::)https?://", source) for source in users)
-    if writing and not is_remote and has_defaults and reading is None:
+    if writing and not is_remote and is_read and reading is None:
         raise OptionError(
             DEST_STORAGE_OPTIONS + " is for writing, and the destination does not use it; "
             "for the source, pass " + STORAGE_OPTIONS
@@ -142,6 +140,10 @@ def _takes(name: object, options: Mapping[str, Any]) -> bool:
     if (protocol := _protocol(name)) in ("zip", *_CACHES) and "::" in name:
         is_for_link = protocol in options or "cache_storage" in options
         return is_for_link or _takes(name.partition("::")[2], options)
+    if protocol in _HTTP:  # which ignores the options of other filesystems
+        from sogstream.io.http_client import OPTIONS
+
+        return not {*OPTIONS, *_HTTP}.isdisjoint(options)
     return protocol != "memory"
 
 

@@ -131,3 +131,10 @@ def test_another_level_than_a_scenes_own_is_refused(lod, tmp_path):
         sogstream.open_many([finest], lod=lod)
     own = sogstream.open(ASSETS / "fixtures/streamed", lod=lod)
     assert len(sogstream.open_many([own], lod=lod)) == len(own)
+
+
+def test_a_coarse_scene_is_not_taken_for_level_0(tmp_path):
+    coarse = sogstream.open(ASSETS / "fixtures/streamed", lod=-1)
+    with pytest.raises(sogstream.OptionError, match="is one level"):
+        sogstream.convert(coarse, tmp_path / "a.ply", lod=0)
+    assert sogstream.convert(coarse, tmp_path / "a.ply").count == len(coarse)

@@ -136,7 +136,7 @@ def check_palette(palette: int | None, version: int) -> None:
 def _check_grid(view: View, gathered: Gathered) -> None:
     """Centres whose codes are only copied lose nothing, however coarse their grid is."""
     if columns.shared_table(summaries := gathered.summaries["means"]) is None:
-        rows, names = smearing.sample_rows(len(view)), ("means", "log_scales", "opacities")
+        rows, names = smearing.sample_rows(len(view)), ("means", "log_scales")
         sample = (columns.values_at(gathered.columns[name], rows) for name in names)
         grid = smearing.Grid.of(columns.choose_position_range(summaries), *sample)
         smearing.check_is_not_smeared(grid, view.name)

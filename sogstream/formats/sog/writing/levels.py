@@ -6,6 +6,7 @@ neighbouring cells into a file, so that the coarse levels are not thousands of t
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -212,14 +213,11 @@ def _files(level: int, by_cell: Sequence[Sequence[_Level]]) -> Iterator[_File]:
     rows = int(sizes.sum())
     count = max(round(rows / _FILE_ROWS), math.ceil(rows / _MOST_FILE_ROWS))
     file_of_cell = (sizes.cumsum() - sizes / 2) * count // rows
-    sets = [
-        [neighbours[position] for position in positions]
-        for file in range(count)
-        for neighbours in [np.flatnonzero(file_of_cell == file).tolist()]
-        for positions in smearing.sharp_sets([by_cell[cell][level].grid for cell in neighbours])
-    ]
-    for number, members in enumerate(sets):
-        yield _File(level, number, {cell: by_cell[cell][level] for cell in members})
+    numbers = itertools.count()
+    for neighbours in (np.flatnonzero(file_of_cell == file).tolist() for file in range(count)):
+        for positions in smearing.sharp_sets([by_cell[cell][level].grid for cell in neighbours]):
+            members = [neighbours[position] for position in positions]
+            yield _File(level, next(numbers), {cell: by_cell[cell][level] for cell in members})
 
 
 def _without_rows_and_remarks(view: View) -> View:

@@ -23,10 +23,8 @@ from sogstream.spelling import option
 # Published scenes reach 0.22 in their worst region, and pictures show the loss from about 0.5.
 _VISIBLE = 0.35
 _SHARP = _VISIBLE / 2  # what a streamed scene's files keep to
-_SAMPLE = 16_384
-_REGION_SHARES = (1 / 400, 1 / 32)  # of the splats; less than the first is no sizeable region
-_REGION_SPLATS = (32, 128)  # the same in a small scene, where a median needs enough values
-_FAINT = 0.05  # an opacity below this belongs to haze, whose place nobody sees
+_SAMPLE, _SAMPLED_SHARE = 16_384, 1 / 64  # whichever is more
+_FEWEST = 32  # sampled splats make a sizeable region, so any object of 2,000 splats is one
 _SMALLEST_SEEN = 3e-3  # of its region's width; viewers draw a smaller splat as a dot anyway
 
 
@@ -38,11 +36,10 @@ class Grid(NamedTuple):
     sizes: Array  # (regions,): the median middle axis
 
     @classmethod
-    def of(cls, ends: Array, means: Array, log_scales: Array, opacities: Array) -> Grid:
-        """The three fields are those of a sample of the splats."""
-        shown = np.flatnonzero(opacities.ravel() >= _FAINT)
-        centres = means[shown].T.astype(np.float64, order="C")
-        sizes = np.exp(np.sort(log_scales[shown].clip(None, 80))[:, 1])
+    def of(cls, ends: Array, means: Array, log_scales: Array) -> Grid:
+        """The fields are those of a sample of the splats."""
+        centres = means.T.astype(np.float64, order="C")
+        sizes = np.exp(np.sort(log_scales.clip(None, 80))[:, 1])
         rows: list[Array] = [np.empty((0, 4))]
         for region in _regions(centres):
             ranked = np.sort(np.vstack([centres[:, region], sizes[region]]))
@@ -76,7 +73,9 @@ def sample_rows(count: int) -> Array:
     """Ascending rows, chosen by chance so that they fall in with no period that the rows have."""
     if count <= _SAMPLE:
         return np.arange(count)
-    return np.unique(np.random.default_rng(0).integers(0, count, _SAMPLE))
+    return np.unique(
+        np.random.default_rng(0).integers(0, count, max(_SAMPLE, int(_SAMPLED_SHARE * count)))
+    )
 
 
 def check_is_not_smeared(grid: Grid, name: str) -> None:
@@ -95,9 +94,9 @@ def check_is_not_smeared(grid: Grid, name: str) -> None:
 
 def sharp_groups(splats: Array) -> list[tuple[Array, Grid]]:
     """Divide a structured array of splats into groups that would each be sharp as one file."""
-    sample = splats[["means", "log_scales", "opacities"]][sample_rows(len(splats))]
+    sample = splats[["means", "log_scales"]][sample_rows(len(splats))]
     ends = logarithms(box_of(splats["means"]))
-    grid = Grid.of(ends, sample["means"], sample["log_scales"], sample["opacities"])
+    grid = Grid.of(ends, sample["means"], sample["log_scales"])
     if grid.is_sharp:
         return [(splats, grid)]
     # The cut is halfway from the bulk to the furthest stray, so that the bulk stays in one piece.
@@ -124,10 +123,10 @@ def sharp_sets(grids: Sequence[Grid]) -> list[list[int]]:
 
 def _regions(centres: Array) -> Iterator[Array]:
     """Halve space, and not the count, so that an object that stands apart stays in one piece."""
-    fewest, most = np.maximum(np.multiply(_REGION_SHARES, centres.shape[1]), _REGION_SPLATS)
+    most = max(4 * _FEWEST, centres.shape[1] // 32)
     pending = [np.arange(centres.shape[1])]
     while pending:
-        if len(rows := pending.pop()) < fewest:
+        if len(rows := pending.pop()) < _FEWEST:
             continue
         if len(rows) <= most:
             yield rows

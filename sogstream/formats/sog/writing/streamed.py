@@ -93,10 +93,12 @@ def run_weighted(
         progress(done / total)
 
     functions = [function for function, _ in calls]
-    # A few calls spread their jobs over all threads. Many take a thread each, and less memory.
+    # Fewer calls at once than threads spread their jobs over all threads. Others take one each.
     at_once = min(len(calls), max(2, thread_count() // threads_each))
-    waiting = at_once if at_once < thread_count() or len(calls) == thread_count() else None
-    return run_calls(label, functions, advance, here=here, waiting_threads=waiting)
+    is_few = at_once < thread_count() or len(calls) <= thread_count()
+    return run_calls(
+        label, functions, advance, here=here, waiting_threads=at_once if is_few else None
+    )
 
 
 @dataclass(frozen=True)

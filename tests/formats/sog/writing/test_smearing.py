@@ -23,6 +23,9 @@ def statue(count, at=(0, 0, 0), seed=0):
 
 SMEARED = {
     "a far scene and a stray": lambda: joined(statue(3000, FAR), statue(1)),
+    "faint splats": lambda: joined(
+        {**statue(3000, FAR), "opacities": np.full(3000, 0.03)}, statue(1)
+    ),
     "two objects": lambda: joined(statue(3000), statue(3000, FAR)),
     "a small far object": lambda: joined(statue(20_000), statue(200, FAR)),
     "three objects": lambda: joined(*(statue(1500, np.multiply(FAR, side)) for side in (-1, 0, 1))),
