@@ -1,0 +1,1 @@
+"""How a scene stands: which axis is up, and where the floor is."""
