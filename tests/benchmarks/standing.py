@@ -44,7 +44,7 @@ def floors(arrays, up, rng):
 
 def main(folder, *labels):
     total = Counter()
-    print("| Scene | Right, none, wrong | Seconds | Floors | Tilt | Degrees, units apart | Seconds |")
+    print("| Scene | Right, none, wrong | Seconds | Floors | Tilt | Degrees, units off | Seconds |")
     print("|---|--:|--:|--:|--:|--:|--:|")
     for name, up in (label.rsplit("=", 1) for label in labels):
         arrays, rng = sogstream.open(Path(folder, name)).read(FIELDS), np.random.default_rng(0)

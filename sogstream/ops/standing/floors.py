@@ -89,10 +89,12 @@ def _checked_by_walls(surfaces: Surfaces, floor: _Floor) -> Array | None:
     is_shown = upright * contrasts > 0.001 + 5 / len(surfaces.points)
     slopes = np.degrees(abs(vectors.T @ plane @ floor.normal))
     is_sloping = is_shown & (slopes * contrasts > 0.5)  # blurred walls must differ by more
+    # Between long parallel walls, a street may climb unnoticed unless something crisp stands in it.
+    if upright[1] > max(0.1, 10 * upright[0]) and not (is_shown[0] and contrasts[0] > 0.4):
+        return None
     if is_sloping.any() or not floor.is_even:
         return plumb if (is_shown & (contrasts > 0.15)).all() else None
-    # Between long parallel walls and nothing else, a street may climb unnoticed.
-    return None if upright[1] > 0.1 and not is_shown[0] else floor.normal
+    return floor.normal
 
 
 def _sideways(surfaces: Surfaces, up: Array) -> tuple[Array, Array]:

@@ -16,7 +16,7 @@ from sogstream.ops.standing.surfaces import Surfaces, across, level_near, surfac
 _SAMPLE = 50_000
 _NAMES = ("x", "y", "z", "-x", "-y", "-z")
 _LEAST_VOTE, _LEAST_LEAD = 0.8, 0.4
-_NOISE = 10  # over the square root of the count, this is about what chance adds to a vote
+_NOISE = 15  # over the square root of the count, this is about what chance adds to a vote
 
 
 def guess_up(view: View) -> str | None:
@@ -47,8 +47,8 @@ def _votes(surfaces: Surfaces) -> tuple[Array, Array]:
     coarser, standing = np.transpose([_columns(surfaces, level, sizes) for level in levels])
 
     # Cameras and light come from above, so a splat is finer and brighter than those just below.
-    votes = 1.5 * np.tanh(_rise(surfaces, -sizes) / 0.04)
-    votes += np.tanh(_rise(surfaces, brightness) / 0.04)
+    votes = 1.5 * np.tanh(_rise(surfaces, -sizes) / 0.03)
+    votes += np.tanh(_rise(surfaces, brightness) / 0.03)
     # Nobody photographed an object's underside. In a room, though, the ceiling is the coarse side.
     votes += 4 * (1 - layered.max()) * np.tanh(coarser / 0.8)
     # Things are wide at the base, most of a place lies low, and its things stand on the floor.
@@ -59,11 +59,15 @@ def _votes(surfaces: Surfaces) -> tuple[Array, Array]:
 
 
 def _rise(surfaces: Surfaces, values: Array) -> Array:
-    """The mean direction from a splat to those of its neighbours that have a higher value."""
-    total = np.zeros(3)
-    for others in surfaces.neighbours.T:
-        steps = surfaces.points[others] - surfaces.points
-        total += np.sign(values[others] - values) / (np.linalg.norm(steps, axis=1) + 1e-12) @ steps
+    """The mean direction from a splat to those of its neighbours that have a higher value.
+
+    Neither a pattern on a flat surface nor a trend across the whole scene counts.
+    """
+    points, is_rough, total = surfaces.points, ~surfaces.is_flat, np.zeros(3)
+    values = values - points @ np.linalg.lstsq(points - points.mean(axis=0), values, 1e-3)[0]
+    for others in surfaces.neighbours[is_rough].T:
+        steps, gains = points[others] - points[is_rough], values[others] - values[is_rough]
+        total += np.sign(gains.round(3)) / (np.linalg.norm(steps, axis=1) + 1e-9) @ steps
     return total / surfaces.neighbours.size
 
 

@@ -16,7 +16,7 @@ from sogstream.model.view import View
 from sogstream.ops.kd_trees import nearest
 from sogstream.ops.sampling import sample
 
-NEIGHBOURS = 16
+_NEIGHBOURS = 16
 _FEWEST = 200
 _FLAT = 0.4  # the most that a flat neighbourhood's thickness is of its width
 _STRAY = 3  # in median spacings
@@ -49,11 +49,12 @@ def surfaces_of(view: View, count: int, fields: tuple[str, ...] = ()) -> Surface
     found = sample(view, ["means", *offered], count)
     opacities = found.get("opacities", np.ones(len(found["means"])))
     rows = np.flatnonzero(opacities >= opacities.max(initial=0) / 10)
+    # Copies of one centre would fill a neighbourhood, and show no surface.
     rows = rows[np.unique(found["means"][rows], axis=0, return_index=True)[1]]
     if len(rows) < _FEWEST:
         return None
     points = found["means"][rows].astype(np.float64)
-    distances, neighbours = nearest(KDTree(points), points, NEIGHBOURS)
+    distances, neighbours = nearest(KDTree(points), points, _NEIGHBOURS)
     spacings = distances[:, -1]
 
     # The subject is where splats are dense. A sky and a far street are sparse, however many.
@@ -69,7 +70,7 @@ def surfaces_of(view: View, count: int, fields: tuple[str, ...] = ()) -> Surface
     for some in np.array_split(neighbours, len(points) // STEP + 1):
         offsets = points[some]
         offsets -= offsets.mean(axis=1, keepdims=True)
-        covariances.append(offsets.mT @ offsets / NEIGHBOURS)
+        covariances.append(offsets.mT @ offsets / _NEIGHBOURS)
     variances, vectors = np.linalg.eigh(np.concatenate(covariances))
     spreads = np.sqrt(variances.clip(0))
     is_stray = (spacings > _STRAY * np.median(spacings)) & (spreads[:, 0] > _FLAT * spreads[:, 1])
