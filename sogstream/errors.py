@@ -94,7 +94,7 @@ class FieldError(OptionError, KeyError):
 class MissingExtraError(SogError, ImportError):
     """An optional dependency is not installed. The message gives the install command.
 
-    The extras are `xarray`, `dataframe`, `parquet`, `distributed` and `s3`.
+    The extras are `xarray`, `dataframe`, `parquet`, `distributed`, `s3` and `geo`.
     """
 
 

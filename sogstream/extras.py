@@ -10,6 +10,7 @@ _MODULES = {
     "dataframe": ("pandas", "pyarrow"),
     "distributed": ("distributed",),
     "s3": ("s3fs",),
+    "geo": ("pyproj", "rasterio", "xarray"),
 }
 
 

@@ -56,7 +56,10 @@ def test_call_describes_its_parameters_result_and_errors(name):
     signature = inspect.signature(call)
     assert described(call, "Args") == [one for one in signature.parameters if one != "self"]
     assert ("Returns" in sections(call)) == (signature.return_annotation != "None")
-    assert described(call, "Raises") or name == "validate"  # which returns its errors
+    assert described(call, "Raises") or name in (
+        "validate",
+        "Scene.guess_up",
+    )  # these refuse nothing
 
 
 @pytest.mark.parametrize("name", those(dataclasses.is_dataclass))

@@ -23,6 +23,7 @@ from sogstream.io.locating import Destination, Source, check_options_are_used, l
 from sogstream.io.location import Location
 from sogstream.limits import Limits
 from sogstream.model.view import View
+from sogstream.notes import taking_notes
 
 if TYPE_CHECKING:
     from sogstream.api.streamed import StreamedSource
@@ -46,6 +47,7 @@ class Outcome:
         seconds: How long the scene took.
         error: The `SogError` of a scene that failed.
         version: The SOG version, if SOG was written.
+        notes: What the steps guessed and did, and what the format left out.
 
     Example:
         >>> outcome = sogstream.convert("assets/fixtures/v2-sh0.sog", "copy.sog")
@@ -61,6 +63,7 @@ class Outcome:
     seconds: float = 0.0
     error: SogError | None = None
     version: int | None = None
+    notes: tuple[str, ...] = ()
 
 
 @with_formats
@@ -76,7 +79,8 @@ def convert(
 
     Each step but `apply` is a method of `Scene`, and they run in this order: `crop` and `where`, in
     the source's frame; `remove_floaters`; `mirror`, `rotate`, `scale` and `translate`, which are
-    `transform`; `apply`; `drop_invalid`; `simplify`; `save`.
+    `transform`; `up`, `origin` and `crs`, which are `with_info`; `upright`; `straighten`;
+    `georeference`; `recentre`; `apply`; `drop_invalid`; `simplify`; `save`.
 
     From one streamed scene to another, the levels of detail are kept without loss, and each is
     filtered, unless an option needs new levels. The sky goes along and moves with the scene, but is
@@ -104,6 +108,14 @@ def convert(
         rotate: Turn by these three angles, in degrees, about the file's x, then y, then z.
         scale: Multiply all lengths by this.
         translate: Move by this `(x, y, z)`, after turning and scaling.
+        up: Declare the axis that points up, after any turn.
+        origin: Declare the `(east, north, height)` of the coordinates' zero.
+        crs: Declare the origin's projected system, such as `EPSG:32633`.
+        upright: Turn the scene's up, or else the guessed one, to -y.
+        straighten: Take out a small tilt, and move the floor to 0.
+        georeference: Put the zero at this `(longitude, latitude)` or `(longitude, latitude,
+            height)`.
+        recentre: Move the zero to the median of the centres, or to this origin, and keep the place.
         apply: Your own step, a function from Scene to Scene. It sees every field.
         tag: Names the version of `apply`, such as `"v3"`. Nothing else tells whether a function
             has changed, so a batch with `apply` skips finished results only if it has a tag.
@@ -140,14 +152,16 @@ def convert(
             location = locate(source, reading, conversion.limits)
             found = Found(location, location, None)
         target = conversion.output.locate(destination, writing)
-        with Reporting(progress) as report:
+        with Reporting(progress) as report, taking_notes() as notes:
             opened = conversion.open(found)
             count, version = conversion.write(opened, target, report)
     except SogError as error:
         error.spelt_for_convert()
         raise
     shown, seconds = shown_name(destination), time.perf_counter() - started
-    return Outcome(found.location.name, shown, "written", count, opened.lod, seconds, None, version)
+    return Outcome(
+        found.location.name, shown, "written", count, opened.lod, seconds, None, version, (*notes,)
+    )
 
 
 class Opened(NamedTuple):
@@ -195,6 +209,6 @@ class Conversion:
         if opened.streamed:
             return opened.streamed.write(target, request)
         with holding():  # so that writing need not fetch again what the steps decode
-            view, rest = self.steps.run(opened.view, progress)
+            view, _, rest = self.steps.run(opened.view, progress)
             self.output.write(view, target, replace(request, progress=rest))
             return len(view), self.output.sog_version(view)

@@ -20,6 +20,7 @@ from sogstream.limits import Limits
 from sogstream.model.joining import collection
 from sogstream.model.view import View
 from sogstream.ops.measuring import with_all_sources
+from sogstream.ops.placing import on_one_origin
 from sogstream.text import brief
 
 Sources: TypeAlias = "Source | Scene | Iterable[Source | Scene]"
@@ -85,7 +86,8 @@ def open_many(
     Bands of harmonics and custom fields that a scene lacks are zeros. Of stores that hold only
     some fields, those that all can give are kept. `Scene.sources` leads from an id to its scene,
     and `info.extras` lists the scenes' extras. A source that `open_many` made keeps an id for each
-    of its scenes, and later sources get the next ids.
+    of its scenes, and later sources get the next ids. Scenes that have places are moved onto the
+    first one's origin.
 
     Args:
         sources: A list of Scenes and of what `open` takes, or a glob, which is sorted.
@@ -98,8 +100,8 @@ def open_many(
         A `Scene` with the rows of each source in turn.
 
     Raises:
-        FormatError: The scenes have different models, no field in common, or one field with
-            different types.
+        FormatError: The scenes have different models, no field in common, one field with
+            different types, or places that cannot be reconciled.
         SogError: A source does not open, or a glob matches nothing, or parts of several levels
             of one streamed scene.
 
@@ -119,7 +121,7 @@ def open_many(
         return open_view(found.entry, lod or 0, chunks, checked)
 
     views = gather(view_of, scenes, at=[found.entry for found in scenes])
-    return Scene(collection(views).with_chunks(views[0].chunks))
+    return Scene(collection(on_one_origin(views)).with_chunks(views[0].chunks))
 
 
 def from_arrays(

@@ -487,7 +487,8 @@ class Scene:
         """Turn, scale and move: `scale * rotation @ x + translation`, in the file's frame.
 
         Centres, rotations, sizes, harmonics and normals all follow. It is lazy, and later crops
-        still skip parts.
+        still skip parts. The origin stays, so a move is a move on the map, and `info.up` becomes
+        the axis nearest to where it was turned.
 
         Args:
             rotation: Three angles in degrees, about x, then y, then z; a quaternion `w x y z`; or a
@@ -518,29 +519,139 @@ class Scene:
         extras: Any = ...,
         comments: str | Iterable[str] | EllipsisType | None = ...,
         model: str | EllipsisType = ...,
+        up: str | EllipsisType | None = ...,
+        origin: Sequence[float] | EllipsisType | None = ...,
+        crs: Any = ...,
     ) -> Scene:
-        """Set the metadata that writers record. What is not given stays.
+        """Set the metadata that writers record. What is not given stays, and nothing moves.
 
         Args:
             extras: Any JSON of your own, in which NumPy values are welcome; None removes it. It
                 survives in SOG, stores, Parquet and PLY.
             comments: A text or a list of texts; None removes them.
             model: How viewers draw the splats: `default`, `antialiased` or `2dgs`.
+            up: The axis that points up: `x`, `y`, `z`, `-x`, `-y` or `-z`.
+            origin: The east, north and height of the coordinates' zero. It needs `up`.
+            crs: The origin's system, such as `EPSG:32633`: projected, in metres, with axes east and
+                north, and with a scale within 1% of 1 there. Checking it needs the `geo` extra.
 
         Returns:
             A Scene with this `info`.
 
         Raises:
-            OptionError: The extras are not JSON, a comment is not text, or the model is unknown.
+            OptionError: The extras are not JSON, a comment is not text, or another value cannot
+                serve.
             LimitError: The extras are nested more than 100 deep.
 
         Example:
-            >>> scene.with_info(extras={"crs": "EPSG:32633"}).info.extras
-            {'crs': 'EPSG:32633'}
+            >>> scene.with_info(up="-y", origin=(500_000, 5_300_000, 20), crs=32633).info.crs
+            'EPSG:32633'
         """
-        given = {"extras": extras, "comments": comments, "model": model}
-        changes = {name: value for name, value in given.items() if value is not ...}
-        return Scene(replace(self._view, info=with_metadata(self._view.info, changes)))
+        from sogstream.ops.placing import declared
+
+        def given(**values: Any) -> dict[str, Any]:
+            return {name: value for name, value in values.items() if value is not ...}
+
+        info = with_metadata(self._view.info, given(extras=extras, comments=comments, model=model))
+        return Scene(declared(replace(self._view, info=info), given(up=up, origin=origin, crs=crs)))
+
+    def guess_up(self) -> str | None:
+        """Tell from a sample of the splats which axis points up, whatever `info.up` says.
+
+        Returns:
+            An axis, such as `z` or `-y`, or None if the scene does not show it.
+
+        Example:
+            >>> sogstream.open("assets/archive/apartment/whole.sog").guess_up()
+            'z'
+        """
+        from sogstream.ops.standing.guessing import guess_up
+
+        return guess_up(self._view)
+
+    def upright(self) -> Scene:
+        """Turn `info.up`, or else `guess_up()`, to -y, which viewers take for up.
+
+        Returns:
+            The turned Scene, which has kept its place.
+
+        Raises:
+            OptionError: The scene neither says nor shows which way is up.
+
+        Example:
+            >>> sogstream.open("assets/archive/park/garden.ply").upright().info.up
+            '-y'
+        """
+        from sogstream.ops.placing import upright
+
+        return Scene(upright(self._view))
+
+    def straighten(self) -> Scene:
+        """Take out a tilt of up to 15 degrees, and move the floor or the ground to 0 along up.
+
+        Up is `info.up`, or else `guess_up()`, or else -y. An origin's height takes up the move.
+
+        Returns:
+            The level Scene.
+
+        Raises:
+            OptionError: The scene shows no floor.
+
+        Example:
+            >>> room = sogstream.open("assets/archive/apartment/whole.sog").transform((5, 0, 0))
+            >>> round(float(room.straighten().means[:, 2].mean()), 1)
+            1.0
+        """
+        from sogstream.ops.placing import straightened
+
+        return Scene(straightened(self._view))
+
+    def georeference(self, longitude: float, latitude: float, height: float = 0) -> Scene:
+        """Put the zero of a scene in metres at a point on the Earth, in that point's UTM zone.
+
+        The scene's north is taken for true north, so it is turned and scaled a little to fit the
+        zone's grid. North is y with z up, and z with -y up.
+
+        Args:
+            longitude: In degrees east, on WGS 84.
+            latitude: In degrees north.
+            height: In metres.
+
+        Returns:
+            A Scene with an `origin` and a `crs`.
+
+        Raises:
+            OptionError: The scene has no `up` or has a `crs`, or the point is outside UTM.
+            MissingExtraError: The `geo` extra is not installed.
+
+        Example:
+            >>> scene.with_info(up="-y").georeference(16.37, 48.21).info.crs
+            'EPSG:32633'
+        """
+        from sogstream.ops.placing import georeferenced
+
+        return Scene(georeferenced(self._view, (longitude, latitude, height)))
+
+    def recentre(self, origin: Sequence[float] | None = None) -> Scene:
+        """Move the coordinates' zero to the median of the centres, and keep the scene's place.
+
+        Args:
+            origin: The east, north and height to move the zero to instead, if there is a place.
+
+        Returns:
+            The moved Scene.
+
+        Raises:
+            OptionError: The scene has no place, or float32 cannot reach it from that origin.
+
+        Example:
+            >>> point = sogstream.from_arrays({"means": [[1.0, 2.0, 3.0]]})
+            >>> point.with_info(up="z", origin=(10, 10, 10)).recentre().info.origin
+            (11.0, 12.0, 13.0)
+        """
+        from sogstream.ops.placing import recentred
+
+        return Scene(recentred(self._view, origin))
 
     def simplify(
         self, target: float, *, drop_invalid: bool = False, progress: Progress | None = None
@@ -649,7 +760,7 @@ class Scene:
             storage_options: Credentials and other fsspec options for writing. `convert`'s word for
                 them, `dest_storage_options`, is taken too.
             progress: A function that is told the fraction done. It cancels by raising.
-            **options: The format's own. An option of another format is refused.
+            **options: The format's own. Also `up`, which is declared first.
 
         Keyword Args:
             {options}
@@ -662,7 +773,8 @@ class Scene:
             >>> scene[:2000].save("small.sog", sog_version=2)
         """
         storage_options = options.pop("dest_storage_options", storage_options)
-        output, view = Output.to(target, format, options), self._view.with_chunks(chunks)
+        scene = self.with_info(up=options.pop("up", None) or ...)
+        output, view = Output.to(target, format, options), scene._view.with_chunks(chunks)
         with Reporting(progress) as report:
             request = Request(overwrite, report, output.fingerprint(view))
             output.write(view, output.locate(target, storage_options), request)
@@ -875,7 +987,7 @@ class Scene:
         self,
         view: str = "front",
         size: int = 512,
-        up: str = "-y",
+        up: str | None = None,
         *,
         progress: Progress | None = None,
     ) -> Image:
@@ -889,8 +1001,8 @@ class Scene:
             view: `front`, `back`, `left`, `right` (or `side`), `top` or `bottom`, which are
                 orthographic; or `orbit`, a three-quarter view in perspective.
             size: The pixels along the longer side, at most 2048.
-            up: The file's axis that points up: `-y` as viewers have it, `y`, `z`, `-z`, `x` or
-                `-x`. It is never guessed. With `z`, the `top` view is a map with x right and y up.
+            up: The axis that points up; by default `info.up`, or else `-y`. With `z`, the `top`
+                view is a map with x right and y up.
             progress: A function that is told the fraction done.
 
         Returns:

@@ -5,17 +5,26 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sogstream.api.scene import Scene
 from sogstream.engine.progress import Progress, share, unreported
 from sogstream.errors import OptionError
+from sogstream.model.places import Place
 from sogstream.model.view import View
 from sogstream.ops.filtering import corner, parse_where
-from sogstream.ops.transforming import Transform
+from sogstream.ops.placing import checked_point
+from sogstream.ops.projections import projected_system
+from sogstream.ops.transforming import Transform, motion_of, transformed
 from sogstream.text import brief
+
+
+class Edited(NamedTuple):
+    view: View
+    sky: View | None
+    progress: Progress  # the share that is left for writing
 
 
 class Steps:
@@ -23,7 +32,9 @@ class Steps:
 
     OPTIONS = (
         *("crop", "where", "fields", "sh_bands", "remove_floaters"),
-        *("mirror", "rotate", "scale", "translate", "apply", "tag", "drop_invalid", "simplify"),
+        *("mirror", "rotate", "scale", "translate", "up", "origin", "crs"),
+        *("upright", "straighten", "georeference", "recentre"),
+        *("apply", "tag", "drop_invalid", "simplify"),
     )
 
     def __init__(self, options: Mapping[str, Any]) -> None:
@@ -42,6 +53,17 @@ class Steps:
             "mirror": given.get("mirror"),
         }
         self._transform = Transform.of(**self._motion)
+        self.declared = _checked_place(given)
+        # The steps whose move depends on the scene, as the names of methods with their arguments.
+        self._placings: list[tuple[str, list[Any]]] = [
+            (name, []) for name in ("upright", "straighten") if given.get(name)
+        ]
+        if "georeference" in given:
+            self._placings.append(("georeference", checked_point(given["georeference"])))
+        if (origin := given.get("recentre", False)) is not False:
+            self._placings.append(
+                ("recentre", [] if origin is True else [Place.checked("z", origin, None).origin])
+            )
         self.apply: Callable[[Scene], Scene] | None = given.get("apply")
         if not (self.apply is None or callable(self.apply)):
             raise OptionError(f"apply is {brief(self.apply)}; expected a function of a Scene")
@@ -59,33 +81,36 @@ class Steps:
     def only_filter(self) -> bool:
         """Whether each row is kept or dropped by its own values, and stays as it is."""
         changes = self._removes_floaters, self._transform.changed_fields, self.apply, self._simplify
-        return not any(changes)
+        return not (any(changes) or self._placings)
 
     def identity(self) -> object:
         """For fingerprints. Nothing tells whether a function has changed, unless a tag does."""
         tag = os.urandom(16) if self.apply and self._tag is None else self._tag
         applied = (tag, self.fields, self.sh_bands) if self.apply else None
         filters = self._box, self._comparisons, self._removes_floaters, self._drops_invalid
-        return filters, self._transform, applied, self._simplify
+        return filters, self._transform, self.declared, self._placings, applied, self._simplify
 
     def select(self, view: View) -> View:
         """This comes first, so that a wrong name fails at once. But `apply` sees every field."""
         return view if self.apply else view.select(self.fields, self.sh_bands)
 
-    def run(
-        self, view: View, progress: Progress = unreported, *, with_sky: bool = False
-    ) -> tuple[View, Progress]:
-        """Return the edited scene, and the share of the progress that is left for writing it."""
+    def run(self, view: View, progress: Progress = unreported, sky: View | None = None) -> Edited:
         ends = np.cumsum([self._removes_floaters, self._simplify is not None, 1])
         cleaned, simplified, _ = (ends / ends[-1]).tolist()
         scene = Scene(view) if self._box is None else Scene(view).crop(*self._box)
         scene = scene.where(self._where)
         if self._removes_floaters:
             scene = scene.remove_floaters(progress=share(progress, 0, cleaned))
-        scene = scene.transform(**self._motion)
+        scene = scene.transform(**self._motion).with_info(**self.declared)
+        for method, arguments in self._placings:
+            scene = getattr(scene, method)(*arguments)
+        if sky:  # it moves with its scene, but is not cropped, filtered or simplified
+            sky = self._valid(
+                Scene(transformed(sky.with_place(Place()), motion_of(scene._view)))
+            )._view
         if self.apply:
             before, scene = scene, _applied(self.apply, scene).select(self.fields, self.sh_bands)
-            if with_sky and _moves(scene._view) - _moves(before._view):
+            if sky and _moves(scene._view) - _moves(before._view):
                 raise OptionError(
                     f"{view.name} has a sky, which would stay behind when apply moves the "
                     "centres; move both with rotate=, scale= and translate=, or convert the Scene "
@@ -94,14 +119,19 @@ class Steps:
         scene = self._valid(scene)
         if self._simplify is not None:
             scene = scene.simplify(self._simplify, progress=share(progress, cleaned, simplified))
-        return scene._view, share(progress, simplified, 1)
-
-    def run_on_sky(self, sky: View) -> View:
-        """The sky moves with its scene, but is not cropped, filtered or simplified."""
-        return self._valid(Scene(sky).transform(**self._motion))._view
+        return Edited(scene._view, sky, share(progress, simplified, 1))
 
     def _valid(self, scene: Scene) -> Scene:
         return scene.drop_invalid() if self._drops_invalid else scene
+
+
+def _checked_place(given: Mapping[str, Any]) -> dict[str, Any]:
+    """What is declared, as far as it can be checked without the scene."""
+    place = Place.checked(given.get("up", "z"), given.get("origin"), None)
+    crs = projected_system(given["crs"]).to_string() if "crs" in given else None
+    return {
+        name: value for name, value in place._replace(crs=crs)._asdict().items() if name in given
+    }
 
 
 def _moves(view: View) -> set[str]:

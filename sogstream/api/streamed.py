@@ -17,6 +17,7 @@ from sogstream.formats.table import Request, SceneFile
 from sogstream.io.location import Location
 from sogstream.limits import Limits
 from sogstream.model.view import View
+from sogstream.ops.placing import declared
 
 
 class StreamedSource:
@@ -57,8 +58,9 @@ class StreamedSource:
         version = options.get("sog_version")
         if not self._keeps_levels:
             sky = self.levels.get(ENVIRONMENT)
-            sky = None if sky is None or sky is self.view else steps.run_on_sky(sky)
-            view, rest = steps.run(self.view, request.progress, with_sky=sky is not None)
+            view, sky, rest = steps.run(
+                self.view, request.progress, None if sky is self.view else sky
+            )
             request = replace(request, progress=rest)
             levels.write(view, target, request, sky=sky, **options)
             return len(view), max(
@@ -67,8 +69,8 @@ class StreamedSource:
         count = write_streamed(
             self._file,
             self._index,
-            self.levels,
-            lambda level: steps.run(level)[0],
+            {level: declared(view, steps.declared) for level, view in self.levels.items()},
+            lambda level: steps.run(level).view,
             levels.index_at(target).parent,
             request.progress,
             sh_bands=steps.sh_bands,

@@ -13,6 +13,7 @@ from sogstream.extras import require
 from sogstream.formats.listing import Found, Search, expand
 from sogstream.io.locating import StorageOptions
 from sogstream.limits import Limits
+from sogstream.model.places import Place
 from sogstream.text import printable
 
 if TYPE_CHECKING:
@@ -21,7 +22,17 @@ if TYPE_CHECKING:
 Measure = Callable[[Scene], Mapping[str, Any]]
 
 _ENDS = [f"{axis}_{end}" for end in ("min", "max") for axis in "xyz"]
-_COLUMNS = ["source", "count", "version", "model", "sh_bands", "levels", *_ENDS, "error"]
+_COLUMNS = [
+    "source",
+    "count",
+    "version",
+    "model",
+    "sh_bands",
+    "levels",
+    *_ENDS,
+    *Place._fields,
+    "error",
+]
 _INTEGERS = ["count", "version", "sh_bands", "levels"]
 
 
@@ -54,11 +65,11 @@ def catalog(
 
     Returns:
         A pandas DataFrame with a row for each scene. The columns are `source`, `count`, `version`,
-        `model`, `sh_bands`, `levels`, the bounds `x_min` to `z_max`, `error` and those of
-        `measure`. A `SogError` fills `error`, and stops no other scene.
+        `model`, `sh_bands`, `levels`, the bounds `x_min` to `z_max`, `up`, `origin`, `crs`, `error`
+        and those of `measure`. A `SogError` fills `error`, and stops no other scene.
 
     Raises:
-        OptionError: `measure` gave a key that is a column already.
+        OptionError: `measure` gave a key that is a column already, other than those of the place.
         ClusterError: A worker does not see the client's local files.
         MissingExtraError: The `dataframe` extra is not installed.
 
@@ -120,7 +131,7 @@ class _Row:
             info = scene.info
             ends = [end for corner in info.bounds for end in corner]
             levels = len(info.lod_counts) if info.lod_counts else 1
-            values = info.count, info.version, info.model, info.sh_bands, levels, *ends
+            values = info.count, info.version, info.model, info.sh_bands, levels, *ends, *info.place
             row.update(zip(_COLUMNS[1:], values, strict=False))
             measured = _measured(scene, self.measure) if self.measure else {}
         except SogError as error:
@@ -128,7 +139,7 @@ class _Row:
         except Exception as error:
             error.add_note(printable(f"while measuring {name}"))
             raise
-        if clashes := [key for key in measured if key in _COLUMNS]:
+        if clashes := [key for key in measured if key in _COLUMNS and key not in Place._fields]:
             raise OptionError(f"measure gave the key {clashes[0]!r}, which is a column already")
         return {**row, **measured}
 

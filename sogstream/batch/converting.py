@@ -28,6 +28,7 @@ from sogstream.io.locating import check_options_are_used, locate_destination
 from sogstream.io.location import Location
 from sogstream.io.origins import SourceGuard
 from sogstream.io.publishing import remove_stale_lock
+from sogstream.notes import taking_notes
 from sogstream.redaction import describe, without_secrets
 from sogstream.text import printable
 
@@ -122,7 +123,7 @@ class Item:
         conversion = self.conversion
         status: Literal["written", "skipped"] = "skipped"
         name = self.source.location.name
-        version = None
+        version, notes = None, list[str]()
         try:
             opening = partial(conversion.open, self.source)
             # Opening in the background lets Ctrl-C end the wait for a stalled server.
@@ -138,7 +139,8 @@ class Item:
                 return None
             else:
                 status = "written"
-                count, version = self._write(opened)
+                with taking_notes() as notes:
+                    count, version = self._write(opened)
         except ClusterError:
             raise  # the runner tries the scene again, alone
         except SogError as error:
@@ -146,7 +148,9 @@ class Item:
         except MemoryError:
             return self.failed(LimitError(f"{name}: out of memory"))
         seconds = time.perf_counter() - started
-        return Outcome(name, self.destination, status, count, opened.lod, seconds, None, version)
+        return Outcome(
+            name, self.destination, status, count, opened.lod, seconds, None, version, (*notes,)
+        )
 
     def failed(self, error: SogError) -> Outcome:
         # The error is copied without its traceback, which would keep the scene's buffers alive.

@@ -137,8 +137,8 @@ def convert(
     path. Finished results are skipped, and a scene that fails does not stop the others.
 
     The steps run in this order: merge; crop and where; floaters; mirror, rotate, scale and
-    translate; invalid splats; simplify. If the command is interrupted, running it again finishes
-    the work.
+    translate; up, origin and crs; upright; straighten; georeference; recentre; invalid splats;
+    simplify. If the command is interrupted, running it again finishes the work.
 
     Examples:
 
@@ -188,6 +188,8 @@ def convert(
     for failure in failures:
         click.echo(failure, err=True)
     if not quiet:
+        for line in reports.notes(outcomes):
+            click.echo(line)
         cropped = how["crop"] is not None
         click.echo(
             reports.conversion(outcomes[0], cropped=cropped)
@@ -267,7 +269,7 @@ def validate(
 @click.argument("source")
 @click.argument("destination", metavar="OUT.png")
 @options.flag_of(WRITER_OPTIONS["view"], WRITER_OPTIONS["view"].help)
-@options.flag_of(WRITER_OPTIONS["up"], WRITER_OPTIONS["up"].help)
+@options.up
 @click.option(
     "--eye",
     metavar="X,Y,Z",
@@ -332,13 +334,13 @@ def preview(
     check_options_are_used([source], opening["storage_options"], destination, dest_storage_options)
     scene = public.open(source, **opening)
     output = locate_destination(destination, dest_storage_options)
-    draw = partial(scene.preview, view or "front", size, up or "-y")
+    draw = partial(scene.preview, view or "front", size, up)
     if eye and target:
         draw = partial(
             scene.render,
             eye,
             target,
-            up=up or "-y",
+            up=up or scene.info.up or "-y",
             fov=60 if fov is None else fov,
             size=(size, max(1, round(size * 9 / 16))),
             background=BACKGROUND,

@@ -19,6 +19,7 @@ from sogstream.formats.sog.index import ENVIRONMENT
 from sogstream.formats.table import READ, WRITER_OPTIONS, help_of
 from sogstream.limits import Limits
 from sogstream.model.fields import MOST_BANDS
+from sogstream.ops.drawing.camera import UP_AXES
 from sogstream.redaction import describe, without_secrets
 from sogstream.spelling import flag
 
@@ -59,6 +60,7 @@ def _limits(text: str) -> Limits:
 
 box = parsed("six numbers: x,y,z,X,Y,Z", _box)
 vector = parsed("three numbers: X,Y,Z", _vector)
+numbers = parsed("numbers", lambda text: [*map(float, text.split(","))])
 names = parsed("names", lambda text: [name.strip() for name in text.split(",") if name.strip()])
 json_object = parsed("a JSON object", lambda text: {**json.loads(text)})
 level = parsed(
@@ -85,6 +87,14 @@ verbose = click.option(
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
 quiet = click.option("--quiet", "-q", is_flag=True, help="Print nothing but errors.")
+
+
+up = click.option(
+    "--up",
+    type=click.Choice(list(UP_AXES)),
+    metavar="AXIS",
+    help="Declare the axis that points up, such as z or -y.",
+)
 
 
 def _together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
@@ -135,6 +145,29 @@ editing_options = _together(
         metavar="X,Y,Z",
         callback=vector,
         help="Move by this, after turning and scaling.",
+    ),
+    up,
+    click.option(
+        "--origin",
+        metavar="E,N,H",
+        callback=vector,
+        help="Declare where the coordinates' zero lies.",
+    ),
+    click.option("--crs", metavar="CRS", help="Declare the origin's system, such as EPSG:32633."),
+    click.option(
+        "--upright", is_flag=True, help="Turn the stated or guessed up to -y, for viewers."
+    ),
+    click.option(
+        "--straighten", is_flag=True, help="Take out a small tilt, and move the floor to 0."
+    ),
+    click.option(
+        "--georeference",
+        metavar="LON,LAT[,H]",
+        callback=numbers,
+        help="Put the zero of a scene in metres at this point, in its UTM zone.",
+    ),
+    click.option(
+        "--recentre", is_flag=True, help="Move the zero to the middle, and keep the place."
     ),
     click.option(
         "--drop-invalid",

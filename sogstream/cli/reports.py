@@ -40,6 +40,7 @@ def info(scene: Scene, sky: str | None, *, all_images: bool) -> str:
         ("bounds", corners if is_known_box(about.bounds) else "not stated; --json measures them"),
         ("fields", ", ".join(scene.fields)),
     ]
+    rows += [(name, value) for name, value in about.place._asdict().items() if value]
     if about.generator:
         rows.append(("generator", about.generator))
     for level, count in enumerate(about.lod_counts or ()):
@@ -55,17 +56,18 @@ def info(scene: Scene, sky: str | None, *, all_images: bool) -> str:
 
 def summary(records: Sequence[dict[str, Any]]) -> str:
     """A row for each scene that opened, then the errors of the others."""
-    rows = [("source", "splats", "version", "bands", "model", "extent")]
+    rows = [("source", "splats", "version", "bands", "model", "extent", "place")]
     for scene in (record for record in records if "error" not in record):
         ends = list(zip(*scene["bounds"], strict=True))
         is_known = all(None not in axis for axis in ends)
         extent = " x ".join(f"{high - low:.3g}" for low, high in ends) if is_known else "-"
+        place = " ".join(str(scene[name]) for name in ("up", "origin", "crs") if scene[name])
         version, bands = str(scene["version"] or scene["format"]), str(scene["sh_bands"])
         rows.append(
-            (scene["source"], f"{scene['count']:,}", version, bands, scene["model"], extent)
+            (scene["source"], f"{scene['count']:,}", version, bands, scene["model"], extent, place)
         )
     errors = [for_the_shell("Error: " + record["error"]) for record in records if "error" in record]
-    return "\n".join([_table(rows, "<>>><<"), *errors])
+    return "\n".join([_table(rows, "<>>><<<"), *errors])
 
 
 def _images(scene: Scene, all_parts: bool) -> str:
@@ -124,6 +126,19 @@ def conversion(outcome: Outcome, *, cropped: bool) -> str:
         f"Wrote {outcome.count:,} splats{level} to {outcome.destination}{_versions([outcome])} "
         f"in {outcome.seconds:.2f} s" + (_EMPTY_CROP if cropped and not outcome.count else "")
     )
+
+
+def notes(outcomes: Sequence[Outcome]) -> list[str]:
+    """A line for each scene that has notes. In a batch, scenes with the same notes share a line."""
+    sources: dict[str, list[str]] = {}
+    for outcome in (outcome for outcome in outcomes if outcome.notes):
+        sources.setdefault("; ".join(outcome.notes), []).append(outcome.source)
+    if len(outcomes) == 1:
+        return [text[0].upper() + text[1:] for text in sources]
+    return [
+        printable(first + (f" and {len(more):,} more" if more else "") + f": {text}")
+        for text, (first, *more) in sources.items()
+    ]
 
 
 def batch(outcomes: Sequence[Outcome]) -> str:

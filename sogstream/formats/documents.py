@@ -11,6 +11,7 @@ from sogstream.errors import FormatError, LimitError
 from sogstream.formats.containers import is_lcc2
 from sogstream.limits import Limits
 from sogstream.model.info import MODELS, check_extras_depth
+from sogstream.model.places import NOWHERE, Place
 from sogstream.text import brief
 
 T = TypeVar("T")
@@ -107,6 +108,7 @@ class Remarks(msgspec.Struct, frozen=True):
     asset: Any = None
     extras: Any = None
     comments: tuple[str, ...] | None = None
+    place: Any = NOWHERE
 
     @property
     def generator(self) -> str | None:
@@ -125,4 +127,9 @@ def parse_remarks(document: dict[str, Any], name: str, limits: Limits) -> Remark
     except MemoryError:
         raise LimitError(f"{name}: out of memory for the extras") from None
     model = remarks.model or ("antialiased" if document.get("antialias") is True else None)
-    return msgspec.structs.replace(remarks, model=model, asset={"generator": remarks.generator})
+    return msgspec.structs.replace(
+        remarks,
+        model=model,
+        asset={"generator": remarks.generator},
+        place=Place.recorded_in(document, name),
+    )

@@ -15,11 +15,9 @@ _SIZE = 512
 _RUN_LENGTHS = 3  # zlib's strategy: a grainy picture gains little from a thorough search
 
 
-def write(
-    scene: View, target: Location, request: Request, view: str = "front", up: str = "-y"
-) -> None:
+def write(scene: View, target: Location, request: Request, view: str = "front") -> None:
     def fill(file: BinaryIO) -> None:
-        save(preview(scene, view, _SIZE, request.progress, up), file, request.record(scene))
+        save(preview(scene, view, _SIZE, request.progress), file, request.record(scene))
 
     write_file(target, fill, overwrite=request.overwrite, origins=scene.origins)
 

@@ -25,6 +25,7 @@ from sogstream.formats.table import SceneFile
 from sogstream.limits import Limits
 from sogstream.model.arrays import Array, scratch
 from sogstream.model.fields import COEFFICIENTS, MOST_BANDS
+from sogstream.model.places import Place
 from sogstream.ops.harmonics import turning_matrix
 from sogstream.spelling import option
 from sogstream.text import brief
@@ -106,7 +107,15 @@ def _describe(contents: Contents, limits: Limits) -> FlatFile:
     model = "antialiased" if flags & _ANTIALIASED else "default"
     kinds = [f"0x{kind:08X}" for kind in payloads]
     skipped = [f"the extensions {brief(kinds)} are skipped, and no result has them"] * bool(kinds)
-    return FlatFile("spz", contents, count, recipes, model=model, notes=[note, *skipped])
+    return FlatFile(
+        "spz",
+        contents,
+        count,
+        recipes,
+        model=model,
+        place=Place(frame and "-y"),
+        notes=[note, *skipped],
+    )
 
 
 def _check_no_splats_follow(contents: Contents, end: int, count: int, width: int) -> None:

@@ -23,7 +23,6 @@ from sogstream.io.filesystem import Fetched
 from sogstream.io.location import Location
 from sogstream.limits import Limits
 from sogstream.model.view import View
-from sogstream.ops.drawing.camera import UP_AXES
 from sogstream.ops.drawing.framing import DIRECTIONS
 from sogstream.text import brief
 
@@ -194,10 +193,7 @@ FORMATS = (
         "a preview",
         writes=(".png",),
         writer="png",
-        options=(
-            Option("view", tuple(DIRECTIONS), "From where to look; by default front."),
-            Option("up", tuple(UP_AXES), "The file's axis that points up; by default -y."),
-        ),
+        options=(Option("view", tuple(DIRECTIONS), "From where to look; by default front."),),
     ),
 )
 WRITTEN = {format.name: format for format in FORMATS if format.writer}

@@ -17,8 +17,9 @@ from sogstream.engine.reading import read
 from sogstream.model.arrays import Array
 from sogstream.model.boxes import is_known_box
 from sogstream.model.fields import SCENE_ID, SPLAT, Field
-from sogstream.model.info import as_json
+from sogstream.model.info import as_attributes
 from sogstream.model.joining import sources_to_record
+from sogstream.model.statements import with_true_comments
 from sogstream.model.view import View, at_rows, sliced
 from sogstream.text import printable
 
@@ -48,7 +49,8 @@ def _dataset(view: View, variable: Callable[[Field], Any]) -> xr.Dataset:
     variables = {field.name: variable(field) for field in fields}
     for field in fields:
         variables[field.name].attrs["domain"] = field.domain
-    attributes = {key: value for key, value in as_json(view.info).items() if value is not None}
+    about = as_attributes(with_true_comments(view).info)
+    attributes = {key: value for key, value in about.items() if value is not None}
     for key, value in attributes.items():  # text in a list or a dict is escaped by its repr
         if isinstance(value, str) and not value.isprintable():
             attributes[key] = _EscapedText(value)

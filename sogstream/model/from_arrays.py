@@ -20,6 +20,7 @@ from sogstream.model.fields import COEFFICIENTS, STORED, Schema, known_field
 from sogstream.model.info import MODELS, Info
 from sogstream.model.joining import sources_apply
 from sogstream.model.parts import Edit, Part, Piece
+from sogstream.model.places import Place
 from sogstream.model.rows import Selection
 from sogstream.model.user_arrays import user_array, without_shared_index
 from sogstream.model.view import View
@@ -148,6 +149,7 @@ def _info(count: int, bands: int, model: str | None, attributes: Mapping[str, An
         generator=_plain(stated.get("generator")),
         extras=_plain(stated.get("extras")),
         comments=tuple(stated.get("comments", ())),
+        **Place.recorded_in(attributes, _NAME)._asdict(),
     )
 
 

@@ -7,7 +7,8 @@ from typing import Any
 
 from sogstream.errors import OptionError
 from sogstream.limits import Limits
-from sogstream.model.boxes import Box
+from sogstream.model.boxes import Box, Point
+from sogstream.model.places import Place
 from sogstream.text import brief
 
 MODELS = ("default", "antialiased", "2dgs")
@@ -32,6 +33,9 @@ class Info:
         comments: The scene's own text, unchanged.
         format: `sog`, `ply`, `compressed-ply`, `spz`, `splat` or `zarr`. None for arrays, or for
             several kinds of file.
+        up: The axis that points up, such as `z` or `-y`; None if the file does not say.
+        origin: Where the coordinates' zero lies: east, north and height. None without a place.
+        crs: The projected system of the origin, such as `EPSG:32651`, or None.
 
     Example:
         >>> info = sogstream.open("assets/fixtures/streamed").info
@@ -49,12 +53,25 @@ class Info:
     extras: Any = None
     comments: tuple[str, ...] = ()
     format: str | None = field(default=None, compare=False)
+    up: str | None = None
+    origin: Point | None = None
+    crs: str | None = None
+
+    @property
+    def place(self) -> Place:
+        return Place(self.up, self.origin, self.crs)
 
 
 def as_json(info: Info) -> dict[str, Any]:
     """Return the metadata as strict JSON: lists for tuples, and null for a NaN or an infinity."""
     values = {field.name: getattr(info, field.name) for field in fields(info)}
     return dict(json.loads(json.dumps(values), parse_constant=lambda _: None))
+
+
+def as_attributes(info: Info) -> dict[str, Any]:
+    """As `as_json`, for a store or a Dataset, where a user's attributes may have plain names."""
+    plain = {key: value for key, value in as_json(info).items() if key not in Place._fields}
+    return plain | info.place.as_keys()
 
 
 def with_metadata(info: Info, changes: Mapping[str, Any]) -> Info:

@@ -31,6 +31,11 @@ def concatenate(views: Sequence[View], name: str) -> View:
                 f"{view.name} has the model {view.info.model}, but {first.name} has "
                 f"{first.info.model}; splats of different models cannot be one scene"
             )
+        if (view.info.origin, (view.info.crs or "").upper()) != (
+            first.info.origin,
+            (first.info.crs or "").upper(),
+        ):
+            raise FormatError(f"{view.name} has another origin or system than {first.name}")
     corners = np.array([view.info.bounds for view in views])
     info = Info(
         count=sum(map(len, views)),
@@ -42,6 +47,9 @@ def concatenate(views: Sequence[View], name: str) -> View:
         format=_if_all_agree(view.info.format for view in views),
         extras=[view.info.extras for view in views],
         comments=tuple(dict.fromkeys(text for view in views for text in view.info.comments)),
+        up=_if_all_agree(view.info.up for view in views),
+        origin=first.info.origin,
+        crs=first.info.crs,
     )
     schema = _joined_schema(views, name, info.sh_bands)
     pieces = []

@@ -257,6 +257,7 @@ def _unless_spoiled(centres: Array) -> Array:
         origin = ", ".join(f"{value:.0f}" for value in np.nanmedian(sample, axis=0))
         raise OptionError(
             "means are too far from the origin for float32, which would round the centres "
-            f"together; subtract an origin near them first, such as ({origin})"
+            f"together; subtract an origin near them first, such as ({origin}), and declare it "
+            f"with with_info"
         )
     return centres

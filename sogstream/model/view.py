@@ -23,6 +23,7 @@ from sogstream.model.decoders import Decoder
 from sogstream.model.fields import COEFFICIENTS, MOST_BANDS, SPLAT_ID, Field, Schema
 from sogstream.model.info import Info
 from sogstream.model.parts import MakeDecoder, Piece
+from sogstream.model.places import Place
 from sogstream.model.rows import Selection, as_array, cut, packed, unpacked
 from sogstream.text import brief
 
@@ -104,6 +105,9 @@ class View:
         """A hash of the contents that is the same in every run, for resuming and skipping."""
         pieces = [(piece.part.fingerprint, piece.choice) for piece in self.pieces]
         return fingerprint(pieces, self.info, self.fields, self.chunk_rows)
+
+    def with_place(self, place: Place) -> View:
+        return replace(self, info=replace(self.info, **place._asdict()))
 
     # Fields
 

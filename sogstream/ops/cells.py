@@ -75,8 +75,11 @@ def boxes(cut: Cut | None, box: Array = _EVERYWHERE) -> list[Array]:
 
 
 def is_sampled(rows: Array, fraction: float) -> Array:
-    """Steps of the golden ratio spread evenly, and fall in with no period that the rows have."""
-    return np.asarray(rows.astype(np.uint32) * np.uint32(0x9E37_79B1) < fraction * 2**32)
+    """The rows' numbers are hashed, so the choice falls in with no period that the rows have."""
+    mixed = rows.astype(np.uint32) * np.uint32(0x9E37_79B1)
+    mixed ^= mixed >> 15
+    mixed *= np.uint32(0x85EB_CA6B)
+    return np.asarray(mixed < fraction * 2**32)
 
 
 def leaves_of(means: Array, log_scales: Array, most: int) -> list[Array]:

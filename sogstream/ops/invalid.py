@@ -113,8 +113,7 @@ class _NanIfInvalid(Edit):
 
 
 def _nan_if_invalid(names: list[str], *fields: Array) -> Array:
-    for _, has_fault in _faults(zip(names, fields, strict=True)):
-        fields[0][has_fault] = np.nan
+    fields[0][~are_valid(zip(names, fields, strict=True), len(fields[0]))] = np.nan
     return fields[0]
 
 
@@ -151,8 +150,13 @@ def _are_zero(quats: Array) -> Array:
 
 
 def _valid(block: Block) -> Array:
-    is_valid = np.ones(len(block.rows), bool)
-    for _, has_fault in _faults(_fields(block)):
+    return are_valid(_fields(block), len(block.rows))
+
+
+def are_valid(fields: Iterable[tuple[str, Array]], count: int) -> Array:
+    """A mask of some splats, given their fields. Flat ones get a finite thickness, in place."""
+    is_valid = np.ones(count, bool)
+    for _, has_fault in _faults(fields):
         is_valid &= ~has_fault
     return is_valid
 

@@ -17,6 +17,7 @@ from sogstream.model.boxes import Box, bounds_of, finite_box_of, is_known_box, u
 from sogstream.model.fields import SCENE_ID
 from sogstream.model.info import Info
 from sogstream.model.joining import sources_to_record
+from sogstream.model.statements import with_true_comments
 from sogstream.model.view import View
 
 T = TypeVar("T")
@@ -62,7 +63,7 @@ def with_metadata_to_record(view: View) -> View:
     if "means" not in view.fields:
         view = replace(view, info=replace(view.info, bounds=measured_bounds(view)))
     sources = with_all_sources(view).sources if SCENE_ID in view.fields else view.sources
-    return replace(view, sources=sources_to_record(sources))
+    return replace(with_true_comments(view), sources=sources_to_record(sources))
 
 
 class _InfoWithoutBounds(Info):

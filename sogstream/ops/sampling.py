@@ -11,7 +11,8 @@ from sogstream.engine.blocks import Block, split
 from sogstream.engine.job import Job
 from sogstream.model.arrays import STEP, Array
 from sogstream.model.view import View
-from sogstream.ops.invalid import FLAT_LOG_SCALE, SHAPE_FIELDS
+from sogstream.ops.cells import is_sampled
+from sogstream.ops.invalid import SHAPE_FIELDS, are_valid
 
 
 def sample(view: View, fields: Iterable[str], count: int) -> dict[str, Array]:
@@ -23,18 +24,9 @@ def sample(view: View, fields: Iterable[str], count: int) -> dict[str, Array]:
     names = view.names(fields)
     decoders = view.decoders([*names, *(name for name in SHAPE_FIELDS if name in view.schema.held)])
     job, task = Job(view, hold=True), partial(_valid_rows, count / max(len(view), 1))
-    keys = [job.over("sample", task, run, decoders) for run in job.runs()]
-    found = [block for blocks in job.run(keys) for block in blocks]
+    found = [block for blocks in job.map("sample", task, decoders) for block in blocks]
     empty = {name: np.empty((0, *view.field(name).shape), view.field(name).dtype) for name in names}
     return {name: np.concatenate([block[name] for block in (empty, *found)]) for name in names}
-
-
-def is_sampled(rows: Array, fraction: float) -> Array:
-    """The rows' numbers are hashed, so the choice falls in with no period that the rows have."""
-    mixed = rows.astype(np.uint32) * np.uint32(0x9E37_79B1)
-    mixed ^= mixed >> 15
-    mixed *= np.uint32(0x85EB_CA6B)
-    return np.asarray(mixed < fraction * 2**32)
 
 
 def _valid_rows(fraction: float, blocks: Iterator[Block]) -> list[dict[str, Array]]:
@@ -42,12 +34,6 @@ def _valid_rows(fraction: float, blocks: Iterator[Block]) -> list[dict[str, Arra
     for block in split(blocks, 4 * STEP):
         if len(chosen := np.flatnonzero(is_sampled(np.arange(block.start, block.stop), fraction))):
             fields = {name: block.only(chosen).values(name) for name in block.decoders}
-            is_valid = np.ones(len(chosen), bool)
-            for name, values in fields.items():
-                if name == "log_scales":
-                    values[values == -np.inf] = FLAT_LOG_SCALE
-                elif name == "quats":
-                    is_valid &= values.any(axis=1)
-                is_valid &= np.isfinite(values).reshape(len(chosen), -1).all(axis=1)
+            is_valid = are_valid(fields.items(), len(chosen))
             found.append({name: values[is_valid] for name, values in fields.items()})
     return found

@@ -19,7 +19,9 @@ from sogstream.model.decoders import Buffers, Decoder, Formula
 from sogstream.model.derived import axes
 from sogstream.model.fields import COEFFICIENTS
 from sogstream.model.parts import Edit, Part, Piece
+from sogstream.model.places import direction_of, nearest_axis
 from sogstream.model.rows import Selection
+from sogstream.model.statements import after_turning
 from sogstream.model.view import View, at_rows
 from sogstream.ops.harmonics import turning_matrix
 from sogstream.spelling import option
@@ -50,11 +52,13 @@ class Transform:
     sign: int = 1  # -1 negates every axis
 
     @classmethod
-    def of(cls, rotation: Any, scale: Any, translation: Any, mirror: Any = None) -> Transform:
+    def of(
+        cls, rotation: Any = None, scale: Any = 1, translation: Any = (0, 0, 0), mirror: Any = None
+    ) -> Transform:
         """Check a caller's arguments."""
         if hasattr(rotation, "as_matrix"):  # SciPy's Rotation, whose own quaternions are x y z w
             rotation = rotation.as_matrix()
-        turn = _numbers(
+        turn = numbers_of(
             _NO_ROTATION if rotation is None else rotation,
             "the rotation",
             _ROTATIONS,
@@ -67,7 +71,7 @@ class Transform:
             if scale != 1 or np.any(translation) or mirror is not None:
                 raise OptionError("a 4 x 4 matrix is a whole transform, so it must come alone")
             turn, scale, translation = _taken_apart(turn)
-        factor = _numbers(scale, "the scale", "one number above 0", ())
+        factor = numbers_of(scale, "the scale", "one number above 0", ())
         if factor <= 0:
             raise OptionError(
                 f"the scale is {brief(scale)}; expected a number above 0, since a mirror or a "
@@ -78,7 +82,7 @@ class Transform:
                 f"the scale is {brief(scale)}, which float32 cannot follow; expected "
                 f"{1 / _LARGEST_SCALE:g} to {_LARGEST_SCALE:g}"
             )
-        shift = _numbers(translation, "the translation", "three numbers, x y z", (3,))
+        shift = numbers_of(translation, "the translation", "three numbers, x y z", (3,))
         transform = cls(_quaternion(turn), float(factor), tuple(shift.tolist()))
         if mirror is None:
             return transform
@@ -163,7 +167,17 @@ def transformed(view: View, transform: Transform) -> View:
     if any(isinstance(piece.part.edit_of("means"), _Transformed) for piece in view.pieces):
         # The box is around rounded centres, but joined transforms start from the unrounded ones.
         bounds += np.array([[-1], [1]]) * np.finfo(np.float32).eps * abs(bounds).max()
-    return replace(moved, info=replace(moved.info, bounds=transform.box(as_box(bounds))))
+    info = replace(moved.info, bounds=transform.box(as_box(bounds)))
+    if "quats" in names:
+        up = info.up and nearest_axis(transform.rotation @ direction_of(info.up))
+        info = replace(info, up=up, comments=after_turning(info.comments))
+    return replace(moved, info=info)
+
+
+def motion_of(view: View) -> Transform:
+    """All the transforms of a scene's centres since it was opened, as one."""
+    edit = view.pieces[0].part.edit_of("means") if view.pieces else None
+    return edit.transform if isinstance(edit, _Transformed) else Transform()
 
 
 @dataclass(frozen=True)
@@ -231,8 +245,8 @@ def _check_keeps_precision(view: View, transform: Transform) -> None:
     if float32_spoils(moved) and _distance(moved) > 2 * transform.scale * _distance(centres):
         raise OptionError(
             f"{view.name}: the translation {brief(transform.translation)} is too far for float32, "
-            "which would round the centres together; keep the scene near the origin, and record "
-            "the offset in its extras"
+            "which would round the centres together; keep the scene near zero, and declare "
+            "the offset as its origin"
         )
 
 
@@ -344,7 +358,7 @@ def _quaternion_of_matrix(matrix: Array) -> Array:
     return np.asarray(outer[outer.diagonal().argmax()])
 
 
-def _numbers(value: Any, what: str, expected: str, *shapes: tuple[int, ...]) -> Array:
+def numbers_of(value: Any, what: str, expected: str, *shapes: tuple[int, ...]) -> Array:
     try:
         numbers = np.array(value, np.float64)
     except (TypeError, ValueError, OverflowError):

@@ -12,8 +12,9 @@ from tests.support.bucket import COUNTS
 from tests.support.server import Server
 from tests.support.synthetic import make_scene, write_file
 
+PLACE = ["up", "origin", "crs"]
 BOUNDS = [f"{axis}_{end}" for end in ("min", "max") for axis in "xyz"]
-COLUMNS = ["source", "count", "version", "model", "sh_bands", "levels", *BOUNDS, "error"]
+COLUMNS = ["source", "count", "version", "model", "sh_bands", "levels", *BOUNDS, *PLACE, "error"]
 
 
 def solid(scene):

@@ -15,9 +15,7 @@ from pathlib import Path
 import numpy as np
 
 import sogstream
-from sogstream.ops.standing.floors import find_floor
-from sogstream.ops.standing.guessing import guess_up
-from tests.support.places import AXES, degrees_between, turn, turn_between
+from tests.support.places import AXES, degrees_between, floor_of, turn, turn_between
 
 FIELDS = ["means", "quats", "log_scales", "opacities", "sh0"]
 TILTS = (0, 5, 10, 15, 15)
@@ -26,18 +24,18 @@ TILTS = (0, 5, 10, 15, 15)
 def guesses(scene, up, rng):
     for name, axis in AXES.items():
         rotation = turn_between(up, axis) @ turn(up, rng.uniform(0, 360))
-        guess = guess_up(scene.transform(rotation)._view)
+        guess = scene.transform(rotation).guess_up()
         yield "right" if guess == name else "wrong" if guess else "none"
 
 
-def floors(arrays, up, rng):
+def floors(arrays, name, rng):
     """Each floor that is found: its normal, and its height under the scene's middle."""
-    middle = np.median(arrays["means"], axis=0)
+    up, middle = AXES[name], np.median(arrays["means"], axis=0)
     for tilt in TILTS:
         order = rng.permutation(len(arrays["means"]))
         scene = sogstream.from_arrays({name: values[order] for name, values in arrays.items()})
         rotation = turn(np.cross(up, rng.normal(size=3)), tilt)
-        if floor := find_floor(scene.transform(rotation)._view, up):
+        if floor := floor_of(scene.transform(rotation), name):
             normal = floor[0] @ rotation
             yield normal, floor[1] - normal @ middle
 
@@ -51,7 +49,7 @@ def main(folder, *labels):
         start = time.process_time()
         counts = Counter(guesses(sogstream.from_arrays(arrays), AXES[up], rng))
         guessed = time.process_time()
-        found = list(floors(arrays, AXES[up], rng))
+        found = list(floors(arrays, up, rng))
         tilt = apart = ""
         if found:
             normals, heights = zip(*found, strict=True)

@@ -192,7 +192,12 @@ def test_options_that_were_meant_for_the_other_side_are_refused(s3, tmp_path):
     source, options = FIRST.write_bundle(tmp_path / "a.sog"), s3.storage_options
     remote, folder = s3.put("sides/b.sog", FIRST.bundle_bytes()), s3.url("sides/out")
     s3.reset()
-    for local in source, sogstream.open(source), f"zip://meta.json::{source}":
+    for local in (
+        source,
+        sogstream.open(source),
+        f"zip://meta.json::{source}",
+        "http://127.0.0.1:9/a.sog",
+    ):
         with pytest.raises(sogstream.OptionError, match="pass dest_storage_options"):
             sogstream.convert(local, f"{folder}/a.ply", storage_options=options)
     with pytest.raises(sogstream.OptionError, match="pass dest_storage_options"):

@@ -1,25 +1,15 @@
 """Guessing up and finding the floor, on made-up places."""
 
-import dask
 import numpy as np
 import pytest
 
 import sogstream
-from sogstream.ops.sampling import sample
-from sogstream.ops.standing import floors, guessing
 from tests.support import places
-from tests.support.places import AXES, degrees_between, splats, turn, turn_between
+from tests.support.places import AXES, degrees_between, floor_of, splats, turn, turn_between
 from tests.support.surfaces import with_sky
 
 X, Y, Z = np.eye(3)
-
-
-def guess_up(scene):
-    return guessing.guess_up(scene._view)
-
-
-def find_floor(scene, up):
-    return floors.find_floor(scene._view, AXES[up])
+guess_up = sogstream.Scene.guess_up
 
 
 def scene_of(shape, count=8000, **options):
@@ -43,7 +33,7 @@ def test_the_coarse_side_of_an_object_is_its_underside(up):
 @pytest.mark.parametrize("shape", [places.ball, places.cloud, places.snowman, places.dome])
 def test_a_shape_that_stands_on_nothing_has_no_answer(shape):
     scene = scene_of(shape)
-    assert guess_up(scene) is None and find_floor(scene, "z") is None
+    assert guess_up(scene) is None and floor_of(scene, "z") is None
 
 
 def test_a_sky_that_darkens_upwards_is_not_turned_over():
@@ -55,7 +45,7 @@ def test_a_sky_that_darkens_upwards_is_not_turned_over():
 @pytest.mark.parametrize("count", [0, 1, 100])
 def test_a_few_splats_have_no_answer(count):
     scene = scene_of(places.yard)[:count]
-    assert guess_up(scene) is None and find_floor(scene, "z") is None
+    assert guess_up(scene) is None and floor_of(scene, "z") is None
 
 
 @pytest.mark.parametrize(
@@ -66,13 +56,13 @@ def test_the_floor_is_found_from_a_tilt_in_any_unit(shape, up, tilt, scale):
     rotation = turn_between(Z, AXES[up]) @ turn(X + 2 * Y, tilt)
     shift = scale * np.array([300, -200, 100])
     scene = scene_of(shape, flat=False).transform(rotation, scale, shift)
-    normal, height = find_floor(scene, up)
+    normal, height = floor_of(scene, up)
     assert degrees_between(normal, rotation @ Z) < 0.05
     assert height == pytest.approx(normal @ shift, abs=0.02 * scale)
 
 
 def test_a_steeper_tilt_has_no_floor():
-    assert find_floor(scene_of(places.yard).transform(turn(X, 22)), "z") is None
+    assert floor_of(scene_of(places.yard).transform(turn(X, 22)), "z") is None
 
 
 def test_a_sky_floaters_and_invalid_splats_mislead_neither():
@@ -82,40 +72,22 @@ def test_a_sky_floaters_and_invalid_splats_mislead_neither():
     room[::20] = np.random.default_rng(0).uniform(-12, 12, (500, 3))
     room[1::50] = np.nan
     scene = sogstream.from_arrays(arrays)
-    normal, height = find_floor(scene, "-y")
+    normal, height = floor_of(scene, "-y")
     assert guess_up(scene) == "-y"
     assert degrees_between(normal, -Y) < 0.05 and abs(height) < 0.02
 
 
 def test_centres_alone_are_enough():
     scene = sogstream.from_arrays({"means": splats(places.yard, 4000)["means"]})
-    assert guess_up(scene) == "z" and degrees_between(find_floor(scene, "z")[0], Z) < 0.05
+    assert guess_up(scene) == "z" and degrees_between(floor_of(scene, "z")[0], Z) < 0.05
 
 
 @pytest.mark.parametrize(("shape", "options"), [(places.street, {}), (places.town, {"hills": 2})])
 def test_walls_show_up_where_the_ground_slopes(shape, options):
     rotation = turn(X + Y, 10)
-    normal, _ = find_floor(scene_of(shape, 20_000, **options).transform(rotation), "z")
+    normal, _ = floor_of(scene_of(shape, 20_000, **options).transform(rotation), "z")
     assert degrees_between(normal, rotation @ Z) < 0.2
 
 
 def test_a_lane_whose_walls_cannot_show_its_slope_has_no_floor():
-    assert find_floor(scene_of(places.street, 20_000, slope=3, houses=False), "z") is None
-
-
-def test_a_sample_is_even_and_the_same_whatever_the_chunks_and_threads():
-    arrays = {"means": np.zeros((200_000, 3), np.float32)}
-    rows = sample(sogstream.from_arrays(arrays)._view, ["splat_id"], 10_000)["splat_id"]
-    with dask.config.set(scheduler="sync"):
-        again = sample(sogstream.from_arrays(arrays, chunks=7001)._view, ["splat_id"], 10_000)
-    np.testing.assert_array_equal(again["splat_id"], rows)
-    for period in 2, 5, 20:
-        np.testing.assert_allclose(np.bincount(rows % period), 10_000 / period, rtol=0.2)
-
-
-def test_a_sample_keeps_flat_splats_and_no_invalid_ones():
-    arrays = splats(places.ball, 10)
-    arrays["means"][0, 1], arrays["quats"][1], arrays["opacities"][2] = np.inf, 0, np.nan
-    arrays["log_scales"][3:5, 0] = np.inf, -np.inf
-    found = sample(sogstream.from_arrays(arrays)._view, ["means"], 100)
-    np.testing.assert_array_equal(found["means"], arrays["means"][4:])
+    assert floor_of(scene_of(places.street, 20_000, slope=3, houses=False), "z") is None

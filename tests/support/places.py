@@ -6,6 +6,8 @@ of it. Colours and sizes are random, so that only the shape shows which way is u
 
 import numpy as np
 
+import sogstream
+
 AXES = {
     sign + name: np.eye(3)[index] * (-1 if sign else 1)
     for index, name in enumerate("xyz")
@@ -130,3 +132,39 @@ def snowman(rng, density):
 def dome(rng, density):
     [(points, normals)] = ball(rng, density, radius=30)
     return [(points[points[:, 2] > 0], normals[points[:, 2] > 0])]
+
+
+# For each axis that may point up, the matrix that turns it to -y.
+UPRIGHTING = {
+    up: turn(np.eye(3)[axis], degrees).round()
+    for up, axis, degrees in [
+        ("-y", 0, 0),
+        ("z", 0, 90),
+        ("y", 0, 180),
+        ("-z", 0, -90),
+        ("x", 2, -90),
+        ("-x", 2, 90),
+    ]
+}
+
+
+def places_of(scene):
+    """East, north and height of each centre, as the manual defines them."""
+    x, y, z = UPRIGHTING[scene.info.up or "-y"] @ scene.read("means")["means"].T
+    return np.column_stack([x, z, -y]) + (scene.info.origin or 0)
+
+
+def floor_of(scene, up):
+    """The floor that `straighten` finds, as `normal @ x == height`, or None if it refuses."""
+    try:
+        level = scene.with_info(up=up).straighten()
+    except sogstream.OptionError:
+        return None
+    before, after = (
+        each.read("means", slice(2000))["means"].astype(float) for each in (scene, level)
+    )
+    before, after = (means[np.isfinite(before).all(axis=1)] for means in (before, after))
+    *normal, shift = np.linalg.lstsq(
+        np.column_stack([before, np.ones(len(before))]), after @ AXES[up]
+    )[0]
+    return np.array(normal) / np.linalg.norm(normal), -shift

@@ -17,6 +17,7 @@ from sogstream.model.buffers import Key
 from sogstream.model.decoders import Buffers, Decoder
 from sogstream.model.fields import COEFFICIENTS
 from sogstream.model.parts import Part
+from sogstream.model.places import NOWHERE, Place
 from sogstream.model.rows import Selection, as_array, ends, unpacked
 
 _STEP_BYTES = 2**21  # of values at a time: more would leave the cache, fewer fight for the GIL
@@ -140,6 +141,7 @@ class FlatFile:
     generator: str | None = None
     comments: tuple[str, ...] = ()
     extras: Any = None
+    place: Place = NOWHERE
     scenes: int = 1  # that were joined into the file
     notes: Sequence[str] = ()  # for `validate`
     is_text: bool = False  # so its size does not tell whether it is whole

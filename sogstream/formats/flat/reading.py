@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -15,6 +16,7 @@ from sogstream.formats.flat.parts import FlatFile, FlatPart
 from sogstream.formats.table import SceneFile
 from sogstream.io.origins import origin_of
 from sogstream.limits import Limits
+from sogstream.model.arrays import Array
 from sogstream.model.boxes import UNKNOWN
 from sogstream.model.derived import FORMULAS
 from sogstream.model.fields import SCENE_ID, STORED, Schema, custom_field, is_known
@@ -26,6 +28,7 @@ Describe: TypeAlias = Callable[[Contents, Limits], FlatFile]
 
 _SAMPLE = 4096  # splats whose sizes tell whether they are logarithms
 _CENTRES = 128
+_MILLIMETRES_END = 2**14  # further from zero, float32 no longer keeps a centre to a millimetre
 
 
 def open_flat(describe: Describe, file: SceneFile, lod: int | str, limits: Limits) -> View:
@@ -61,21 +64,39 @@ def _check_values(view: View, findings: Findings) -> None:
             )
 
 
-def _check_centres_fit_float32(file: FlatFile) -> None:
+def _around_an_origin(file: FlatFile) -> FlatFile:
     """Survey programs save map coordinates as doubles. Three short runs of centres tell that."""
     from sogstream.model.user_arrays import float32_spoils
 
-    splats = range(file.count)
+    splats, recipe = range(file.count), file.recipes["means"]
     runs = [splats[:_CENTRES], splats[file.count // 2 :][:_CENTRES], splats[-_CENTRES:]]
-    centres = file.values(file.recipes["means"]._replace(dtype="float64"), runs)
+    centres = file.values(recipe._replace(dtype="float64"), runs)
     centres = np.unique(centres[(abs(centres) < np.finfo("f4").max).all(axis=1)], axis=0)
-    if float32_spoils(centres) and (centres != centres.astype("f4")).any():
-        origin = ", ".join(f"{value:.0f}" for value in np.median(centres, axis=0))
+    if (centres == centres.astype("f4")).all():
+        return file
+    middle = np.median(centres, axis=0).round()
+    is_far = abs(middle).max() > max(_MILLIMETRES_END, 4 * np.median(abs(centres - middle)))
+    if not (is_far or float32_spoils(centres)):
+        return file
+    # Some grids have such distances from zero too, but only with small heights in their quadrant.
+    if 6.33e6 < np.linalg.norm(middle) < 6.4e6 and (abs(middle[2]) > 1e4 or middle[:2].min() < 1e5):
         raise FormatError(
-            f"{file.contents.name}: the centres are doubles too far from the origin for float32, "
-            "which would round them together; export the scene with an origin near them, such as "
-            f"({origin}), subtracted"
+            f"{file.contents.name}: the centres are Earth-centred doubles, which float32 would "
+            "round together; export the scene in a projected system, such as its UTM zone"
         )
+    if float32_spoils(centres - middle):
+        raise FormatError(
+            f"{file.contents.name}: the centres are doubles so close together that float32 would "
+            "spoil them; if they are degrees, export the scene in a projected system"
+        )
+    place = file.place._replace(up=file.place.up or "z", origin=file.place.origin or (0, 0, 0))
+    shifted = recipe._replace(unpack=partial(_shifted, recipe.unpack, middle))
+    return replace(file, recipes={**file.recipes, "means": shifted}, place=place.moved_to(middle))
+
+
+def _shifted(unpack: Callable[..., object], zero: Array, out: Array, records: Array) -> None:
+    unpack(doubles := np.empty(out.shape), records)
+    out[...] = doubles - zero
 
 
 def _view_of(file: FlatFile, limits: Limits) -> View:
@@ -84,7 +105,7 @@ def _view_of(file: FlatFile, limits: Limits) -> View:
     if not file.is_read_by_ranges or limits.splats != Limits.splats:
         limits.check("splats", count, name, "splats")
     if file.has_double_centres and count:
-        _check_centres_fit_float32(file)
+        file = _around_an_origin(file)
     size = CHUNK_ROWS if file.is_read_by_ranges else max(1, count)
     limits.check("parts", count // size, name, f"ranges of {size:,} splats")
     spans = (range(start, min(start + size, count)) for start in range(0, count, size))
@@ -107,6 +128,7 @@ def _view_of(file: FlatFile, limits: Limits) -> View:
         extras=file.extras,
         comments=file.comments,
         format=file.format,
+        **file.place._asdict(),
     )
     return View(
         name=name,

@@ -1,4 +1,4 @@
-"""What a PLY header's comments say of a scene, both ways: its model, text, extras and fields."""
+"""What a PLY header's comments say of a scene, both ways: its model, place, extras and fields."""
 
 from __future__ import annotations
 
@@ -12,6 +12,8 @@ from typing import Any
 from sogstream.errors import FormatError
 from sogstream.formats.documents import parse_json, parse_remarks
 from sogstream.limits import Limits
+from sogstream.model.places import NOWHERE, Place
+from sogstream.model.statements import stated_place
 
 _RENDER_MODES = {"antialiased": "mip", "2dgs": "2dgs"}
 _MODELS = {
@@ -21,7 +23,8 @@ _MODELS = {
     "postshot.anti_aliasing=0": "default",
     "postshot.anti_aliasing=1": "antialiased",
 }
-_EXTRAS, _FIELDS, _BATCH = "sogstream extras ", "sogstream fields ", "sogstream job "
+_EXTRAS, _PLACE = "sogstream extras ", "sogstream place "
+_FIELDS, _BATCH = "sogstream fields ", "sogstream job "
 _SCENES = re.compile("sogstream scenes ([1-9][0-9]{0,9})")
 _LONGEST_LINE = 900  # Open3D and CloudCompare refuse a comment of 1,024 characters
 _GENERATOR = re.compile(r"(?:generated|exported|created) (?:by|with|from) (.+)", re.IGNORECASE)
@@ -31,7 +34,7 @@ _UNSAFE = re.compile(
     rf"[^ -~]|\A | \Z|(?={_ESCAPE})\\"
     # The first letter of the words that readers search a whole header for.
     r"|(?i:e(?=nd_header|lement\s+vertex)|p(?=ostshot\.anti_aliasing)"
-    r"|s(?=platRenderMode|ogstream (?:job|extras|fields|scenes)))"
+    r"|s(?=platRenderMode|ogstream (?:job|extras|place|fields|scenes)))"
 )
 # Compact JSON has these only in its strings, and never as part of an escape.
 _UNSAFE_IN_JSON = re.compile(r"(?i)[ \x7f]|_(?=header|aliasing)|m(?=ode:)")
@@ -42,6 +45,7 @@ class Comments:
     model: str | None = None
     texts: tuple[str, ...] = ()
     extras: Any = None
+    place: Place = NOWHERE
     fields: Sequence[str] | None = None  # stated unless they are those of a trainer's file
     scenes: int | None = None  # how many were joined, if the file has their `scene_id`
 
@@ -60,20 +64,28 @@ class Comments:
         if self.scenes:
             lines.append(f"sogstream scenes {self.scenes}")
         if self.extras is not None:
-            compact = json.dumps(self.extras, separators=(",", ":"))
-            text = _UNSAFE_IN_JSON.sub(lambda found: f"\\u{ord(found[0]):04x}", compact)
-            starts = range(0, len(text), _LONGEST_LINE)
-            lines += [_EXTRAS + text[start : start + _LONGEST_LINE] for start in starts]
+            lines += _as_lines(_EXTRAS, self.extras)
+        if self.place.up:
+            lines += _as_lines(_PLACE, self.place.as_keys())
         return lines
+
+
+def _as_lines(prefix: str, value: Any) -> list[str]:
+    compact = json.dumps(value, separators=(",", ":"))
+    text = _UNSAFE_IN_JSON.sub(lambda found: f"\\u{ord(found[0]):04x}", compact)
+    return [prefix + text[at : at + _LONGEST_LINE] for at in range(0, len(text), _LONGEST_LINE)]
 
 
 def parse_comments(lines: Sequence[str], name: str, limits: Limits) -> Comments:
     model, texts, pieces, fields, extras, scenes = None, [], [], None, None, None
+    of_place = ""
     for line in lines:
         if stated := _MODELS.get("".join(line.lower().split())):
             model = stated
         elif line.startswith(_EXTRAS):
             pieces.append(line.removeprefix(_EXTRAS))
+        elif line.startswith(_PLACE):
+            of_place += line.removeprefix(_PLACE)
         elif f"{line} ".startswith(_FIELDS):
             fields = line.split()[2:]
         elif joined := _SCENES.fullmatch(line):
@@ -87,7 +99,14 @@ def parse_comments(lines: Sequence[str], name: str, limits: Limits) -> Comments:
             extras = parse_remarks(parse_json(document, name), name, limits).extras
         except FormatError:  # another program has cut the lines, or merged two files' comments
             texts += [_EXTRAS + piece for piece in pieces]
-    return Comments(model, tuple(texts), extras, fields, scenes)
+    try:
+        recorded = (
+            Place.recorded_in(parse_json(of_place.encode(), name), name) if of_place else None
+        )
+        place = stated_place(texts, recorded)
+    except FormatError:  # two files' places disagree, and so state nothing
+        place = NOWHERE
+    return Comments(model, tuple(texts), extras, place, fields, scenes)
 
 
 def _escaped(text: str) -> str:

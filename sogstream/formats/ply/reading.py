@@ -64,6 +64,7 @@ def _describe(contents: Contents, limits: Limits) -> FlatFile:
         generator=comments.generator,
         comments=comments.texts,
         extras=comments.extras,
+        place=comments.place,
         scenes=comments.scenes or 1,
         notes=notes,
         is_text=header.is_ascii,

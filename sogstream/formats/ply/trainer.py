@@ -112,7 +112,9 @@ class TrainerColumns:
             return Recipe(partial(look_up, BYTE_TO_SH0, self._take(names)), self._rows, shape)
         if field == "means" and any(self._left[label][0].itemsize == 8 for label in names):
             self.has_double_centres = True
-            self.notes.append("the centres are doubles, and are rounded to float32's seven digits")
+            self.notes.append(
+                "the centres are doubles, and are rounded to float32 around an origin if need be"
+            )
         columns = self._take_floats(names)
         if names == ["opacity"]:
             return Recipe(partial(_sigmoid, columns), self._rows)

@@ -30,6 +30,7 @@ from sogstream.model.arrays import STEP, Array, scratch
 from sogstream.model.decoders import Decoder
 from sogstream.model.fields import SCENE_ID, Field, is_known, known_field
 from sogstream.model.parts import MakeDecoder, Piece
+from sogstream.model.statements import with_true_comments
 from sogstream.model.view import CHUNK_ROWS, View
 from sogstream.ops.measuring import with_all_sources
 from sogstream.spelling import SOME_FIELDS
@@ -102,7 +103,8 @@ def _comments(view: View) -> Comments:
     fields = {"opacities" if name == "opacity_logits" else name for name in known} - {"shN"}
     return Comments(
         model=view.info.model,
-        texts=view.info.comments,
+        texts=with_true_comments(view).info.comments,
+        place=view.info.place,
         extras=view.info.extras,
         fields=None if fields == set(USUAL_FIELDS) else sorted(fields),
         scenes=len(with_all_sources(view).sources) if SCENE_ID in view.fields else None,

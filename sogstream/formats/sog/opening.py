@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from sogstream.errors import FormatError
+from sogstream.formats.containers import is_lcc2
 from sogstream.formats.findings import Findings
 from sogstream.formats.scene_files import find_scene_file
 from sogstream.formats.sog.index import Index, parse_index
@@ -20,6 +21,7 @@ from sogstream.model.fields import STORED, Schema, custom_field
 from sogstream.model.info import Info
 from sogstream.model.joining import concatenate
 from sogstream.model.parts import Piece
+from sogstream.model.places import Place
 from sogstream.model.view import View
 
 
@@ -93,6 +95,10 @@ def streamed_view(document: SceneFile, lod: int | str, limits: Limits) -> View:
     parts = list(opened.values())
     view, remarks = concatenate(parts, index.name), index.remarks
     index.check_parts(level, len(view))
+    if remarks.place.up:
+        view = view.with_place(remarks.place)
+    elif is_lcc2(document.content) and not view.info.up:
+        view = view.with_place(Place("z"))
     info = replace(
         view.info,
         lod_counts=tuple(map(count_of, range(len(index.levels)))),
@@ -140,6 +146,7 @@ def part_view(part: SogPart, index: Index | None = None) -> View:
         format="sog",
         extras=remarks.extras,
         comments=remarks.comments or (),
+        **remarks.place._asdict(),
     )
     return View(
         name=part.name,

@@ -15,7 +15,7 @@ from zarr.codecs import BytesCodec, Crc32cCodec, ZstdCodec
 
 from sogstream.formats.zarr.arrays import ZSTD_LEVEL, ArraySpec
 from sogstream.formats.zarr.metadata import ROOT, Attributes
-from sogstream.model.info import Info, as_json
+from sogstream.model.info import Info, as_attributes
 
 
 def nodes_of(arrays: Sequence[ArraySpec]) -> dict[str, dict[str, Any]]:
@@ -25,7 +25,7 @@ def nodes_of(arrays: Sequence[ArraySpec]) -> dict[str, dict[str, Any]]:
 
 
 def root_of(info: Info, attributes: Attributes, arrays: Sequence[ArraySpec]) -> bytes:
-    about = as_json(info)
+    about = as_attributes(info)
     del about["format"]  # the source's format, which is not the store's
     if json.dumps(about["extras"]) != (exact := json.dumps(info.extras)):
         attributes = msgspec.structs.replace(attributes, extras=exact)

@@ -17,6 +17,7 @@ from sogstream.limits import Limits
 from sogstream.model.arrays import Array
 from sogstream.model.fields import CUSTOM_DTYPES
 from sogstream.model.info import Info
+from sogstream.model.places import Place
 from sogstream.text import brief
 
 FORMAT = 2
@@ -111,7 +112,9 @@ def parse_attributes(document: dict[str, Any], name: str) -> Attributes:
 
 def parse_root(document: dict[str, Any], name: str, limits: Limits) -> Root:
     attributes = parse_attributes(document, name)
-    info = as_record(document["attributes"], Info, name, "$.attributes")
+    # The place replaces any attributes of the user's that have its plain names.
+    about = document["attributes"] | Place.recorded_in(document["attributes"], name)._asdict()
+    info = as_record(about, Info, name, "$.attributes")
     if attributes.extras is not None:
         wrapped = parse_json(b'{"extras": %b}' % attributes.extras.encode(errors="replace"), name)
         info = replace(info, extras=wrapped["extras"])

@@ -24,8 +24,9 @@ _UNTHINNED, _UNTHINNED_IN_A_PIXEL = 2**20, 10  # so many splats are drawn as the
 
 
 def preview(
-    view: View, direction: str, size: int, progress: Progress, up: str = "-y"
+    view: View, direction: str, size: int, progress: Progress, up: str | None = None
 ) -> Image.Image:
+    up = (view.info.up or "-y") if up is None else up
     check_options(direction, size, up)
     view.names(["quats", "colors"])  # what is missing is refused before anything is fetched
     with holding():  # drawing needs the buffers of the sample too

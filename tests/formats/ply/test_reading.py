@@ -290,8 +290,9 @@ def test_refusals(said):
 
 
 @pytest.mark.parametrize("encoding", ["binary_little_endian", "ascii"])
-def test_doubles_that_float32_would_round_together_are_refused(encoding):
+def test_doubles_that_float32_would_round_together_get_an_origin(encoding):
     north = COLUMNS["y"].astype("f8") + 5_400_000
-    assert_refused(vertex(COLUMNS | {"y": north}, encoding=encoding), "too far.*, 540000")
+    scene = sogstream.open(vertex(COLUMNS | {"y": north}, encoding=encoding))
+    np.testing.assert_allclose(scene.read()["means"][:, 1], north - scene.info.origin[1], atol=1e-5)
     rounded_already = north.astype("f4").astype("f8")
-    assert len(sogstream.open(vertex(COLUMNS | {"y": rounded_already}))) == 20
+    assert sogstream.open(vertex(COLUMNS | {"y": rounded_already})).info.origin is None

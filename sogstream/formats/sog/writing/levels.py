@@ -34,6 +34,7 @@ from sogstream.io.publishing import Drafts
 from sogstream.io.writing import remove
 from sogstream.limits import Limits
 from sogstream.model.arrays import Array
+from sogstream.model.places import Place
 from sogstream.model.view import View
 from sogstream.ops.cells import leaves_of
 from sogstream.ops.simplifying import spilling
@@ -126,13 +127,8 @@ def write(
             each = _CLUSTERING_THREADS if "shN" in view.fields else 1
             results = run_weighted("write-part", calls, after, here=here, threads_each=each)
             written, boxes = zip(*results, strict=True)
-        remarks = {
-            "model": None if view.info.model == "default" else view.info.model,
-            "extras": meta.extras_of(view),
-            "comments": view.info.comments or None,
-        }
         index, fingerprint = _index(files, boxes), request.fingerprint if request.in_batch else None
-        paths += write_index(index, remarks, [*of_sky, *written], drafts, fingerprint)
+        paths += write_index(index, meta.remarks_of(view), [*of_sky, *written], drafts, fingerprint)
 
 
 def index_at(target: Location) -> Location:
@@ -221,8 +217,8 @@ def _files(level: int, by_cell: Sequence[Sequence[_Level]]) -> Iterator[_File]:
 
 
 def _without_rows_and_remarks(view: View) -> View:
-    """The fields and metadata of each file. The extras and the comments go in the index alone."""
-    empty = view.with_pieces([])
+    """The fields and metadata of each file. The index alone has extras, comments and a place."""
+    empty = view.with_pieces([]).with_place(Place())
     return replace(empty, info=replace(empty.info, extras=None, comments=()))
 
 

@@ -11,6 +11,7 @@ from sogstream.formats.sog.writing.blind import BlindColumn
 from sogstream.formats.sog.writing.codebooks import nearest_codes
 from sogstream.formats.sog.writing.palettes import Palette
 from sogstream.model.fields import COEFFICIENTS, SCENE_ID
+from sogstream.model.statements import with_true_comments
 from sogstream.model.view import View
 
 NAME = "meta.json"
@@ -62,15 +63,13 @@ def document(
     code = nearest_codes(tables["opacities"], np.array([greatest_opacity], np.float32))[0]
     opacity = float(tables["opacities"][code])
     optional = {
-        "model": None if info.model == "default" else info.model,
         "opacity": {"max": opacity} if opacity > 1 else None,
         "blind": [
             {"files": [blind_file(index)], "fields": [column.declaration for column in image]}
             for index, image in enumerate(blind_images)
         ]
         or None,
-        "extras": extras_of(view),
-        "comments": list(info.comments) or None,
+        **remarks_of(view),
     }
     return {
         "version": version,
@@ -80,7 +79,17 @@ def document(
     }
 
 
-def extras_of(view: View) -> Any:
+def remarks_of(view: View) -> dict[str, Any]:
+    """The keys that a `meta.json` and an index share. Those that are None are not written."""
+    return {
+        "model": None if view.info.model == "default" else view.info.model,
+        "extras": _extras_of(view),
+        "comments": with_true_comments(view).info.comments or None,
+        **view.info.place.as_keys(),
+    }
+
+
+def _extras_of(view: View) -> Any:
     """Joined scenes list their extras. If all are equal, they are written once, as they were."""
     extras = view.info.extras
     is_listed = isinstance(extras, list) and len(extras) == len(view.sources)

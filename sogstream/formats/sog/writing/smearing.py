@@ -85,7 +85,9 @@ def check_is_not_smeared(grid: Grid, name: str) -> None:
     raise OptionError(
         f"{name}: SOG's 16-bit grid would smear the scene, with an expected error of "
         f"{size * smears.max():.2g} among splats of size {size:.2g}, because the grid grows coarse "
-        "far from zero and must reach every stray. Recentre the scene, remove the floaters with "
+        "far from zero and must reach every stray. Recentre the scene with "
+        + option("recentre", call="recentre()")
+        + ", remove the floaters with "
         + option("remove_floaters", call="remove_floaters()")
         + " or a crop, or write it streamed (to lod-meta.json); to insist, pass "
         + option("allow_smear")

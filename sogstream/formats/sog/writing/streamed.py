@@ -23,6 +23,7 @@ from sogstream.formats.sog.writing.tree import Kept
 from sogstream.formats.table import SceneFile
 from sogstream.io.location import Location
 from sogstream.io.publishing import Drafts
+from sogstream.model.places import Place
 from sogstream.model.rows import as_array, unpacked
 from sogstream.model.view import View
 
@@ -135,6 +136,7 @@ class _Part:
             sh_bands=self.sh_bands,
             extras=remarks.extras,
             comments=remarks.comments or (),
+            **Place()._asdict(),
         )
         fields = (
             name
@@ -197,6 +199,9 @@ def write_streamed(
         source.snapshot.confirm()
         names = {file: f"{parts[file].folder}/{meta.NAME}" for file in kept}
         filtered = tree.filtered_index(source.content, names, kept)
-        remarks = {key: getattr(index.remarks, key) for key in ("model", "extras", "comments")}
+        own = replace(
+            levels[0].info, extras=index.remarks.extras, comments=index.remarks.comments or ()
+        )
+        remarks = meta.remarks_of(replace(levels[0], info=own)) | {"model": index.remarks.model}
         paths += write_index(filtered, remarks, written, drafts, fingerprint)
     return int(filtered["counts"][0])
