@@ -14,9 +14,9 @@ _MODULES = {
 }
 
 
-def require(extra: str) -> None:
-    """Fail with the install command unless the extra's modules are there."""
-    for module in _MODULES[extra]:
+def require(extra: str, *only: str) -> None:
+    """Fail with the install command unless the extra's modules, or `only` these, are there."""
+    for module in only or _MODULES[extra]:
         if find_spec(module) is None:
             raise MissingExtraError(
                 f"this needs {module}, which is not installed: run `pip install {module}`, "

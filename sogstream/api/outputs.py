@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from sogstream.errors import ExistsError, NotFoundError, OptionError
@@ -27,7 +28,8 @@ class Output:
         for name, given in sorted(options.items()):
             if name not in WRITER_OPTIONS:
                 raise TypeError(f"unexpected keyword argument {name!r}")
-            if (value := WRITER_OPTIONS[name].checked(given)) is None:
+            option = next((own for own in format.options if own.name == name), WRITER_OPTIONS[name])
+            if (value := option.checked(given)) is None:
                 continue
             if format not in (takers := takers_of(name)):
                 raise OptionError(
@@ -66,7 +68,7 @@ class Output:
 
     def write(self, view: View, target: Location, request: Request) -> None:
         writer = self.format.load_writer()
-        writer.write(view, target, request, **self.options)
+        writer.write(view, target, replace(request, format=self.format.name), **self.options)
         if (record := request.record(view)) and not hasattr(writer, "read_record"):
             records.write_beside(target, record)
 
@@ -75,7 +77,7 @@ class Output:
             return None
         from sogstream.formats.sog.writing.versions import version_to_write
 
-        return version_to_write(view, self.options.get("sog_version"))
+        return version_to_write(view, self.options.get("sog_version"), self.options.get("quality"))
 
     def finished_count(self, target: Location, fingerprint: str, *, only_own: bool) -> int | None:
         """For a batch: return the splats in the result of this fingerprint, if that is whole.

@@ -318,7 +318,8 @@ class Scene:
 
         Args:
             table: A dict of arrays, a pandas table, or an Arrow stream such as an answer of DuckDB
-                or Polars. Its rows may be in any order. It is read whole; the scene stays lazy.
+                or Polars. Its rows may be in any order. It is read whole; the scene stays lazy. To
+                have `splat_id` in an answer, `select` it first.
 
         Returns:
             A Scene of those splats, in this scene's order.
@@ -985,40 +986,64 @@ class Scene:
 
     def preview(
         self,
-        view: str = "front",
-        size: int = 512,
+        view: str = "auto",
+        size: int | tuple[int, int] = 512,
         up: str | None = None,
         *,
+        background: str | Sequence[int] | None = None,
         progress: Progress | None = None,
     ) -> Image:
-        """Draw the whole scene, framed for you, in its base colours on dark grey.
+        """Draw the scene in its base colours, with a camera that is chosen for you.
 
         The frame leaves out haze, a far sky and outliers, and tiny splats of a crowded picture are
-        thinned. A room is seen from outside: `crop` it, or use `render`. Centres, scales and
-        opacities are read twice, and up to 256 MB of their images are held meanwhile.
+        thinned. The scene is read twice, and up to 256 MB of its images are held meanwhile.
 
         Args:
-            view: `front`, `back`, `left`, `right` (or `side`), `top` or `bottom`, which are
-                orthographic; or `orbit`, a three-quarter view in perspective.
-            size: The pixels along the longer side, at most 2048.
-            up: The axis that points up; by default `info.up`, or else `-y`. With `z`, the `top`
-                view is a map with x right and y up.
+            view: `auto` looks at an object from its most detailed side, and stands inside a room.
+                `front`, `back`, `left`, `right` (or `side`), `top` and `bottom` are orthographic,
+                and `orbit` is a three-quarter view. Those show the whole scene from outside.
+            size: The pixels along the longer side, at most 2048, or `(width, height)`.
+            up: The axis that points up; by default `info.up`, or else `-y`. Only `auto` guesses
+                in between. With `z`, the `top` view is a map with x right and y up.
+            background: A colour, as in `render`; by default dark grey.
             progress: A function that is told the fraction done.
 
         Returns:
             An RGB Pillow image.
 
         Raises:
-            OptionError: The view, the size or the axis cannot be used.
+            OptionError: The view, the size, the axis or the background cannot be used.
             FieldError: The scene lacks a field that drawing needs.
 
         Example:
-            >>> scene.preview("orbit", size=128).save("orbit.png")
+            >>> scene.preview(size=(120, 63), background="white").save("card.jpg")
         """
         from sogstream.ops.drawing.preview import preview
 
         with Reporting(progress) as report:
-            return preview(self._view, view, size, report, up)
+            return preview(self._view, report, view, size, up, background)
+
+    def camera(self, view: str = "auto", size: int | tuple[int, int] = 512) -> dict[str, Any]:
+        """Give a preview's camera as keywords of `render`, which a web page can open with too.
+
+        Args:
+            view: As in `preview`.
+            size: As in `preview`. It matters only if the picture is narrower than the subject.
+
+        Returns:
+            `eye`, `target`, `up`, and `fov` or for an orthographic view `height`, as plain numbers.
+
+        Raises:
+            OptionError: The view or the size cannot be used.
+
+        Example:
+            >>> scene.render(**scene.camera(), size=(160, 90)).size
+            (160, 90)
+        """
+        from sogstream.ops.drawing.framing import checked_size
+        from sogstream.ops.drawing.preview import shot_of
+
+        return shot_of(self._view, view, None).keywords(checked_size(size))
 
     def render(
         self,

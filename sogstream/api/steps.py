@@ -106,7 +106,7 @@ class Steps:
             scene = getattr(scene, method)(*arguments)
         if sky:  # it moves with its scene, but is not cropped, filtered or simplified
             sky = self._valid(
-                Scene(transformed(sky.with_place(Place()), motion_of(scene._view)))
+                Scene(transformed(sky, motion_of(scene._view)).with_place(scene._view.info.place))
             )._view
         if self.apply:
             before, scene = scene, _applied(self.apply, scene).select(self.fields, self.sh_bands)

@@ -55,7 +55,7 @@ class StreamedSource:
     def write(self, target: Location, request: Request) -> tuple[int, int]:
         """Return the splats in the finest level written, and the highest SOG version."""
         steps, options = self._steps, self._output.options
-        version = options.get("sog_version")
+        version, quality = options.get("sog_version"), options.get("quality")
         if not self._keeps_levels:
             sky = self.levels.get(ENVIRONMENT)
             view, sky, rest = steps.run(
@@ -64,7 +64,7 @@ class StreamedSource:
             request = replace(request, progress=rest)
             levels.write(view, target, request, sky=sky, **options)
             return len(view), max(
-                version_to_write(scene, version) for scene in (view, sky) if scene
+                version_to_write(scene, version, quality) for scene in (view, sky) if scene
             )
         count = write_streamed(
             self._file,
@@ -75,10 +75,11 @@ class StreamedSource:
             request.progress,
             sh_bands=steps.sh_bands,
             version=version,
+            quality=quality,
             overwrite=request.overwrite,
             fingerprint=request.fingerprint if request.in_batch else None,
         )
-        return count, max(version_to_write(view, version) for view in self.levels.values())
+        return count, max(version_to_write(view, version, quality) for view in self.levels.values())
 
     def _select(self, view: View) -> View:
         """Another level, especially the sky, may lack a custom field that was chosen."""

@@ -18,18 +18,17 @@ from sogstream.cli import options, reports
 from sogstream.formats.listing import Found, Search, expand
 from sogstream.formats.sog.index import ENVIRONMENT
 from sogstream.formats.table import (
-    WRITER_OPTIONS,
     WRITTEN,
     endings,
     format_for,
     format_to_write,
+    takers_of,
     with_formats,
 )
 from sogstream.io.background import gather
 from sogstream.io.locating import check_options_are_used, local_path, locate_destination
 from sogstream.io.publishing import write_file
 from sogstream.model import info as metadata
-from sogstream.ops.drawing.framing import LARGEST_SIZE
 from sogstream.redaction import without_secrets
 from sogstream.spelling import for_the_shell
 
@@ -267,8 +266,8 @@ def validate(
 
 @main.command()
 @click.argument("source")
-@click.argument("destination", metavar="OUT.png")
-@options.flag_of(WRITER_OPTIONS["view"], WRITER_OPTIONS["view"].help)
+@click.argument("destination", metavar="OUT")
+@options.picture_options
 @options.up
 @click.option(
     "--eye",
@@ -285,14 +284,6 @@ def validate(
     metavar="DEGREES",
     help="With --eye: the vertical field of view.  [default: 60]",
 )
-@click.option(
-    "--size",
-    type=click.IntRange(1, LARGEST_SIZE),
-    default=512,
-    metavar="N",
-    show_default=True,
-    help="The pixels along the longer side.",
-)
 @click.option("--overwrite", is_flag=True, help="Replace an earlier picture.")
 @options.source_options
 @options.dest_storage_options
@@ -306,15 +297,16 @@ def preview(
     eye: list[float] | None,
     target: list[float] | None,
     fov: float | None,
-    size: int,
+    size: str | None,
+    background: str | None,
     overwrite: bool,
     dest_storage_options: dict[str, Any] | None,
     **opening: Any,
 ) -> None:
-    """Draw a picture of a scene.
+    """Draw a picture of a scene, as PNG, JPEG or WebP.
 
     The whole scene is framed for you, unless --eye and --target place a camera. A camera's picture
-    is 16:9.
+    is 16:9 by default.
 
     Examples:
 
@@ -322,11 +314,14 @@ def preview(
       sogstream preview assets/demo.sog orbit.png --view orbit --size 256
       sogstream preview assets/demo.sog near.png --eye 0,-2,-6 --target 0,0,0
     """
-    from sogstream.formats.png import save
+    from sogstream.formats.pictures import save
     from sogstream.ops.drawing.preview import BACKGROUND
 
-    if not destination.lower().endswith(".png"):
-        raise click.UsageError("OUT must end in .png")
+    with options.as_usage_errors():
+        format = format_to_write(without_secrets(destination))
+        if format is None or format.writer != "pictures":
+            raise click.UsageError(f"OUT must end in {endings(*takers_of('view'))}")
+        chosen = Output(format, {"view": view, "size": size, "background": background}).options
     if (eye is None) != (target is None) or (fov is not None and eye is None):
         raise click.UsageError("a camera needs both --eye and --target")
     if eye and view:
@@ -334,21 +329,22 @@ def preview(
     check_options_are_used([source], opening["storage_options"], destination, dest_storage_options)
     scene = public.open(source, **opening)
     output = locate_destination(destination, dest_storage_options)
-    draw = partial(scene.preview, view or "front", size, up)
+    draw = partial(scene.preview, up=up, **chosen)
     if eye and target:
+        side = chosen.get("size", 512)
         draw = partial(
             scene.render,
             eye,
             target,
             up=up or scene.info.up or "-y",
             fov=60 if fov is None else fov,
-            size=(size, max(1, round(size * 9 / 16))),
-            background=BACKGROUND,
+            size=(side, max(1, round(side * 9 / 16))) if isinstance(side, int) else side,
+            background=background or BACKGROUND,
         )
     with options.progress_bar("drawing") as progress:
         write_file(
             output,
-            lambda file: save(draw(progress=progress), file),
+            lambda file: save(draw(progress=progress), file, format.name),
             overwrite=overwrite,
             origins=scene._view.origins,
         )

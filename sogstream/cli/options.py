@@ -16,7 +16,7 @@ from sogstream.extras import require
 from sogstream.formats.listing import Search
 from sogstream.formats.options import Option
 from sogstream.formats.sog.index import ENVIRONMENT
-from sogstream.formats.table import READ, WRITER_OPTIONS, help_of
+from sogstream.formats.table import READ, WRITER_OPTIONS, WRITTEN, help_of
 from sogstream.limits import Limits
 from sogstream.model.fields import MOST_BANDS
 from sogstream.ops.drawing.camera import UP_AXES
@@ -190,9 +190,9 @@ def flag_of(option: Option, help: str) -> Callable[[Command], Command]:
         return click.option(names, is_flag=True, default=None, help=help)
     if isinstance(kind, range):
         return click.option(name, type=click.IntRange(kind[0], kind[-1]), metavar="N", help=help)
-    return click.option(
-        name, type=click.Choice(kind) if isinstance(kind, tuple) else kind, help=help
-    )
+    if isinstance(kind, tuple):
+        return click.option(name, type=click.Choice(kind), help=help)
+    return click.option(name, type=kind if isinstance(kind, type) else str, help=help)
 
 
 writing_options = _together(
@@ -204,6 +204,9 @@ writing_options = _together(
     ),
     *(flag_of(option, help_of(option)) for option in WRITER_OPTIONS.values()),
 )
+
+
+picture_options = _together(*(flag_of(option, option.help) for option in WRITTEN["png"].options))
 
 
 def search_options(command: Callable[..., None]) -> Callable[..., None]:

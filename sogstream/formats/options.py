@@ -1,6 +1,7 @@
 """A writer's option, as its row in the table of formats declares it."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
@@ -14,7 +15,8 @@ class Option:
     """The keyword of `save` and `convert`, the command's flag and their checks follow from it."""
 
     name: str
-    kind: type | range | tuple[str, ...]  # bool, int, float, str, or the values that are allowed
+    # bool, int, float or str; the values that are allowed; or a function that checks and parses
+    kind: Callable[[Any], Any] | range | tuple[str, ...]
     help: str
     can_be_off: bool = False  # for a flag whose default the writer chooses
 
@@ -32,6 +34,8 @@ class Option:
             is_allowed, expected = isinstance(value, Real) and math.isfinite(value), "a number"
         elif kind is bool:
             is_allowed, expected = value in (True, False), "True, False or None"
+        elif not isinstance(kind, type):
+            return kind(value)
         else:
             is_allowed, expected = (
                 isinstance(value, Integral if kind is int else kind),

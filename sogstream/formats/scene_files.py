@@ -12,7 +12,7 @@ from sogstream.formats.documents import PAGE_BYTES, is_json, is_web_page, look_a
 from sogstream.formats.table import HEAD_BYTES, SINGLE_FILE_SUFFIXES, SceneFile, format_of_file
 from sogstream.io.background import gather
 from sogstream.io.changes import Snapshot
-from sogstream.io.filesystem import Fetched, FolderError, TooLargeError
+from sogstream.io.filesystem import BytesFile, Fetched, FolderError, TooLargeError
 from sogstream.io.location import Location
 from sogstream.io.publishing import SCRATCH
 from sogstream.io.zip_files import END_RECORD, TAIL_BYTES, ZipFiles, zip_root
@@ -60,7 +60,7 @@ def find_scene_file(
     except (NotFoundError, AccessError, WebPageError) as error:
         if not isinstance(error, FolderError) and name.endswith(_FILE_SUFFIXES):
             raise
-        if location.name == "<bytes>":
+        if isinstance(location.filesystem, BytesFile):
             raise
         failure = error
     return _in_folder(location, limits, failure)
@@ -145,7 +145,10 @@ def _wrong_kind(file: Location, head: bytes) -> FormatError:
         return FormatError(f"{file.name}: expected JSON, but it is a ZIP file; name it .sog")
     kind = look_alike(head, file.base_name)
     error = WebPageError if is_web_page(head) else FormatError
-    return error(f"{file.name}: expected a SOG bundle or its JSON, PLY or SPZ, but it is {kind}")
+    hint = "; .splat needs its suffix or its format" if kind.startswith("something") else ""
+    return error(
+        f"{file.name}: expected a SOG bundle or its JSON, PLY or SPZ, but it is {kind}{hint}"
+    )
 
 
 def _in_folder(folder: Location, limits: Limits, as_file: SogError) -> SceneFile:

@@ -23,12 +23,15 @@ from sogstream.io.filesystem import Fetched
 from sogstream.io.location import Location
 from sogstream.limits import Limits
 from sogstream.model.view import View
-from sogstream.ops.drawing.framing import DIRECTIONS
+from sogstream.ops.drawing.camera import checked_colour
+from sogstream.ops.drawing.framing import VIEWS, checked_size
+from sogstream.spelling import Message
 from sogstream.text import brief
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 HEAD_BYTES = 4096
+_FORMAT = Message("a format, as format=", "a format, as to=", "--to")
 
 
 class SceneFile(NamedTuple):
@@ -54,6 +57,7 @@ class Request:
     progress: Progress
     fingerprint: str  # of the source and the options
     in_batch: bool = False
+    format: str = ""  # the name of the row, for a writer that several rows share
 
     def record(self, view: View) -> BatchRecord | None:
         """Return the note to leave in a batch's result, so that the next run can skip it."""
@@ -104,6 +108,11 @@ class Format:
 
 _OF_SOG = (
     Option(
+        "quality",
+        ("high", "medium", "low"),
+        "The default, high, keeps codes. The others round more coarsely, for a smaller file.",
+    ),
+    Option(
         "sog_version",
         range(2, 4),
         "2 opens in every viewer, and 3 keeps everything. The default is 3 if the source is SOG "
@@ -127,6 +136,13 @@ _LEVELS = Option(
     "levels",
     range(1, 17),
     "Make so many levels of detail, each half the last; by default down to about 100,000 splats.",
+)
+_OF_PICTURES = (
+    Option("view", VIEWS, "From where to look. The default, auto, chooses a camera."),
+    Option(
+        "size", checked_size, "The pixels along the longer side, 512 by default, or as in 600x315."
+    ),
+    Option("background", checked_colour, "A colour's name, or #rrggbb; by default dark grey."),
 )
 _COMPRESS = Option("compress", bool, "Compress with zstd.")
 
@@ -188,13 +204,9 @@ FORMATS = (
         options=(_COMPRESS,),
         extra="parquet",
     ),
-    Format(
-        "png",
-        "a preview",
-        writes=(".png",),
-        writer="png",
-        options=(Option("view", tuple(DIRECTIONS), "From where to look; by default front."),),
-    ),
+    Format("png", "a preview", writes=(".png",), writer="pictures", options=_OF_PICTURES),
+    Format("jpg", "a preview", writes=(".jpg", ".jpeg"), writer="pictures", options=_OF_PICTURES),
+    Format("webp", "a preview", writes=(".webp",), writer="pictures", options=_OF_PICTURES),
 )
 WRITTEN = {format.name: format for format in FORMATS if format.writer}
 READ = {format.name: format for format in FORMATS if format.reader}
@@ -203,7 +215,7 @@ SINGLE_FILE_SUFFIXES = tuple(
     end for format in FORMATS if not format.has_document for end in format.reads
 )
 
-_OTHER_SPLAT_SUFFIXES = (".glb", ".gltf", ".ksplat", ".las", ".laz", ".lcc", ".rad", ".webp")
+_OTHER_SPLAT_SUFFIXES = (".glb", ".gltf", ".ksplat", ".las", ".laz", ".lcc", ".rad")
 
 
 def format_of_file(file: SceneFile) -> Format | None:
@@ -249,7 +261,7 @@ def format_for(name: str, stated: str | None) -> Format:
     if named and (stated in (None, named.name) or (stated, named.name) == ("sog", "streamed")):
         return named
     if stated is None:
-        raise OptionError(f"{name}: expected a name that ends in {endings()}, or else a format")
+        raise OptionError(f"{name}: expected a name that ends in {endings()}, or else " + _FORMAT)
     # By these names, other programs would take the result for another kind of file.
     suffixes: tuple[str, ...] = (*_OTHER_SPLAT_SUFFIXES, ".htm", ".html")
     if (format := WRITTEN[stated]).has_document:
@@ -262,8 +274,8 @@ def format_for(name: str, stated: str | None) -> Format:
     return format
 
 
-def takers_of(option: str) -> list[Format]:
-    return [format for format in FORMATS if WRITER_OPTIONS[option] in format.options]
+def takers_of(name: str) -> list[Format]:
+    return [format for format in FORMATS if any(option.name == name for option in format.options)]
 
 
 def help_of(option: Option) -> str:

@@ -19,9 +19,11 @@ def columns_of(table: Any) -> dict[str, Array]:
     """The columns of a mapping, a pandas or dask table, or an Arrow stream. All hold numbers."""
     if hasattr(table, "npartitions"):
         table = table.compute()
-    if hasattr(table, "isna"):  # pandas, whose `groupby` leaves the ids in the index
+    if hasattr(table, "to_frame"):  # a Series
+        table = table.to_frame()
+    if is_pandas := hasattr(table, "isna"):  # its `groupby` leaves the ids in the index
         table = table.reset_index(drop=SPLAT_ID in table or SPLAT_ID not in table.index.names)
-    if isinstance(table, Mapping) or (hasattr(table, "columns") and hasattr(table, "isna")):
+    if is_pandas or isinstance(table, Mapping):
         named = list(table.items())
     elif hasattr(table, "__arrow_c_stream__"):
         require("parquet")
@@ -64,7 +66,8 @@ def _numbers(name: str, column: Any) -> Array:
         raise _has_nulls(name)
     if values.dtype.kind not in "biuf":
         raise OptionError(
-            f"the column {brief(name)} holds text or other objects, and a field holds numbers; "
+            f"the column {brief(name)} holds text or other objects, such as lists of no fixed "
+            f"length, and a field holds numbers; "
             "number its values, or leave it out"
         )
     return values

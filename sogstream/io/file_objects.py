@@ -65,4 +65,6 @@ class OpenFile(Adapter):
             for data in iter(partial(finished.read, _STEP), b""):
                 while data:  # an unbuffered file may take less, and a response may give no count
                     taken = self._file.write(data)
+                    if taken is None and isinstance(self._file, io.RawIOBase):
+                        raise BlockingIOError("it does not block, and is full")
                     data = b"" if taken is None else data[taken:]

@@ -234,7 +234,7 @@ class BytesFile(Adapter):
         self._data = data
 
     def name(self, path: str) -> str:
-        return "<bytes>"
+        return path or "<bytes>"
 
     def join(self, folder: str, path: str) -> NoReturn:
         raise SourceError(

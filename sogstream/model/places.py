@@ -53,11 +53,15 @@ class Place(NamedTuple):
             ):
                 raise OptionError(f"origin is {brief(origin)}; expected east, north and height")
             if up is None:
-                raise OptionError("an origin needs up, which says which axis is the height")
+                raise OptionError(
+                    "an origin needs up, which says which axis is the height; declare both"
+                )
             origin = tuple(map(float, numbers))
-        if crs is not None and (origin is None or not isinstance(crs, str)):
-            raise OptionError(f"crs is {brief(crs)}; expected text, and an origin in that system")
-        return cls(up, origin, crs and crs[:])
+        if not isinstance(crs, str | None):
+            raise OptionError(f"crs is {brief(crs)}; expected text, such as EPSG:32633")
+        if crs is not None and origin is None:
+            raise OptionError("a crs needs an origin in that system; declare both")
+        return cls(up, origin, crs)
 
     @classmethod
     def recorded_in(cls, keys: Mapping[str, Any], name: str) -> Place:
@@ -100,7 +104,7 @@ def checked_axis(up: Any) -> str:
     axis = up.removeprefix("+") if isinstance(up, str) and up[1:] in "xyz" else up
     if not isinstance(axis, str) or axis not in UPRIGHTING:
         raise OptionError(f"up is {brief(up)}; expected {', '.join(UPRIGHTING)}")
-    return axis[:]
+    return axis
 
 
 def direction_of(axis: str) -> Array:

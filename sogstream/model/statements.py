@@ -58,6 +58,8 @@ def with_true_comments(view: View) -> View:
             return _agrees(found[1].lower(), info.up)
         if found := _BANDS.fullmatch(comment):
             return found[1] == str(bands)
+        if comment.startswith("sogstream place "):  # another program has made text of the record
+            return False
         return has_its_offset or not _OFFSET.fullmatch(comment)
 
     return replace(view, info=replace(info, comments=tuple(filter(is_true, info.comments))))

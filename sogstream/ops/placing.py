@@ -132,7 +132,7 @@ def check_share_a_map(first: View, second: View) -> None:
     if whereabouts(first).upper() != whereabouts(second).upper():
         raise FormatError(
             f"{second.name} has {whereabouts(second)}, but {first.name} has {whereabouts(first)}; "
-            "declare an origin in one system for both, or for neither"
+            "first give both an origin in one system, each in a conversion of its own"
         )
 
 

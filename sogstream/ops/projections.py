@@ -25,7 +25,7 @@ class Site(NamedTuple):
 
 def projected_system(crs: Any) -> Any:
     """pyproj's CRS, unless a scene in metres could not be placed in that system."""
-    require("geo")
+    require("geo", "pyproj")
     import pyproj
 
     try:
@@ -51,10 +51,11 @@ def projected_system(crs: Any) -> Any:
 
 def site_of(place: Place) -> Site:
     """The grid at a place's origin. A system that cannot serve there is refused."""
+    system = projected_system(place.crs)
     import pyproj
 
     assert place.origin
-    projection = pyproj.Proj(projected_system(place.crs))
+    projection = pyproj.Proj(system)
     longitude, latitude = projection(*place.origin[:2], inverse=True)
     factors = projection.get_factors(longitude, latitude)
     scales = factors.meridional_scale, factors.parallel_scale
@@ -67,7 +68,7 @@ def site_of(place: Place) -> Site:
 
 
 def utm_place(up: str, longitude: float, latitude: float, height: float) -> Place:
-    require("geo")
+    require("geo", "pyproj")
     import pyproj
 
     zone = int((longitude + 180) // 6) % 60 + 1

@@ -2,12 +2,13 @@
 
 import gzip
 import io
+import socket
 
 import numpy as np
 import pytest
 
 import sogstream
-from tests.support.assets import SINGLE
+from tests.support.assets import DEMO, SINGLE
 from tests.support.centres import assert_equal_fields
 from tests.support.splat_files import assert_close, splat_file, spz_file, trainer_file
 
@@ -116,3 +117,10 @@ def test_an_endless_upload_is_refused(limit):
 
     with pytest.raises(sogstream.LimitError, match=next(iter(limit))):
         sogstream.open(Endless(), limits=sogstream.Limits(**limit))
+
+
+def test_a_full_socket_that_does_not_block_is_an_error():
+    near, far = socket.socketpair()
+    with near, far, pytest.raises(sogstream.DestinationError, match="does not block"):
+        near.setblocking(False)
+        sogstream.open(DEMO).save(near.makefile("wb", buffering=0), "ply")

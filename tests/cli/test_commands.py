@@ -190,7 +190,7 @@ def test_every_command_takes_storage_options(site, command):
         ("info a.sog --lod sky", "environment"),
         ("info a.sog --storage-options {hunter2", "JSON object"),
         ("info a.sog --storage-options [1]", "JSON object"),
-        ("preview a.sog out.jpg", ".png"),
+        ("preview a.sog out.gif", ".png"),
     ],
 )
 def test_mistakes_in_usage_are_named(tmp_path, arguments, message):

@@ -78,6 +78,8 @@ def test_doubles_add_to_a_stated_offset_and_earth_centred_ones_are_refused():
     np.testing.assert_allclose(
         places_of(sogstream.open(data)), centres + ORIGIN, rtol=0, atol=0.001
     )
+    with pytest.raises(sogstream.FormatError, match="seem to be degrees"):
+        sogstream.open(in_doubles((121.37, 25.21, 20), spread=0.0002)[0])
     for centre in (4.2e6, 1.2e6, 4.63e6), (6_378_137, 0, 0):
         with pytest.raises(sogstream.FormatError, match="Earth-centred"):
             sogstream.open(in_doubles(centre)[0])

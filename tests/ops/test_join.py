@@ -51,6 +51,7 @@ def test_sums_literals_and_lists_of_sql_become_numbers(scene):
 def test_no_image_is_decoded(scene, decodes):
     assert len(scene.join({"splat_id": [5, 1], "label": [True, False]})) == 2
     assert len(scene.join({"splat_id": []})) == 0
+    assert len(scene.join(pl.Series("splat_id", [3]))) == 1
     assert not decodes
 
 

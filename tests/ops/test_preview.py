@@ -138,10 +138,10 @@ def test_one_splat_is_framed_by_its_size():
 
 
 def test_parts_that_are_too_many_to_keep_are_decoded_twice_alike(cases, decodes, monkeypatch):
-    kept = cases["streamed"].scene.preview(size=48)
+    kept = cases["streamed"].scene.preview("front", 48)
     decodes.clear()
     monkeypatch.setattr(cache, "MOST_HELD_BYTES", 0)
-    assert cases["streamed"].scene.preview(size=48) == kept
+    assert cases["streamed"].scene.preview("front", 48) == kept
     assert (decodes.count("quats"), decodes.count("sh0")) == (4, 4 + 3)
 
 
@@ -193,7 +193,7 @@ def test_a_preview_of_many_parts_fetches_each_image_once(site):
         {"size": 0},
         {"size": 10**6},
         {"size": 1.5},
-        {"size": (8, 8)},
+        {"size": (8, 0)},
         {"up": "w"},
         {"up": (0, 0, 1)},
     ],

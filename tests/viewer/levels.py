@@ -40,7 +40,7 @@ def checks(folder):
     index, rows = "made/lod-meta.json", len(source) // 4
     with (
         mock.patch.object(spilling, "CELL_ROWS", rows // 2),
-        mock.patch.multiple(levels, _FILE_ROWS=rows, _MOST_FILE_ROWS=2 * rows),
+        mock.patch.multiple(levels, _FILE_ROWS=rows, _SMALL_FILE_ROWS=rows),
     ):
         source.to_sog(folder / index, levels=len(MOST), overwrite=True)
     for level, most in enumerate(MOST):

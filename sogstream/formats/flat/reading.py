@@ -78,16 +78,17 @@ def _around_an_origin(file: FlatFile) -> FlatFile:
     is_far = abs(middle).max() > max(_MILLIMETRES_END, 4 * np.median(abs(centres - middle)))
     if not (is_far or float32_spoils(centres)):
         return file
-    # Some grids have such distances from zero too, but only with small heights in their quadrant.
+    # A projected point may be an Earth's radius from zero too, but its z is small, and x and y
+    # large.
     if 6.33e6 < np.linalg.norm(middle) < 6.4e6 and (abs(middle[2]) > 1e4 or middle[:2].min() < 1e5):
         raise FormatError(
             f"{file.contents.name}: the centres are Earth-centred doubles, which float32 would "
             "round together; export the scene in a projected system, such as its UTM zone"
         )
-    if float32_spoils(centres - middle):
+    if abs(middle[:2]).max() <= 180:
         raise FormatError(
-            f"{file.contents.name}: the centres are doubles so close together that float32 would "
-            "spoil them; if they are degrees, export the scene in a projected system"
+            f"{file.contents.name}: the centres are doubles that float32 would spoil, and seem to "
+            "be degrees; export the scene in a projected system"
         )
     place = file.place._replace(up=file.place.up or "z", origin=file.place.origin or (0, 0, 0))
     shifted = recipe._replace(unpack=partial(_shifted, recipe.unpack, middle))

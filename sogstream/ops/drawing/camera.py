@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from numbers import Integral, Real
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -74,7 +74,7 @@ def look_at(
         raise OptionError("the eye and the target are the same point; expected two points")
     if not upward.any():
         raise OptionError(f"up is {brief(up)}; expected a direction")
-    columns, rows = _sides(size)
+    columns, rows = sides_of(size)
     if height is None:
         if not _is_between(0, fov, 180):
             raise OptionError(f"the fov is {brief(fov)}; expected degrees between 0 and 180")
@@ -105,7 +105,7 @@ def _vector(name: str, value: str | Sequence[float]) -> Array:
     return vector
 
 
-def _sides(size: Sequence[int]) -> list[int]:
+def sides_of(size: Any) -> list[int]:
     sides = list(size) if np.iterable(size) else []
     if len(sides) != 2 or not all(
         isinstance(side, Integral) and _is_between(0, side, LARGEST_SIDE + 1) for side in sides
@@ -118,3 +118,24 @@ def _sides(size: Sequence[int]) -> list[int]:
 
 def _is_between(low: float, value: object, high: float) -> bool:
     return isinstance(value, Real) and low < float(value) < high
+
+
+def checked_colour(background: str | Sequence[int]) -> tuple[int, ...]:
+    from PIL import ImageColor
+
+    try:
+        channels = np.array(
+            ImageColor.getrgb(background) if isinstance(background, str) else background
+        )
+    except ValueError:
+        channels = np.empty(0)
+    if (
+        channels.shape != (3,)
+        or channels.dtype.kind not in "iu"
+        or (channels != channels.clip(0, 255)).any()
+    ):
+        raise OptionError(
+            f"the background is {brief(background)}; "
+            "expected a colour's name, '#rrggbb', or three integers from 0 to 255"
+        )
+    return tuple(channels.tolist())

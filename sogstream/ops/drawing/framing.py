@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import math
+import re
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sogstream.errors import OptionError
 from sogstream.model.arrays import Array
-from sogstream.ops.drawing.camera import LARGEST_RADIUS, UP_AXES, Camera, axes_of
+from sogstream.ops.drawing.camera import LARGEST_RADIUS, UP_AXES, Camera, axes_of, sides_of
 from sogstream.text import brief
 
 # From the scene to the camera: to the right, up and to the front, as seen from the front.
@@ -22,6 +24,8 @@ DIRECTIONS = {
     "bottom": (0, -1, 0),
     "orbit": (0.5, 0.45, 0.75),
 }
+VIEWS = ("auto", *DIRECTIONS)
+Size = int | tuple[int, int]
 LARGEST_SIZE = 2048
 
 _OUTLIERS = 0.01  # at each end of each axis
@@ -37,17 +41,53 @@ class Sample(NamedTuple):
     radii: Array  # each splat's largest scale
 
 
-def check_options(direction: str, size: int, up: str) -> None:
-    for name, value, choices in ("the view", direction, DIRECTIONS), ("up", up, UP_AXES):
-        if not isinstance(value, str) or value not in choices:
-            raise OptionError(f"{name} is {brief(value)}; expected {', '.join(choices)}")
-    if np.iterable(size) or size not in range(1, LARGEST_SIZE + 1):
+class Shot(NamedTuple):
+    """A camera, before the size of its picture is known."""
+
+    eye: Array
+    axes: Array
+    spans: Array  # the width and the height to show; in perspective, at a depth of 1
+    perspective: bool
+    near: float
+    distance: float  # to the subject
+    up: Array
+
+    def camera(self, size: Size) -> Camera:
+        if isinstance(size, int):
+            zoom = float(size / self.spans.max())
+            width, height = np.maximum(1, np.rint(zoom * self.spans)).astype(int).tolist()
+        else:
+            (width, height), zoom = size, float((size / self.spans).min())
+        cap = min(LARGEST_RADIUS, width, height)
+        return Camera(self.eye, self.axes, zoom, width, height, self.perspective, cap, self.near)
+
+    def keywords(self, size: Size) -> dict[str, Any]:
+        """The same camera as `render` takes it, in plain numbers."""
+        span = self.spans[1] if isinstance(size, int) else size[1] / self.camera(size).zoom
+        target = self.eye + self.distance * self.axes[2]
+        points = {"eye": self.eye, "target": target, "up": self.up + 0.0}
+        lens = (
+            {"fov": math.degrees(2 * math.atan(span / 2))}
+            if self.perspective
+            else {"height": float(span)}
+        )
+        return {name: tuple(point.tolist()) for name, point in points.items()} | lens
+
+
+def checked_size(size: Any) -> Size:
+    """The pixels along the longer side, or a width and a height, which may be written 600x315."""
+    if isinstance(size, str) and re.fullmatch("[0-9]{1,9}(x[0-9]{1,9})?", size):
+        size = [*map(int, size.split("x"))] if "x" in size else int(size)
+    if np.iterable(size):
+        width, height = sides_of(size)
+        return width, height
+    if size not in range(1, LARGEST_SIZE + 1):
         raise OptionError(f"the size is {brief(size)}; expected 1 to {LARGEST_SIZE} pixels")
+    return int(size)
 
 
-def frame(sample: Sample, direction: str, size: int, up: str) -> Camera:
-    """A camera whose picture the scene fills, with `size` pixels along the longer side."""
-    axes, perspective = _axes(direction, up), direction == "orbit"
+def frame(sample: Sample, axes: Array, *, perspective: bool) -> Shot:
+    """A shot along these axes whose picture the scene fills."""
     seen = axes @ sample.centres.T
     kept = _subject(seen, sample.opacities, sample.radii)
     seen, reach = seen[:, kept], 2 * np.median(sample.radii[kept])
@@ -69,13 +109,11 @@ def frame(sample: Sample, direction: str, size: int, up: str) -> Camera:
     spans = (high - low)[:2] + 2 * reach
     longest = spans.max() or 1.0
     spans = np.maximum(spans, longest / 4) + 2 * _MARGIN * longest
-    zoom = float(size / spans.max())
-    width, height = np.maximum(1, np.rint(zoom * spans)).astype(int).tolist()
-    cap, near = min(LARGEST_RADIUS, width, height), float(nearest - eye[2])
-    return Camera(eye @ axes, axes, zoom, width, height, perspective, cap, near)
+    distance = float(seen[2].mean() - eye[2])
+    return Shot(eye @ axes, axes, spans, perspective, float(nearest - eye[2]), distance, -axes[1])
 
 
-def _axes(direction: str, up: str) -> Array:
+def axes_towards(direction: str, up: str) -> Array:
     upward, front = np.array(UP_AXES[up], np.float64)
     right, above, before = DIRECTIONS[direction]
     backward = right * np.cross(upward, front) + above * upward + before * front

@@ -4,19 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
+from sogstream.engine.blas import one_blas_thread
 from sogstream.engine.blocks import Block
 from sogstream.engine.cache import holding
 from sogstream.engine.job import Job
 from sogstream.engine.progress import Progress
+from sogstream.errors import OptionError
 from sogstream.model.arrays import Array
+from sogstream.model.places import checked_axis
 from sogstream.model.view import View
+from sogstream.ops.drawing.camera import checked_colour
 from sogstream.ops.drawing.footprints import Style
-from sogstream.ops.drawing.framing import Sample, check_options, frame
+from sogstream.ops.drawing.framing import VIEWS, Sample, Shot, axes_towards, checked_size, frame
 from sogstream.ops.drawing.render import draw, every
+from sogstream.text import brief
 
 BACKGROUND = (24, 26, 30)
 _SAMPLE = 16_384
@@ -24,15 +30,37 @@ _UNTHINNED, _UNTHINNED_IN_A_PIXEL = 2**20, 10  # so many splats are drawn as the
 
 
 def preview(
-    view: View, direction: str, size: int, progress: Progress, up: str | None = None
+    scene: View,
+    progress: Progress,
+    view: str = "auto",
+    size: Any = 512,
+    up: str | None = None,
+    background: Any = None,
 ) -> Image.Image:
-    up = (view.info.up or "-y") if up is None else up
-    check_options(direction, size, up)
-    view.names(["quats", "colors"])  # what is missing is refused before anything is fetched
+    size, colour = (
+        checked_size(size),
+        BACKGROUND if background is None else checked_colour(background),
+    )
+    scene.names(["quats", "colors"])  # what is missing is refused before anything is fetched
     with holding():  # drawing needs the buffers of the sample too
-        camera = frame(_sample(view), direction, int(size), up)
-        style = _style(len(view), camera.width * camera.height)
-        return draw(view, ["colors"], camera, style, BACKGROUND, progress)
+        camera = shot_of(scene, view, up).camera(size)
+        style = _style(len(scene), camera.width * camera.height)
+        return draw(scene, ["colors"], camera, style, colour, progress)
+
+
+def shot_of(scene: View, view: str, up: str | None) -> Shot:
+    if not isinstance(view, str) or view not in VIEWS:
+        raise OptionError(f"the view is {brief(view)}; expected {', '.join(VIEWS)}")
+    up = scene.info.up if up is None else checked_axis(up)
+    if view == "auto":
+        from sogstream.ops.drawing.scouting import scout
+        from sogstream.ops.standing.guessing import surfaces_to_judge, up_of
+
+        if surfaces := surfaces_to_judge(scene):
+            with one_blas_thread():
+                return scout(surfaces, up or up_of(surfaces) or "-y")
+        view = "orbit"  # too few splats show no side
+    return frame(_sample(scene), axes_towards(view, up or "-y"), perspective=view == "orbit")
 
 
 def _style(count: int, pixels: int) -> Style:

@@ -14,17 +14,16 @@ from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
-from PIL import Image, ImageColor
+from PIL import Image
 
 from sogstream.engine.blas import one_blas_thread
 from sogstream.engine.blocks import Block, split
 from sogstream.engine.job import Job
 from sogstream.engine.progress import Progress, share
-from sogstream.errors import OptionError
 from sogstream.model.arrays import Array
 from sogstream.model.parts import MakeDecoder
 from sogstream.model.view import View
-from sogstream.ops.drawing.camera import Camera
+from sogstream.ops.drawing.camera import Camera, checked_colour
 from sogstream.ops.drawing.canvas import Canvas
 from sogstream.ops.drawing.culling import in_sight, within_depths
 from sogstream.ops.drawing.footprints import (
@@ -36,7 +35,6 @@ from sogstream.ops.drawing.footprints import (
     project,
     sort_keys,
 )
-from sogstream.text import brief
 
 Colour: TypeAlias = tuple[int, ...]
 Slab: TypeAlias = tuple[int, int]  # a range of sort keys
@@ -52,7 +50,7 @@ _EVERYTHING: Slab = (0, 0x7F800000 << 32)  # up to an infinite depth
 def render(
     view: View, camera: Camera, background: str | Sequence[int] | None, progress: Progress
 ) -> Image.Image:
-    colour = None if background is None else _colour(background)
+    colour = None if background is None else checked_colour(background)
     style = ANTIALIASED if view.info.model == "antialiased" else PLAIN
     offered = view.schema.offered
     # `colors` is clipped before the harmonics are added, and so is only the second choice.
@@ -181,22 +179,3 @@ def _front_to_back(rows: range, projected: Sequence[Footprints]) -> Iterator[Foo
 
     for slab in zip(*map(by_slab, projected, chosen), strict=True):
         yield joined(map(Footprints.take, projected, slab))
-
-
-def _colour(background: str | Sequence[int]) -> Colour:
-    try:
-        channels = np.array(
-            ImageColor.getrgb(background) if isinstance(background, str) else background
-        )
-    except ValueError:
-        channels = np.empty(0)
-    if (
-        channels.shape != (3,)
-        or channels.dtype.kind not in "iu"
-        or (channels != channels.clip(0, 255)).any()
-    ):
-        raise OptionError(
-            f"the background is {brief(background)}; "
-            "expected a colour's name, '#rrggbb', or three integers from 0 to 255"
-        )
-    return tuple(channels.tolist())

@@ -36,7 +36,7 @@ from sogstream.ops.invalid import SHAPE_FIELDS, counting_invalid, require_finite
 from sogstream.ops.ordering import ascending
 from sogstream.ops.simplifying.structured import StructuredPart, row_type
 
-CELL_ROWS = 125_000  # at most, on average; merging gains nothing from larger cells
+CELL_ROWS = 62_500  # at most, on average; merging gains nothing from larger cells
 _MOST_SAMPLES = 2**20  # one process sorts them, so a city's cells make do with fewer
 _CELL_BYTES = 14_000_000  # merging a cell takes about five times its size
 _RUN_BYTES = 24_000_000

@@ -22,7 +22,7 @@ _LAYER = 0.02  # how far a floor may stray from its plane, in radii of the subje
 _LEAST_FLOOR, _MOST_BELOW = 0.04, 0.2  # shares of the whole surface
 
 
-class _Floor(NamedTuple):
+class Floor(NamedTuple):
     normal: Array
     middle: Array
     is_even: bool
@@ -36,14 +36,14 @@ def find_floor(view: View, up: Array) -> tuple[Array, float] | None:
     if (surfaces := surfaces_of(view, _SAMPLE)) is None:
         return None
     with one_blas_thread():
-        floor = _lowest_floor(surfaces, level_near(surfaces, up))
+        floor = lowest_floor(surfaces, level_near(surfaces, up))
         if floor is None or (true_up := _checked_by_walls(surfaces, floor)) is None:
             return None
     height = float(true_up @ (surfaces.centre + surfaces.radius * floor.middle))
     return (true_up, height) if true_up @ up > np.cos(_MOST_TILT) else None
 
 
-def _lowest_floor(surfaces: Surfaces, up: Array) -> _Floor | None:
+def lowest_floor(surfaces: Surfaces, up: Array) -> Floor | None:
     """Fit a plane to the lowest large layer of the surface that faces up."""
     is_facing = abs(surfaces.normals @ up) > np.cos(_ASKEW)
     points, areas = surfaces.points[is_facing], surfaces.areas[is_facing]
@@ -68,10 +68,10 @@ def _lowest_floor(surfaces: Surfaces, up: Array) -> _Floor | None:
     within, around = (areas @ (abs(offsets[is_facing]) < reach) for reach in (1, 3))
     if within < _LEAST_FLOOR or width < 2 * _LAYER or surfaces.areas @ (offsets < -3) > _MOST_BELOW:
         return None
-    return _Floor(up, middle, within > 0.7 * around)
+    return Floor(up, middle, within > 0.7 * around)
 
 
-def _checked_by_walls(surfaces: Surfaces, floor: _Floor) -> Array | None:
+def _checked_by_walls(surfaces: Surfaces, floor: Floor) -> Array | None:
     """The floor's normal, unless what stands on the floor shows another up, or cannot tell."""
     sides, areas = _sideways(surfaces, floor.normal)
     plumb = floor.normal

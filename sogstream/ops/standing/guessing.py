@@ -21,8 +21,15 @@ _NOISE = 15  # over the square root of the count, this is about what chance adds
 
 def guess_up(view: View) -> str | None:
     """The axis that points up, as "z" or "-y", or None if the scene does not show it."""
-    if (surfaces := surfaces_of(view, _SAMPLE, ("log_scales", "colors"))) is None:
-        return None
+    surfaces = surfaces_to_judge(view)
+    return up_of(surfaces) if surfaces else None
+
+
+def surfaces_to_judge(view: View) -> Surfaces | None:
+    return surfaces_of(view, _SAMPLE, ("log_scales", "colors"))
+
+
+def up_of(surfaces: Surfaces) -> str | None:
     with one_blas_thread():
         votes, merits = _votes(surfaces)
     votes = np.concatenate([votes, -votes])
@@ -64,10 +71,13 @@ def _rise(surfaces: Surfaces, values: Array) -> Array:
     Neither a pattern on a flat surface nor a trend across the whole scene counts.
     """
     points, is_rough, total = surfaces.points, ~surfaces.is_flat, np.zeros(3)
-    values = values - points @ np.linalg.lstsq(points - points.mean(axis=0), values, 1e-3)[0]
+    trend = np.linalg.lstsq(points - points.mean(axis=0), values, 1e-3)[0]
     for others in surfaces.neighbours[is_rough].T:
         steps, gains = points[others] - points[is_rough], values[others] - values[is_rough]
-        total += np.sign(gains.round(3)) / (np.linalg.norm(steps, axis=1) + 1e-9) @ steps
+        # A gain counts only if it holds with and without the trend, or equal values would rise.
+        signs = np.sign(gains.round(3))
+        signs *= signs == np.sign((gains - steps @ trend).round(3))
+        total += signs / (np.linalg.norm(steps, axis=1) + 1e-9) @ steps
     return total / surfaces.neighbours.size
 
 

@@ -20,6 +20,7 @@ from sogstream.formats.sog.writing.blind import BlindColumn
 from sogstream.formats.sog.writing.columns import Summary
 from sogstream.formats.sog.writing.gathering import Gathered, gather
 from sogstream.formats.sog.writing.palettes import MOST_ENTRIES, Palette
+from sogstream.formats.sog.writing.quality import QUALITIES
 from sogstream.io.background import check_cancelled
 from sogstream.model.arrays import Array
 from sogstream.model.fields import STORED
@@ -48,13 +49,19 @@ def encode(
     palette: int | None = None,
     reorder: bool | None = None,
     allow_smear: bool = False,
+    quality: str | None = None,
 ) -> dict[str, bytes]:
     """The files by name, with `meta.json` last.
 
     `version` is the caller's wish, and `versions.version_to_write` tells which is written.
     `palette` is the most entries. `reorder` is by default for rows that came in no spatial order.
     """
+    view = versions.for_quality(view, quality)
     check_writable(view, version, palette)
+    if coarse := QUALITIES.get(quality or ""):
+        view = coarse.coarsened(view)
+        if _bands(view) and not palette:
+            palette = coarse.entries(view, _default_entries(view))
     asked, version = version, versions.version_to_write(view, version)
     view = versions.fit_to_version(view, asked)
     most = int(palette or MOST_ENTRIES[version])
@@ -65,17 +72,31 @@ def encode(
         [summary.histograms[0].values for summary in gathered.summaries["opacities"]]
     )
     versions.check_opacities(view, asked, opacities.min(), opacities.max())
-    if not allow_smear:
-        _check_grid(view, gathered)
+    # Centres whose codes are only copied lose nothing, however coarse their grid is.
+    is_judged = not allow_smear and columns.shared_table(gathered.summaries["means"]) is None
+    rows = smearing.sample_rows(len(view) if is_judged or coarse else 0)
+    sample = (
+        [columns.values_at(gathered.columns[name], rows) for name in ("means", "log_scales")]
+        if len(rows)
+        else []
+    )
+    if is_judged:
+        ends = columns.choose_position_range(gathered.summaries["means"])
+        smearing.check_is_not_smeared(smearing.Grid.of(ends, *sample), view.name)
 
     reorder = view.unordered if reorder is None else reorder
     tables, codes, order = _quantized(view, gathered, version, reorder=reorder)
+    if coarse:
+        coarse.centres(codes["means"], tables["means"], *sample)
+        coarse.rotations(codes["quats"])
     harmonics, done = kept, 0.2
     if _bands(view) and not kept:
         entries, done = int(palette or _default_entries(view)), 0.9
         harmonics = palettes.of_clusters(
             cluster_harmonics(view, entries, share(progress, 0.2, done))
         )
+    if harmonics and coarse:
+        harmonics = coarse.palette(harmonics)
     if harmonics and order is not None:
         harmonics = harmonics.reordered(order)
 
@@ -131,15 +152,6 @@ def check_palette(palette: int | None, version: int) -> None:
             f"palette is {brief(palette)}; expected 1 to {MOST_ENTRIES[2]:,} entries, "
             f"or up to {MOST_ENTRIES[3]:,} with " + versions.VERSION_3
         )
-
-
-def _check_grid(view: View, gathered: Gathered) -> None:
-    """Centres whose codes are only copied lose nothing, however coarse their grid is."""
-    if columns.shared_table(summaries := gathered.summaries["means"]) is None:
-        rows, names = smearing.sample_rows(len(view)), ("means", "log_scales")
-        sample = (columns.values_at(gathered.columns[name], rows) for name in names)
-        grid = smearing.Grid.of(columns.choose_position_range(summaries), *sample)
-        smearing.check_is_not_smeared(grid, view.name)
 
 
 def _bands(view: View) -> int:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -34,7 +34,6 @@ from sogstream.io.publishing import Drafts
 from sogstream.io.writing import remove
 from sogstream.limits import Limits
 from sogstream.model.arrays import Array
-from sogstream.model.places import Place
 from sogstream.model.view import View
 from sogstream.ops.cells import leaves_of
 from sogstream.ops.simplifying import spilling
@@ -43,7 +42,8 @@ from sogstream.ops.simplifying.spilling import Spilled
 from sogstream.ops.simplifying.structured import view_of_parts
 
 _COARSEST = 100_000  # splats, by default
-_FILE_ROWS, _MOST_FILE_ROWS = 500_000, 600_000  # on average over a level
+_FILE_ROWS, _SMALL_FILE_ROWS = 500_000, 62_500  # on average over a level
+_MOST_FILES = 2048  # small ones in the finest level; a city gets larger ones instead
 # Smaller leaves are culled more exactly, but make the index longer and leave merging less choice.
 _LEAVES, _LEAF_ROWS = 64, (2**12, 2**15)
 _CLUSTERING_THREADS = 5  # for each file that is under way, since its palette takes some 250 MB
@@ -107,22 +107,29 @@ def write(
     palette: int | None = None,
     reorder: bool | None = None,
     levels: int | None = None,
+    quality: str | None = None,
     sky: View | None = None,
 ) -> None:
     """`levels` counts the finest too. The `sky` is written whole, as the scene's environment."""
+    view = versions.for_quality(view, quality)
     check_fields(view, sog_version, palette)
     view, count = versions.fit_to_version(view, sog_version), _level_count(view, levels)
     folder, origins = index_at(target).parent, [*view.origins, *(sky.origins if sky else ())]
     with replacing(folder, INDEX, overwrite=request.overwrite, origins=origins) as (drafts, paths):
-        of_sky = [write_part(sky, SKY, drafts, sog_version, palette)] if sky else []
+        write = partial(
+            write_part, drafts=drafts, version=sog_version, palette=palette, quality=quality
+        )
+        of_sky = [write(sky, SKY)] if sky else []
         here = drafts.folder.in_process or view.in_process or not chosen_scheduler()
         merging = 0.25 if "shN" in view.fields else 0.75  # about its share of the time
         before, after = share(request.progress, 0, merging), share(request.progress, merging, 1)
         with _scratch(drafts.folder, here=here) as scratch:
             by_cell = _merge(view, sog_version, count, scratch, before, here=here)
-            files = [file for level in range(count) for file in _files(level, by_cell)]
+            files = [
+                file for level in range(count) for file in _files(level, by_cell, _file_rows(view))
+            ]
             like = _without_rows_and_remarks(view)
-            write_file = partial(_write_file, like, drafts, sog_version, palette)
+            write_file = partial(_write_file, like, drafts, write)
             calls = [(partial(write_file, file), len(file)) for file in files]
             each = _CLUSTERING_THREADS if "shN" in view.fields else 1
             results = run_weighted("write-part", calls, after, here=here, threads_each=each)
@@ -203,11 +210,18 @@ def _merge_cell(
     return made
 
 
-def _files(level: int, by_cell: Sequence[Sequence[_Level]]) -> Iterator[_File]:
+def _file_rows(view: View) -> int:
+    """A viewer fetches whole files, so small ones save it bytes, unless each needs a palette."""
+    if "shN" in view.fields:
+        return _FILE_ROWS
+    return min(max(_SMALL_FILE_ROWS, len(view) // _MOST_FILES), _FILE_ROWS)
+
+
+def _files(level: int, by_cell: Sequence[Sequence[_Level]], usual: int) -> Iterator[_File]:
     """Neighbouring cells share a file, unless its grid would then smear one of them."""
     sizes = np.array([len(cell[level].splats) for cell in by_cell])
     rows = int(sizes.sum())
-    count = max(round(rows / _FILE_ROWS), math.ceil(rows / _MOST_FILE_ROWS))
+    count = max(round(rows / usual), math.ceil(rows / usual / 1.2))
     file_of_cell = (sizes.cumsum() - sizes / 2) * count // rows
     numbers = itertools.count()
     for neighbours in (np.flatnonzero(file_of_cell == file).tolist() for file in range(count)):
@@ -217,17 +231,17 @@ def _files(level: int, by_cell: Sequence[Sequence[_Level]]) -> Iterator[_File]:
 
 
 def _without_rows_and_remarks(view: View) -> View:
-    """The fields and metadata of each file. The index alone has extras, comments and a place."""
-    empty = view.with_pieces([]).with_place(Place())
+    """The fields and metadata of each file. The extras and the comments go in the index alone."""
+    empty = view.with_pieces([])
     return replace(empty, info=replace(empty.info, extras=None, comments=()))
 
 
 def _write_file(
-    like: View, drafts: Drafts, version: int | None, palette: int | None, file: _File
+    like: View, drafts: Drafts, write: Callable[[View, str], Written], file: _File
 ) -> tuple[Written, list[Array]]:
     """Write one file among the drafts, and measure the box of each of its leaves."""
     parts = [level.splats.as_part(like, is_merged=file.level > 0) for level in file.cells.values()]
-    written = write_part(view_of_parts(like, parts), file.folder, drafts, version, palette)
+    written = write(view_of_parts(like, parts), file.folder)
     # Quantizing moves and turns the splats, so the boxes go around what a viewer will decode.
     document = find_scene_file(drafts.folder.child(f"{file.folder}/{meta.NAME}"), Limits())
     shapes = read(single_view(document, Limits()), ["means", "quats", "log_scales"]).values()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import zipfile
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from sogstream.formats.records import BatchRecord, record_of_tail
 from sogstream.formats.sog.writing import meta
@@ -26,26 +26,16 @@ def write(
     request: Request,
     *,
     sog_version: int | None = None,
-    palette: int | None = None,
-    reorder: bool | None = None,
-    allow_smear: bool = False,
+    **options: Any,
 ) -> None:
     """A bundle if the name ends in `.sog`; else a folder, named by itself or by its `meta.json`."""
     name = target.base_name
-    check_writable(view, sog_version, palette)
+    check_writable(view, sog_version, options.get("palette"))
     overwrite, origins, record = request.overwrite, view.origins, request.record(view)
 
     def files() -> dict[str, bytes]:
         note = str(record) if record else None
-        return encode(
-            view,
-            sog_version,
-            request.progress,
-            note,
-            palette=palette,
-            reorder=reorder,
-            allow_smear=allow_smear,
-        )
+        return encode(view, sog_version, request.progress, note, **options)
 
     if name.lower().endswith(".sog"):
         write_file(target, lambda file: _zip(files(), file), overwrite=overwrite, origins=origins)

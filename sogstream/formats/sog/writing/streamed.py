@@ -23,7 +23,6 @@ from sogstream.formats.sog.writing.tree import Kept
 from sogstream.formats.table import SceneFile
 from sogstream.io.location import Location
 from sogstream.io.publishing import Drafts
-from sogstream.model.places import Place
 from sogstream.model.rows import as_array, unpacked
 from sogstream.model.view import View
 
@@ -41,13 +40,13 @@ class Written(NamedTuple):
 
 
 def write_part(
-    view: View, folder: str, drafts: Drafts, version: int | None, palette: int | None = None
+    view: View, folder: str, drafts: Drafts, version: int | None, **options: Any
 ) -> Written:
     """The rows keep their order, because the tree names runs of them.
 
     No part is refused as smeared: its codes are copied, or its splats were chosen to be sharp.
     """
-    encoded = encode(view, version, palette=palette, reorder=False, allow_smear=True)
+    encoded = encode(view, version, reorder=False, allow_smear=True, **options)
     files = {f"{folder}/{name}": data for name, data in encoded.items()}
     drafts.write(files)
     return Written(list(files), encoded[meta.NAME])
@@ -112,7 +111,7 @@ class _Part:
     sh_bands: int
 
     def write(
-        self, keep: Filter, version: int | None, drafts: Drafts
+        self, keep: Filter, version: int | None, quality: str | None, drafts: Drafts
     ) -> tuple[Written, dict[int, Kept]]:
         """Write the rows that pass the filter, and tell what is left of each leaf's run."""
         view, runs = self.view, {}
@@ -123,7 +122,9 @@ class _Part:
                 rows = as_array(unpacked(view.pieces[0].rows))
                 values = read(view, ["means", "log_scales"], hold=True)
                 runs = tree.kept_runs(self.offsets, rows, **values)
-            return write_part(self._as_scene(view), self.folder, drafts, version), runs
+            return write_part(
+                self._as_scene(view), self.folder, drafts, version, quality=quality
+            ), runs
 
     def _as_scene(self, view: View) -> View:
         """Leave out the fields and metadata that come from other parts or from the index."""
@@ -136,7 +137,6 @@ class _Part:
             sh_bands=self.sh_bands,
             extras=remarks.extras,
             comments=remarks.comments or (),
-            **Place()._asdict(),
         )
         fields = (
             name
@@ -160,6 +160,7 @@ def write_streamed(
     *,
     sh_bands: int | None,
     version: int | None,
+    quality: str | None,
     overwrite: bool,
     fingerprint: str | None = None,
 ) -> int:
@@ -183,7 +184,8 @@ def write_streamed(
     origins = levels[0].origins
     with replacing(folder, INDEX, overwrite=overwrite, origins=origins) as (drafts, paths):
         calls = [
-            (partial(part.write, keep, version, drafts), len(part.view)) for part in parts.values()
+            (partial(part.write, keep, version, quality, drafts), len(part.view))
+            for part in parts.values()
         ]
         here = drafts.folder.in_process or levels[0].in_process
         with requiring(origins, drafts.folder):

@@ -5,6 +5,8 @@ an error. Nothing is lost unasked either: what version 2 cannot hold is left out
 names that version, and is refused otherwise.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from sogstream.errors import OptionError
@@ -21,9 +23,16 @@ VERSION_2, VERSION_3 = (
 _VERSION_2_BANDS = 3
 
 
-def version_to_write(view: View, asked: int | None) -> int:
-    """The version that the caller asked for; else 3 if the source is SOG 3, and 2 if it is not."""
-    return int(asked) if asked else 3 if view.info.version == 3 else 2
+def version_to_write(view: View, asked: int | None, quality: str | None = None) -> int:
+    """The version that the caller asked for; else 3 if the codes of SOG 3 are kept, or 2."""
+    return int(asked or (3 if view.info.version == 3 and quality in (None, "high") else 2))
+
+
+def for_quality(view: View, quality: str | None) -> View:
+    """A scene that is encoded anew counts as floats, whatever the version of its source."""
+    return (
+        view if quality in (None, "high") else replace(view, info=replace(view.info, version=None))
+    )
 
 
 def fit_to_version(view: View, asked: int | None) -> View:

@@ -20,7 +20,7 @@ from tests.support.surfaces import ground, with_sky
 def small_files(monkeypatch):
     monkeypatch.setattr(spilling, "CELL_ROWS", 500)
     monkeypatch.setattr(levels, "_FILE_ROWS", 2000)
-    monkeypatch.setattr(levels, "_MOST_FILE_ROWS", 2400)
+    monkeypatch.setattr(levels, "_SMALL_FILE_ROWS", 2000)
     monkeypatch.setattr(levels, "_LEAF_ROWS", (200, 200))
 
 
@@ -32,7 +32,7 @@ def test_by_default_levels_halve_down_to_about_100_000(tmp_path):
     sogstream.from_arrays(ground(150_000)).to_sog(tmp_path / "lod-meta.json")
     index = index_of(tmp_path)
     assert index["counts"] == pytest.approx([150_000, 75_000], abs=1)
-    assert index["filenames"] == ["0_0/meta.json", "1_0/meta.json"]
+    assert index["filenames"] == ["0_0/meta.json", "0_1/meta.json", "1_0/meta.json"]
     assert np.median([sides(leaf).max() for leaf in leaves(index["tree"])]) < 3
     assert sogstream.validate(tmp_path / "lod-meta.json", deep=True) == []
 
