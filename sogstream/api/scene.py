@@ -1093,6 +1093,71 @@ class Scene:
         with Reporting(progress) as report:
             return render(self._view, camera, background, report)
 
+    def depth(
+        self,
+        eye: Sequence[float],
+        target: Sequence[float],
+        *,
+        up: str | Sequence[float] = (0, -1, 0),
+        fov: float = 60,
+        height: float | None = None,
+        size: tuple[int, int] = (1280, 720),
+        progress: Progress | None = None,
+    ) -> Array:
+        """Measure, for each pixel of `render`, how far along the view half the light is stopped.
+
+        Args:
+            eye: The camera's `(x, y, z)`, in the file's frame.
+            target: The point in the middle of the picture.
+            up: The direction of the picture's top edge, or an axis such as `z`.
+            fov: The vertical field of view, in degrees, between 0 and 180.
+            height: Look orthographically at so many units of height, and ignore `fov`.
+            size: `(width, height)` in pixels, each at most 8192.
+            progress: A function that is told the fraction done.
+
+        Returns:
+            A float32 array of (height, width), which is NaN where over half the light passes.
+
+        Raises:
+            OptionError: `render` would refuse the camera.
+            FieldError: The scene lacks centres, rotations, scales or opacities.
+
+        Example:
+            >>> scene.depth(eye=(0, -2, -6), target=(0, 0, 0), size=(160, 90)).shape
+            (90, 160)
+        """
+        from sogstream.ops.drawing.camera import look_at
+        from sogstream.ops.drawing.render import depth
+
+        with Reporting(progress) as report:
+            return depth(self._view, look_at(eye, target, up, fov, height, size), report)
+
+    def to_map(self, resolution: float, bounds: Sequence[float] | None = None) -> xr.Dataset:
+        """The scene from straight above, in lazy tiles. Heights come from splats, not a survey.
+
+        Args:
+            resolution: The side of a pixel. Pixel edges are multiples of it, so maps line up.
+            bounds: West, south, east and north. By default, centres are read now to find bounds
+                that leave out far strays.
+
+        Returns:
+            An xarray Dataset of `height` (y, x; float32, NaN where empty) and `color` (band, y, x;
+            RGBA bytes). `x` and `y` are east and north of the pixels' centres, with north first.
+
+        Raises:
+            OptionError: A number or the CRS cannot be used, or there would be too many pixels.
+            FieldError: The scene lacks centres, rotations, scales, opacities or colours.
+            MissingExtraError: xarray is missing, or the extra `geo` for a scene with a CRS.
+
+        Example:
+            >>> dict(scene.to_map(0.1, bounds=(-2, -1, 2, 1)).sizes)
+            {'y': 20, 'x': 40, 'band': 4}
+        """
+        require("xarray")
+        from sogstream.interop.maps import to_map
+
+        return to_map(self._view, resolution, bounds)
+
     def images(self, most_parts: int | None = None) -> list[ImageInfo]:
         """List the images in which a SOG scene keeps its values, reading only their headers.
 

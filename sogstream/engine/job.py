@@ -176,14 +176,17 @@ class Job:
             self._held.arrays.update(zip(held, results[len(keys) :], strict=True))
         return results[: len(keys)]
 
-    def graph(self, also_wanted: Iterable[Key] = ()) -> Graph:
-        """Return the graph. Tasks are in the order of adding, each after its shared buffers."""
+    def graph(self, also_wanted: Iterable[Key] = (), *, lazy: bool = False) -> Graph:
+        """Return the graph. Tasks are in the order of adding, each after its shared buffers.
+
+        A `lazy` graph downloads nothing ahead, so that any scheduler can run any part of it.
+        """
         held = self._held.arrays if self._held else {}
         users_tasks = self._users_tasks()  # these may load some of the job's buffers too
         shared = {*also_wanted, *held, *users_tasks, *self._shared_buffers()}
         # On a cluster, each task makes a separate loader.
         to_load = (buffer for key, buffer in self._buffers.items() if key not in held)
-        loader = Loader(self._keep, to_load) if self.scheduler is None else None
+        loader = Loader(self._keep, to_load) if self.scheduler is None and not lazy else None
 
         graph: Graph = {}
         paths = (*self._sources, *sharing.required()) if self.scheduler else ()

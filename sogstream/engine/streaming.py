@@ -57,8 +57,13 @@ def stream(
         # Limit how many pieces a step takes, because even a tiny one loads all of its buffers.
         [(_, piece)] = run
         rows_left -= max(len(piece.rows), task_rows // 8)
+    yield from in_steps(job, steps)
+
+
+def in_steps(job: Job, steps: list[list[Key]]) -> Iterator[Any]:
+    """Run a job's tasks a step at a time, and yield the items of the lists that they return."""
     stepper = _Stepper(job.graph(), [key for step in steps for key in step], job.scheduler)
-    results: list[list[T]] = []
+    results: list[list[Any]] = []
     for step, after in zip(steps, [*steps[1:], []], strict=False):
         compute = partial(stepper.compute, step, after)
         if job.threads > 1 and results:  # compute ahead while the caller takes the last step

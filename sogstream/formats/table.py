@@ -207,6 +207,17 @@ FORMATS = (
     Format("png", "a preview", writes=(".png",), writer="pictures", options=_OF_PICTURES),
     Format("jpg", "a preview", writes=(".jpg", ".jpeg"), writer="pictures", options=_OF_PICTURES),
     Format("webp", "a preview", writes=(".webp",), writer="pictures", options=_OF_PICTURES),
+    Format(
+        "tif",
+        "a map, as a cloud-optimised GeoTIFF",
+        writes=(".tif", ".tiff"),
+        writer="geotiff",
+        options=(
+            Option("resolution", float, "The side of a pixel, in the scene's units. Required."),
+            Option("layer", ("color", "height"), "What the map shows; by default color."),
+        ),
+        extra="geo",
+    ),
 )
 WRITTEN = {format.name: format for format in FORMATS if format.writer}
 READ = {format.name: format for format in FORMATS if format.reader}

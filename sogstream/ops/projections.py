@@ -67,6 +67,15 @@ def site_of(place: Place) -> Site:
     return Site(longitude, latitude, math.sqrt(factors.areal_scale), factors.meridian_convergence)
 
 
+def system_of(place: Place) -> Any:
+    """pyproj's CRS for a map of this place, or None if the place has no CRS."""
+    if place.crs is None:
+        return None
+    system = projected_system(place.crs)
+    site_of(place)
+    return system
+
+
 def utm_place(up: str, longitude: float, latitude: float, height: float) -> Place:
     require("geo", "pyproj")
     import pyproj

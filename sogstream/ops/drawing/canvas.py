@@ -14,6 +14,7 @@ from itertools import pairwise
 import numpy as np
 
 from sogstream.model.arrays import Array
+from sogstream.ops.drawing.camera import Camera
 from sogstream.ops.drawing.footprints import FAINTEST, Footprints
 
 _SIDES = (4, 8, 16)  # of tiles, in pixels; each divides the last
@@ -33,13 +34,17 @@ class Canvas:
     Harmonics make colours brighter than white. A viewer blends back to front, and clips at white
     after each splat. From the front, that equals capping the result at the lowest value that the
     pixel would ever have had over a white background. That value is the ceiling.
+
+    `with_depth`, a pixel also has a surface: the footprint that takes its transmittance to a half.
     """
 
-    def __init__(self, width: int, rows: range) -> None:
+    def __init__(self, width: int, rows: range, with_depth: bool) -> None:
         self.width, self.rows = width, rows
         padded = [size + -size % _SIDES[-1] for size in (len(rows), width)]
         self._planes = np.zeros((7, *padded), np.float32)
         self._planes[0, : len(rows), :width] = self._planes[4:] = 1
+        # The depth of that footprint's centre, and how many pixels deeper its plane lies here.
+        self._surface = np.full((2, *padded), np.nan, np.float32) if with_depth else None
 
     def unhidden(self, footprints: Footprints) -> Footprints:
         """Without the footprints whose whole box is behind opaque pixels."""
@@ -65,8 +70,9 @@ class Canvas:
         """Behind all that is drawn already. The nearest footprint comes first."""
         if not len(footprints.depths):
             return
-        table = np.empty((9, len(footprints.depths)), np.float32)
-        table[:2], table[2:] = footprints.centres.T, footprints.looks.T
+        table = np.empty((3 + footprints.looks.shape[1], len(footprints.depths)), np.float32)
+        table[:2], table[2:-1] = footprints.centres.T, footprints.looks.T
+        table[-1] = footprints.depths
         table[1] -= self.rows.start
         half_width, slant, half_height = table[2:5]
         widths = np.minimum(2 * half_width + abs(slant) * half_height, self.width)
@@ -80,7 +86,7 @@ class Canvas:
         _, height, width = self._planes.shape
         by_tile = self._planes.reshape(7, height // side, side, width // side, side)
         by_tile = by_tile.transpose(1, 3, 0, 2, 4)
-        tiles = _Tiles(by_tile.reshape(-1, 7, side**2), side, width // side)
+        tiles = _Tiles(by_tile.reshape(-1, 7, side**2), side, width // side, self._surface)
         totals = pairs(side).cumsum(dtype=np.float64)
         cuts = np.searchsorted(totals, np.arange(0, totals[-1] + _PAIRS, _PAIRS), "right")
         for start, stop in pairwise(cuts):
@@ -100,12 +106,20 @@ class Canvas:
             channels = list(np.minimum(colours + clear * behind, ceilings))
         return np.asarray(np.stack(channels, axis=-1).clip(0, 1) * 255 + 0.5, np.uint8)
 
+    def distances(self, camera: Camera) -> Array:
+        """To the surface, along the view, or NaN."""
+        assert self._surface is not None
+        centres, steps = self._surface[:, : len(self.rows), : self.width]
+        if camera.perspective:  # a plane's inverse depth is linear, up to its horizon
+            return np.asarray(centres / np.maximum(1 - steps / camera.zoom, 0.25))
+        return np.asarray(centres + steps / camera.zoom)
+
 
 class _Tiles:
     """A canvas's pixels, as (tiles, 7, pixels of a tile)."""
 
-    def __init__(self, pixels: Array, side: int, columns: int) -> None:
-        self.pixels, self._side, self._columns = pixels, side, columns
+    def __init__(self, pixels: Array, side: int, columns: int, surface: Array | None) -> None:
+        self.pixels, self._side, self._columns, self._surface = pixels, side, columns, surface
         self._is_open: Array = pixels[:, 0].max(axis=1) >= _OPAQUE
         y, x = np.indices((side, side)).reshape(2, -1) - (side - 1) / 2
         self._monomials = np.array([np.ones_like(x), x, y, x * x, x * y, y * y], np.float32)
@@ -113,7 +127,7 @@ class _Tiles:
         self._middles = (np.array([within, rows], np.float32) + 0.5) * side
 
     def draw(self, table: Array, width: int, height: int) -> None:
-        x, y, half_width, slant, half_height, opacity, *colour = table
+        x, y, half_width, slant, half_height, opacity, *colour = table[:9]
         plateau, peak = _plateaus(opacity), np.minimum(opacity, 1) / (1 - _RIM)
         # Past this share of the radius, the alpha is too faint to count.
         visible = np.sqrt(np.maximum(np.log(FAINTEST / peak + _RIM) / -4, 0))
@@ -130,7 +144,7 @@ class _Tiles:
         order = np.argsort(tiles.astype(np.min_scalar_type(len(self.pixels))), kind="stable")
         listed = np.append(owners[order], len(x))
         for some, places in self._rounds(np.bincount(tiles)):
-            self._blend(some, splats.take(listed[places], axis=0))
+            self._blend(some, splats, listed[places], table)
 
     def _touched(
         self,
@@ -144,7 +158,7 @@ class _Tiles:
     ) -> tuple[Array, Array]:
         """Each pair of an open tile and an ellipse that touches it, in the ellipses' order."""
         side = self._side
-        owners, rows = _ranges(*self._span(y - half_height, y + half_height, height))
+        owners, rows = ranges(*self._span(y - half_height, y + half_height, height))
         ratio = half_width / half_height
         tip = slant * half_height / np.sqrt(slant * slant + ratio * ratio)  # furthest to the right
         x, y, slant, ratio, half_height, tip = (
@@ -158,7 +172,7 @@ class _Tiles:
             return np.asarray(x + slant * down + sign * ratio * across)
 
         first, counts = self._span(edge(-1), edge(1), width)
-        strips, tiles = _ranges(first + rows * self._columns, counts)
+        strips, tiles = ranges(first + rows * self._columns, counts)
         kept = np.flatnonzero(self._is_open[tiles])
         return tiles[kept], owners[strips[kept]]
 
@@ -185,14 +199,24 @@ class _Tiles:
             left = np.flatnonzero((starts < stops) & self._is_open[tiles])
             tiles, starts, stops = tiles[left], starts[left], stops[left]
 
-    def _blend(self, tiles: Array, splats: Array) -> None:
-        """`splats` is (layers, tiles, values)."""
+    def _blend(self, tiles: Array, splats: Array, owners: Array, table: Array) -> None:
+        """`owners` is (layers, tiles), and names rows of `splats` and columns of `table`."""
+        splats = splats.take(owners, axis=0)
         weights, colours = self._alphas(tiles, splats), splats[..., 8:]
         pixels = self.pixels[tiles]
         clear = pixels[:, 0].copy()
+        passed = np.zeros(clear.shape, np.uint8)  # the layers in front of the surface
+        is_sought = self._surface is not None and clear.max() > 0.5
         for layer in weights:
             layer *= clear
             clear -= layer
+            if is_sought:
+                passed += (clear > 0.5).view(np.uint8)
+        if is_sought:
+            met = np.flatnonzero((pixels[:, 0] > 0.5) & (clear <= 0.5))
+            which, within = met // self._side**2, met & self._side**2 - 1
+            firsts = owners.take(passed.take(met).astype(np.intp) * len(tiles) + which)
+            self._meet(tiles.take(which), within, table, firsts)
         is_bright = (colours > 1).any(axis=0)
         if is_bright.any():  # other colours only ever lower a pixel's value over white
             bright, channels = np.nonzero(is_bright)
@@ -206,6 +230,15 @@ class _Tiles:
         pixels[:, 1:4] += colours.transpose(1, 2, 0) @ weights.transpose(1, 0, 2)
         self.pixels[tiles] = pixels
         self._is_open[tiles] = (clear >= _OPAQUE).any(axis=1)
+
+    def _meet(self, tiles: Array, pixels: Array, table: Array, owners: Array) -> None:
+        """Record that these pixels of these tiles have these footprints for their surface."""
+        assert self._surface is not None
+        x, y, across, downward, depths = (table[row].take(owners) for row in (0, 1, -3, -2, -1))
+        right, down = self._middles.take(tiles, axis=1) + self._monomials[1:3].take(pixels, axis=1)
+        places = down.astype(np.intp) * self._surface.shape[2] + right.astype(np.intp)
+        centres, steps = self._surface.reshape(2, -1)
+        centres[places], steps[places] = depths, across * (right - x) + downward * (down - y)
 
     def _alphas(self, tiles: Array, splats: Array) -> Array:
         """(layers, tiles, pixels): `peak * exp(-4 r^2) - rim`, where r is 1 on the ellipse.
@@ -246,7 +279,7 @@ def _plateaus(opacities: Array) -> Array:
     return shares
 
 
-def _ranges(firsts: Array, counts: Array) -> tuple[Array, Array]:
+def ranges(firsts: Array, counts: Array) -> tuple[Array, Array]:
     """All members of these ranges: the number of each one's range, and its value."""
     owners = np.repeat(np.arange(len(counts)), counts)
     return owners, np.arange(len(owners)) + (firsts + counts - counts.cumsum())[owners]

@@ -20,6 +20,7 @@ from sogstream.ops.harmonics import basis
 REACH = math.sqrt(8)  # a splat ends at this many standard deviations
 FAINTEST = 1 / 255  # any lower alpha counts as none
 _SPECK = 0.1  # a splat whose variances add up to fewer square pixels shows no shape
+_THINNEST = 1e-3  # a variance in square pixels, which keeps the slopes of an edge-on splat finite
 _HARMONICS_ROWS = 2**13  # their coefficients then stay in the processor's cache
 
 
@@ -32,6 +33,7 @@ class Style(NamedTuple):
     growth: float  # makes the splat cover more
     spread: float  # makes the splat fainter by as much as it makes the splat larger
     thinning: float = 1  # one speck may stand for up to this many
+    with_depth: bool = False  # footprints get slopes, and the canvas finds the surface
 
     @property
     def blur_radius(self) -> float:
@@ -46,7 +48,8 @@ class Footprints(NamedTuple):
     """26 bytes for each splat, because a picture holds millions until they are sorted.
 
     An ellipse spans `half_height` up and down from its centre. Along its middle row it spans
-    `half_width` each way, and each row further down is moved right by `slant`.
+    `half_width` each way, and each row further down is moved right by `slant`. A style with depth
+    adds two columns to `looks`: the slopes of the depth, to the right and down.
     """
 
     depths: Array
@@ -59,12 +62,15 @@ class Footprints(NamedTuple):
 
 def joined(several: Iterable[Footprints]) -> Footprints:
     none = Footprints(np.empty(0, "f4"), np.empty((0, 2), "f4"), np.empty((0, 7), "f2"))
-    return Footprints(*map(np.concatenate, zip(none, *several, strict=True)))
+    filled = [footprints for footprints in several if len(footprints.depths)] or [none]
+    return Footprints(*map(np.concatenate, zip(*filled, strict=True)))
 
 
 def sort_keys(depths: Array, numbers: Array) -> Array:
-    """Integers in the order of depth and then of a 32-bit number. Neither may be negative."""
-    return np.asarray(depths.view(np.int32).astype(np.int64) << 32 | numbers)
+    """Integers in the order of depth and then of a 32-bit number, which may not be negative."""
+    bits = depths.view(np.int32)
+    bits = bits ^ (bits >> 31 & 0x7FFFFFFF)  # the bits of negative floats run backwards
+    return np.asarray(bits.astype(np.int64) << 32 | numbers)
 
 
 def project(
@@ -104,9 +110,10 @@ def project(
     *shapes, fading = _ellipses(right, down, style, camera.largest_radius)
     opacities = block.values("opacities") * fading
     directions = offsets if camera.perspective else camera.axes[2, :, None].astype(np.float32)
-    looks = np.array([*shapes, opacities, *_colours(block, directions)])
+    slopes = _slopes(right, down, forward) if style.with_depth else ()
+    looks = np.array([*shapes, opacities, *_colours(block, directions), *slopes])
     is_shown = np.isfinite(looks.sum(axis=0) + depths) & (opacities > FAINTEST)
-    looks[3:].clip(0, 4, out=looks[3:])
+    looks[3:7].clip(0, 4, out=looks[3:7])
     centres = np.stack([x + camera.width / 2, y + camera.height / 2], axis=1)
     footprints = Footprints(depths, centres, looks.astype(np.float16).T.copy())
     return footprints if is_shown.all() else footprints.take(np.flatnonzero(is_shown))
@@ -144,12 +151,27 @@ def _ellipses(right: Array, down: Array, style: Style, largest: float) -> tuple[
     return REACH * np.sqrt(determinant / yy), xy / yy, REACH * np.sqrt(yy), fading
 
 
+def _slopes(right: Array, down: Array, forward: Array) -> tuple[Array, Array]:
+    """Of the plane in which the pixels' rays meet each splat at its densest, in pixels."""
+    yy = _dot(down, down) + _THINNEST
+    slant = _dot(right, down) / yy
+    along_row = right - slant * down
+    across = _dot(forward, along_row) / (_dot(along_row, along_row) + _THINNEST * (1 + slant**2))
+    downward = _dot(forward, down) / yy - across * slant
+    # The blur carries the plane past the splat, so a wall or a speck would reach any depth.
+    steepest = 2 * np.sqrt(_dot(forward, forward))
+    share = np.fmin(steepest / np.sqrt(across * across + downward * downward), 1)
+    return across * share, downward * share
+
+
 def _colours(block: Block, directions: Array) -> Array:
     """(3, n), as seen along these directions: one for each splat, or one for all."""
     if "sh0" in block.decoders:
         colours: Array = block.columns("sh0") * derived.SH0_TO_COLOUR + 0.5
-    else:
+    elif "colors" in block.decoders:
         colours = block.columns("colors")
+    else:  # only depths are wanted
+        colours = np.zeros((3, len(block.rows)), np.float32)
     if "shN" in block.decoders:
         bands = math.isqrt(block.decoders["shN"].shape[0])
         weights = basis((directions / np.sqrt(_dot(directions, directions))).T, bands)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import pairwise
 from typing import Any, TypeAlias
@@ -51,12 +51,29 @@ def render(
     view: View, camera: Camera, background: str | Sequence[int] | None, progress: Progress
 ) -> Image.Image:
     colour = None if background is None else checked_colour(background)
+    return draw(view, colour_fields_of(view), camera, style_of(view), colour, progress)
+
+
+def depth(view: View, camera: Camera, progress: Progress) -> Array:
+    style, finish = style_of(view, with_depth=True), partial(Canvas.distances, camera=camera)
+    return _drawn(view, [], camera, style, finish, progress)
+
+
+def style_of(view: View, *, with_depth: bool = False) -> Style:
     style = ANTIALIASED if view.info.model == "antialiased" else PLAIN
+    return style._replace(with_depth=with_depth)
+
+
+def colour_fields_of(view: View) -> list[str]:
     offered = view.schema.offered
     # `colors` is clipped before the harmonics are added, and so is only the second choice.
     base = "colors" if "colors" in offered and "sh0" not in offered else "sh0"
     harmonics = ["shN"] if view.info.sh_bands and "shN" in offered else []
-    return draw(view, [*harmonics, base], camera, style, colour, progress)
+    return [*harmonics, base]
+
+
+def decoders_of(view: View, colour_fields: Sequence[str]) -> dict[str, MakeDecoder]:
+    return view.decoders(view.names(["quats", "scales", "opacities", *colour_fields, "means"]))
 
 
 def draw(
@@ -67,9 +84,22 @@ def draw(
     background: Colour | None,
     progress: Progress,
 ) -> Image.Image:
-    decoders = view.decoders(view.names(["quats", "scales", "opacities", *colour_fields, "means"]))
+    finish = partial(Canvas.pixels, background=background)
+    return Image.fromarray(_drawn(view, colour_fields, camera, style, finish, progress))
+
+
+def _drawn(
+    view: View,
+    colour_fields: Sequence[str],
+    camera: Camera,
+    style: Style,
+    finish: Callable[[Canvas], Array],
+    progress: Progress,
+) -> Array:
+    decoders = decoders_of(view, colour_fields)
     view = in_sight(view, camera, style)
-    slabs, bands = _slabs(view, decoders, camera, style), _bands(camera)
+    slabs, bands = _slabs(view, decoders, camera, style), bands_of(camera.width, camera.height)
+    band = partial(paint, camera.width, style)
     drawn: list[Any] = [None] * len(bands)  # canvases between passes, and pixels after the last
     for number, slab in enumerate(slabs):
         some = view if slab == _EVERYTHING else within_depths(view, camera, *_depths(slab))
@@ -78,22 +108,19 @@ def draw(
         # Drawing takes about twice as long as decoding and projecting.
         weight = 2 * (len(some) + 1) * len(decoders) / len(bands)
         keys = [
-            job.add("draw", partial(_draw, camera.width, rows, canvas), *projected, weight=weight)
+            job.add("draw", partial(band, rows, canvas), *projected, weight=weight)
             for rows, canvas in zip(bands, drawn, strict=True)
         ]
         if number == len(slabs) - 1:
-            keys = [
-                job.add("pixels", partial(Canvas.pixels, background=background), key)
-                for key in keys
-            ]
+            keys = [job.add("pixels", finish, key) for key in keys]
         drawn = job.run(keys, share(progress, number / len(slabs), (number + 1) / len(slabs)))
-    return Image.fromarray(np.concatenate(drawn))
+    return np.concatenate(drawn)
 
 
-def _bands(camera: Camera) -> list[range]:
+def bands_of(width: int, height: int) -> list[range]:
     """The bands depend on the picture alone, so that every scheduler rounds alike."""
-    step = 32 * math.ceil(_BAND_PIXELS / camera.width / 32)
-    rows = range(camera.height)
+    step = 32 * math.ceil(_BAND_PIXELS / width / 32)
+    rows = range(height)
     return [rows[top : top + step] for top in rows[::step]]
 
 
@@ -145,8 +172,11 @@ def _project(camera: Camera, style: Style, slab: Slab, blocks: Iterator[Block]) 
         return joined(map(within_slab, split(blocks, _BLOCK_ROWS)))
 
 
-def _draw(width: int, rows: range, earlier: Canvas | None, *projected: Footprints) -> Canvas:
-    canvas = copy.deepcopy(earlier) or Canvas(width, rows)  # a cluster may run a task twice
+def paint(
+    width: int, style: Style, rows: range, earlier: Canvas | None, *projected: Footprints
+) -> Canvas:
+    # A cluster may run a task twice, so the earlier canvas must not change.
+    canvas = copy.deepcopy(earlier) or Canvas(width, rows, style.with_depth)
     with np.errstate(all="ignore"), one_blas_thread():
         for number, slab in enumerate(_front_to_back(rows, projected)):
             shown = canvas.unhidden(slab) if number or earlier else slab
