@@ -30,9 +30,9 @@ from sogstream.ops.harmonics import turning_matrix
 from sogstream.spelling import option
 from sogstream.text import brief
 
-_HEADER = struct.Struct("<4xIIBBBB")
-_LONG_HEADER_BYTES = 32  # of version 4
-_ANTIALIASED, _HAS_EXTENSIONS, _HAS_TREE = 1, 2, 0x80
+MAGIC, HEADER = b"NGSP", struct.Struct("<4sIIBBBB")
+LONG_HEADER_BYTES = 32  # of version 4
+ANTIALIASED, _HAS_EXTENSIONS, _HAS_TREE = 1, 2, 0x80
 _FRAME_EXTENSION = 0xADBE0003
 
 # Where x, y and z point, by a frame's number, and each such direction in a PLY file's frame.
@@ -46,14 +46,14 @@ _COMPONENTS = np.outer((1, -1), np.arange(512) / 511 / np.sqrt(2)).ravel()  # by
 
 
 def recognises(file: SceneFile) -> bool:
-    return plain_head(file).startswith(b"NGSP")
+    return plain_head(file).startswith(MAGIC)
 
 
 def _describe(contents: Contents, limits: Limits) -> FlatFile:
     name, head = contents.name, contents.head
-    if len(head) < _HEADER.size:
-        raise truncated(name, len(head), _HEADER.size)
-    version, count, bands, fraction_bits, flags, streams = _HEADER.unpack_from(head)
+    if len(head) < HEADER.size:
+        raise truncated(name, len(head), HEADER.size)
+    _, version, count, bands, fraction_bits, flags, streams = HEADER.unpack_from(head)
     if not 1 <= version <= 4:
         raise FormatError(f"{name}: the SPZ version is {version}; expected 1 to 4")
     if bands > MOST_BANDS:
@@ -79,7 +79,7 @@ def _describe(contents: Contents, limits: Limits) -> FlatFile:
         layout["shN"] = 3 * COEFFICIENTS[bands], _harmonics, (COEFFICIENTS[bands], 3)
     widths = [width for width, _, _ in layout.values()]
     if version < 4:
-        *offsets, end = accumulate((count * width for width in widths), initial=_HEADER.size)
+        *offsets, end = accumulate((count * width for width in widths), initial=HEADER.size)
         contents = contents.measured(end, limits)
         contents.check_size(end)
         if not flags & _HAS_EXTENSIONS:
@@ -104,7 +104,7 @@ def _describe(contents: Contents, limits: Limits) -> FlatFile:
         else "it states no frame, and is read as it is stored; if it is upside down beside a PLY "
         "file, convert it with " + option("rotate", (180, 0, 0))
     )
-    model = "antialiased" if flags & _ANTIALIASED else "default"
+    model = "antialiased" if flags & ANTIALIASED else "default"
     kinds = [f"0x{kind:08X}" for kind in payloads]
     skipped = [f"the extensions {brief(kinds)} are skipped, and no result has them"] * bool(kinds)
     return FlatFile(
@@ -132,9 +132,9 @@ def _streams(
     contents: Contents, count: int, widths: list[int], limits: Limits
 ) -> tuple[list[Records], range]:
     """Return the arrays of version 4, and where its extensions are."""
-    contents.check_size(_LONG_HEADER_BYTES)
+    contents.check_size(LONG_HEADER_BYTES)
     table = int.from_bytes(contents.read(16, 20), "little")
-    if table < _LONG_HEADER_BYTES:
+    if table < LONG_HEADER_BYTES:
         raise FormatError(f"{contents.name}: the table of streams is at {table}, inside the header")
     contents.check_size(start := table + 16 * len(widths))
     entries = contents.read(table, start)
@@ -151,7 +151,7 @@ def _streams(
         arrays.append(Records(0, width, buffer=buffer))
         start += packed
     contents.check_inflation(count * sum(widths), limits)
-    return arrays, range(_LONG_HEADER_BYTES, table)
+    return arrays, range(LONG_HEADER_BYTES, table)
 
 
 def _inflated(name: str, size: int, stream: Array) -> Array:

@@ -61,6 +61,11 @@ class Part(ABC):
         """A bound on the splats' standard deviations, if one is known without decoding them."""
         return math.inf
 
+    @property
+    def largest_opacity(self) -> float:
+        """A bound on the opacities, if one is known without decoding them."""
+        return math.inf
+
     def near(self, rows: Selection, low: Array, high: Array) -> Selection:
         """Return the rows that may be in a box, as far as is known without decoding them."""
         return rows

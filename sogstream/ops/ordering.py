@@ -37,6 +37,34 @@ def ascending(codes: NDArray[np.int64]) -> NDArray[np.int64]:
     return keys
 
 
+def shell_order(centres: NDArray[np.float32], sample: NDArray[np.float32]) -> NDArray[np.int64]:
+    """Morton's order within shells around the middle of a sample. Both arrays are (3, n).
+
+    Each shell is four times as wide as the last. So strays come last and together, and they do
+    not coarsen the grid on which the bulk is sorted.
+    """
+    middle = np.median(sample.astype(float), axis=1)
+    radius = 4 * np.median(abs(sample.T - middle).max(axis=1)) or 1
+    shells = np.empty(centres.shape[1], np.uint8)
+    for start in range(0, len(shells), STEP):
+        distances = abs(centres[:, start : start + STEP] - middle[:, None]).max(axis=0)
+        shells[start : start + STEP] = (np.frexp(np.maximum(distances / radius, 0.5))[1] + 1) // 2
+    orders = []
+    for shell in np.flatnonzero(np.bincount(shells)):
+        order = ascending(morton_codes(_on_grid(centres.compress(shells == shell, axis=1))))
+        orders.append(np.flatnonzero(shells == shell).take(order))
+    return np.concatenate(orders)
+
+
+def _on_grid(centres: NDArray[np.float32]) -> NDArray[np.uint16]:
+    """Coordinates within the cube around the (3, n) centres, which are overwritten."""
+    centres /= 2  # so that no difference overflows
+    centres -= centres.min(axis=1, keepdims=True)
+    centres /= centres.max() or 1
+    centres *= 2**16 - 1
+    return centres.astype(np.uint16)
+
+
 @cache
 def _spaced_bits() -> NDArray[np.int64]:
     """Each 16-bit number with two zeros between its bits."""

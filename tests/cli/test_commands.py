@@ -179,7 +179,7 @@ def test_every_command_takes_storage_options(site, command):
     ("arguments", "message"),
     [
         ("convert a.sog", "Missing argument"),
-        ("convert a.sog out.spz", ".zarr, .ply, .parquet"),
+        ("convert a.sog out.ply.gz", ".zarr, .ply, .compressed.ply, .spz, .splat"),
         ("convert a.sog b.sog out.ply", "FOLDER/"),
         ("convert a.sog b.sog last.sog", "DEST is missing"),
         ("convert a.sog out.ply --to zarr", "disagrees"),

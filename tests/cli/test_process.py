@@ -30,7 +30,7 @@ def test_a_failure_is_one_line_and_status_1(tmp_path, arguments, message):
 
 
 def test_a_mistake_in_usage_has_status_2():
-    done = run("convert", DEMO, "out.spz")
+    done = run("convert", DEMO, "out.ply.gz")
     assert (done.returncode, done.stdout) == (2, "") and "Traceback" not in done.stderr
 
 

@@ -103,7 +103,7 @@ def test_writers_and_xarray(tmp_path, name):
     for field, values in sogstream.open(tmp_path / "out.ply").read().items():
         np.testing.assert_allclose(values, fields[field], 1e-6, 1.1e-6)
     np.testing.assert_array_equal(xarray.open_dataset(path)["sh0"], scene.sh0)
-    with pytest.raises(sogstream.SogError, match=r"source|does not write"):
+    with pytest.raises(sogstream.SogError, match=r"source|another kind of file"):
         scene.to_ply(path, overwrite=True)
 
 

@@ -16,7 +16,7 @@ def command(*arguments):
     return CliRunner().invoke(main, list(map(str, arguments)))
 
 
-@pytest.mark.parametrize("name", ["a.compressed.ply", "a.spz", "A.SPZ", "a.html", "a.ssog"])
+@pytest.mark.parametrize("name", ["a.ply.gz", "a.splat.gz", "A.PLY.GZ", "a.html", "a.ssog"])
 def test_no_writer_takes_the_name_of_another_format(name, tmp_path):
     source, target = FIRST.write_bundle(tmp_path / "scan.sog"), tmp_path / "out" / name
     scene = sogstream.open(source)

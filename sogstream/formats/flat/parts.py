@@ -147,6 +147,7 @@ class FlatFile:
     is_text: bool = False  # so its size does not tell whether it is whole
     boxes: Recipe | None = None  # the corners of a box around each run of centres
     has_double_centres: bool = False
+    largest_opacity: float = 1
 
     @cached_property
     def sh_bands(self) -> int:
@@ -198,6 +199,10 @@ class FlatPart(Part):
             return np.sort(as_array(unpacked(rows)))
         # Shuffled batches differ a little in their spans, but can share a whole part in the cache.
         return range(self.count) if 8 * len(span) > 7 * self.count else span
+
+    @property
+    def largest_opacity(self) -> float:
+        return self._file.largest_opacity
 
     @property
     def bounds(self) -> Box:

@@ -23,7 +23,7 @@ from sogstream.model.derived import SH0_TO_COLOUR
 
 CHUNK_SPLATS = 256
 ELEMENTS = ("chunk", "vertex", "sh")
-_POSITION_BITS, _COLOUR_BITS = ((21, 11), (11, 10), (0, 11)), ((24, 8), (16, 8), (8, 8))
+POSITION_BITS, COLOUR_BITS = ((21, 11), (11, 10), (0, 11)), ((24, 8), (16, 8), (8, 8))
 _COMPONENTS = (np.arange(1024) / 1023 - 0.5) * np.sqrt(2)
 
 
@@ -51,14 +51,14 @@ def compressed_recipes(
 
     box, sizes, colour = ranges(*"xyz"), ranges("scale_x", "scale_y", "scale_z"), word("color")
     recipes = {
-        "means": ranged(word("position"), box, _POSITION_BITS),
+        "means": ranged(word("position"), box, POSITION_BITS),
         "quats": Recipe(partial(_quats, word("rotation")), splats, (4,)),
-        "log_scales": ranged(word("scale"), sizes, _POSITION_BITS),
+        "log_scales": ranged(word("scale"), sizes, POSITION_BITS),
         "opacities": Recipe(partial(_bytes, colour, BYTE_TO_OPACITY, (0,)), splats),
         "sh0": Recipe(partial(_bytes, colour, BYTE_TO_SH0, (24, 16, 8)), splats, (3,)),
     }
     if "min_r" in elements["chunk"].properties:
-        recipes["sh0"] = ranged(colour, ranges(*"rgb"), _COLOUR_BITS)
+        recipes["sh0"] = ranged(colour, ranges(*"rgb"), COLOUR_BITS)
     if "sh" in elements and (names := harmonics_columns(elements["sh"].properties, name)).size:
         _check_count(elements, "sh", count, name)
         columns = _columns(elements["sh"], names.T.ravel().tolist(), "uint8", name)
@@ -103,17 +103,17 @@ def _ranged(
 ) -> None:
     """Worked in float64, so that no value leaves its range or loses digits near zero."""
     words, corners = _words(packed, splats), ends.stored(chunks).T.astype(np.float64)
+    if fields == COLOUR_BITS:
+        corners = (corners - 0.5) / SH0_TO_COLOUR
     for axis, (shift, width) in enumerate(fields):
-        t = bits(words, shift, width) / (2**width - 1)
-        values = corners[3 + axis].repeat(lengths)
-        values *= t
-        values += np.multiply(corners[axis].repeat(lengths), np.subtract(1, t, out=t), out=t)
-        if np.isinf(corners).any():  # as for flat splats; an infinite end times 0 gave NaN above
-            for code, end in (0, corners[axis]), (2**width - 1, corners[3 + axis]):
-                np.copyto(values, end.repeat(lengths), where=bits(words, shift, width) == code)
-        if fields == _COLOUR_BITS:
-            values -= 0.5
-            values *= 1 / SH0_TO_COLOUR
+        codes, low, high = bits(words, shift, width), corners[axis], corners[3 + axis]
+        values = codes.astype(np.float64)
+        values *= np.where(np.isinf(low), 0, (high - low) / (2**width - 1)).repeat(lengths)
+        values += low.repeat(lengths)
+        # That sum misses an end that is infinite, as for flat splats, or tiny beside the other.
+        if not (abs(high) > 1e-6 * abs(high - low)).all():
+            for code, end in (0, low), (2**width - 1, high):
+                np.copyto(values, end.repeat(lengths), where=codes == code)
         out[:, axis] = values
 
 

@@ -67,6 +67,7 @@ def _describe(contents: Contents, limits: Limits) -> FlatFile:
         place=comments.place,
         scenes=comments.scenes or 1,
         notes=notes,
+        largest_opacity=np.inf if "opacity_linear" in vertex.properties else 1,
         is_text=header.is_ascii,
         boxes=boxes,
         has_double_centres=has_doubles,

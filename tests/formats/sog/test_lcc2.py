@@ -57,7 +57,7 @@ def test_parts_of_other_formats(tmp_path, kind, make):
         fields = {name: np.concatenate([own[name] for _, own in parts]) for name in sky[1]}
         assert_close(sogstream.open(index.parent, lod=lod).read(), fields)
     assert [one for one in sogstream.validate(index, deep=True) if one.severity == "error"] == []
-    with pytest.raises(sogstream.SogError, match=r"source|does not write"):
+    with pytest.raises(sogstream.SogError, match=r"source|another kind of file"):
         sogstream.open(index).to_ply(index.parent / f"data/3dgs/3{kind}", overwrite=True)
     (index.parent / f"data/3dgs/1{kind}").write_bytes(make(41)[0])
     assert_refused(index, "count of 41, but the tree .* gives it 40")

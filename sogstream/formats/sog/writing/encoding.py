@@ -29,6 +29,7 @@ from sogstream.ops.clustering.harmonics import cluster_harmonics
 from sogstream.ops.invalid import counting_invalid
 from sogstream.ops.ordering import ascending, morton_codes
 from sogstream.ops.simplifying.structured import has_merged_splats
+from sogstream.ops.smear import sample_rows
 from sogstream.text import brief
 
 _TEXELS_AT_ONCE = 2**23  # libwebp takes about 35 bytes for each
@@ -74,7 +75,7 @@ def encode(
     versions.check_opacities(view, asked, opacities.min(), opacities.max())
     # Centres whose codes are only copied lose nothing, however coarse their grid is.
     is_judged = not allow_smear and columns.shared_table(gathered.summaries["means"]) is None
-    rows = smearing.sample_rows(len(view) if is_judged or coarse else 0)
+    rows = sample_rows(len(view) if is_judged or coarse else 0)
     sample = (
         [columns.values_at(gathered.columns[name], rows) for name in ("means", "log_scales")]
         if len(rows)

@@ -1,31 +1,23 @@
 """Judging whether the 16-bit grid of SOG's centres would visibly smear a scene.
 
 The grid is even in `sign(x) log(1 + |x|)`, between the least and the greatest centre. So a step
-grows with the distance from zero, and one stray widens the steps of all. Smear is a centre's
-expected error over its splat's middle axis. It is judged region by region, since one median
-would hide the smaller of two objects.
+grows with the distance from zero, and one stray widens the steps of all.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from sogstream.errors import OptionError
 from sogstream.formats.sog.writing.columns import LAST_POSITION, logarithms
 from sogstream.model.arrays import Array
 from sogstream.model.boxes import box_of, union
-from sogstream.spelling import option
+from sogstream.ops.smear import VISIBLE, Regions, refuse_smear, sample_rows
 
-# Published scenes reach 0.22 in their worst region, and pictures show the loss from about 0.5.
-_VISIBLE = 0.35
-_SHARP = _VISIBLE / 2  # what a streamed scene's files keep to
-_SAMPLE, _SAMPLED_SHARE = 16_384, 1 / 64  # whichever is more
-_FEWEST = 32  # sampled splats make a sizeable region, so any object of 2,000 splats is one
-_SMALLEST_SEEN = 3e-3  # of its region's width; viewers draw a smaller splat as a dot anyway
+_SHARP = VISIBLE / 2  # what a streamed scene's files keep to
 
 
 class Grid(NamedTuple):
@@ -38,16 +30,8 @@ class Grid(NamedTuple):
     @classmethod
     def of(cls, ends: Array, means: Array, log_scales: Array) -> Grid:
         """The fields are those of a sample of the splats."""
-        centres = means.T.astype(np.float64, order="C")
-        sizes = np.exp(np.sort(log_scales.clip(None, 80))[:, 1])
-        rows: list[Array] = [np.empty((0, 4))]
-        for region in _regions(centres):
-            ranked = np.sort(np.vstack([centres[:, region], sizes[region]]))
-            low, middle, high = ranked[:, [len(region) * tenths // 10 for tenths in (2, 5, 8)]].T
-            least = _SMALLEST_SEEN * (high - low)[:3].max()
-            rows.append(np.append(1 + abs(middle[:3]), max(middle[3], least, 1e-30)))
-        table = np.vstack(rows)
-        return cls(ends, table[:, :3], table[:, 3])
+        regions = Regions.of(means, log_scales)
+        return cls(ends, 1 + abs(regions.middles), regions.sizes)
 
     def joined(self, other: Grid) -> Grid:
         return Grid(
@@ -69,29 +53,9 @@ class Grid(NamedTuple):
         return bool((self.smears() <= _SHARP).all())
 
 
-def sample_rows(count: int) -> Array:
-    """Ascending rows, chosen by chance so that they fall in with no period that the rows have."""
-    if count <= _SAMPLE:
-        return np.arange(count)
-    return np.unique(
-        np.random.default_rng(0).integers(0, count, max(_SAMPLE, int(_SAMPLED_SHARE * count)))
-    )
-
-
 def check_is_not_smeared(grid: Grid, name: str) -> None:
-    if not (smears := grid.smears()).max(initial=0) > _VISIBLE:
-        return
-    size = grid.sizes[smears.argmax()]
-    raise OptionError(
-        f"{name}: SOG's 16-bit grid would smear the scene, with an expected error of "
-        f"{size * smears.max():.2g} among splats of size {size:.2g}, because the grid grows coarse "
-        "far from zero and must reach every stray. Recentre the scene with "
-        + option("recentre", call="recentre()")
-        + ", remove the floaters with "
-        + option("remove_floaters", call="remove_floaters()")
-        + " or a crop, or write it streamed (to lod-meta.json); to insist, pass "
-        + option("allow_smear")
-    )
+    cause = "the grid grows coarse far from zero and must reach every stray"
+    refuse_smear(grid.smears(), grid.sizes, name, "SOG's 16-bit grid", cause)
 
 
 def sharp_groups(splats: Array) -> list[tuple[Array, Grid]]:
@@ -121,21 +85,3 @@ def sharp_sets(grids: Sequence[Grid]) -> list[list[int]]:
         else:
             sets.append(([position], grid))
     return [members for members, _ in sets]
-
-
-def _regions(centres: Array) -> Iterator[Array]:
-    """Halve space, and not the count, so that an object that stands apart stays in one piece."""
-    most = max(4 * _FEWEST, centres.shape[1] // 32)
-    pending = [np.arange(centres.shape[1])]
-    while pending:
-        if len(rows := pending.pop()) < _FEWEST:
-            continue
-        if len(rows) <= most:
-            yield rows
-            continue
-        own = centres.take(rows, axis=1)
-        low, high = own.min(axis=1), own.max(axis=1)
-        axis = (high - low).argmax()
-        if high[axis] > low[axis]:  # copies of one centre have no shape to lose
-            is_lower = own[axis] < (low[axis] + high[axis]) / 2
-            pending += [rows[is_lower], rows[~is_lower]]
