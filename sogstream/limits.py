@@ -14,8 +14,8 @@ class Limits:
         splats: Splats in one file or part. A file that is read by ranges, as a trainer's PLY is, is
             exempt from the default.
         upload_bytes: Bytes of a file object, which is read whole.
-        meta_bytes: Bytes of a `meta.json`, a PLY header or an SPZ file's extensions.
-        index_bytes: Bytes of a `lod-meta.json`, a store's `zarr.json` or a ZIP's directory.
+        meta_bytes: Bytes of a `meta.json`, a PLY header, a GLB's JSON or SPZ's extensions.
+        index_bytes: Bytes of a `lod-meta.json`, a `.gltf`, a `zarr.json` or a ZIP's directory.
         parts: Parts of a streamed scene, or scenes of `open_many`.
         tree_depth: Levels of a streamed scene's tree.
         extras_depth: Nesting of `extras`.

@@ -15,14 +15,14 @@ if TYPE_CHECKING:
     from sogstream.limits import Limits
 
 _SCENE_NAME = re.compile(
-    r"(\.(s?sog|lcc2|spz|(ply|splat)(\.gz)?)|(^|[/\\])(lod-)?meta\.json)$", re.IGNORECASE
+    r"(\.(s?sog|lcc2|spz|glb|gltf|(ply|splat)(\.gz)?)|(^|[/\\])(lod-)?meta\.json)$", re.IGNORECASE
 )
 
 
 class SogBackend(BackendEntrypoint):
     """Opens whatever `sogstream.open` does."""
 
-    description = "Open Gaussian-splat scenes lazily: SOG, PLY, SPZ and .splat"
+    description = "Open Gaussian-splat scenes lazily: SOG, PLY, SPZ, .splat and glTF"
 
     def open_dataset(
         self,

@@ -41,8 +41,8 @@ def open(
     Args:
         source: A path, an fsspec URL, bytes, or a binary file object, which is read whole. SOG may
             be a bundle, a folder, its `meta.json`, or a streamed scene (`lod-meta.json` or LCC2).
-        format: One of {read}. The first bytes tell which, so only `.splat` needs this or its
-            suffix.
+        format: One of {read}. The first bytes tell which, so only `.splat` and `.gltf` need this
+            or their suffix.
         lod: The level of a streamed scene: 0 is the finest, -1 the coarsest, and
             `"environment"` the sky.
         chunks: The most splats in a block of rows. It never changes a value. By default it is

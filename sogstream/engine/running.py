@@ -16,7 +16,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import dask.config
 import dask.local
@@ -26,11 +26,13 @@ from dask.callbacks import local_callbacks
 from dask.task_spec import Task, TaskRef
 
 from sogstream.engine import sharing
+from sogstream.engine.progress import Progress
 from sogstream.errors import ChangedError, ClusterError
 from sogstream.io.background import cancelled_on_exit, check_cancelled
 from sogstream.model.buffers import Key
 from sogstream.private_names import active_callbacks, start_in_order
 
+T = TypeVar("T")
 Graph: TypeAlias = dict[Key, Any]
 OnDone: TypeAlias = Callable[[Key, Any], None]
 
@@ -304,6 +306,34 @@ def _stop(graph: Graph, futures: list[Any]) -> None:
 
 
 # On this process's threads or the user's scheduler
+
+
+def run_weighted(
+    label: str,
+    calls: Sequence[tuple[Callable[[], T], int]],
+    progress: Progress,
+    *,
+    here: bool,
+    threads_each: int = 1,
+) -> list[T]:
+    """Run calls that each come with their number of splats, and may run jobs of their own.
+
+    A call that takes the memory of several threads is given that many, by `threads_each`.
+    """
+    total, done = sum(weight for _, weight in calls), 0
+
+    def advance(place: int, _: object) -> None:
+        nonlocal done
+        done += calls[place][1]
+        progress(done / total)
+
+    functions = [function for function, _ in calls]
+    # Fewer calls at once than threads spread their jobs over all threads. Others take one each.
+    at_once = min(len(calls), max(2, thread_count() // threads_each))
+    is_few = at_once < thread_count() or len(calls) <= thread_count()
+    return run_calls(
+        label, functions, advance, here=here, waiting_threads=at_once if is_few else None
+    )
 
 
 def run_calls(

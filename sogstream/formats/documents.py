@@ -29,7 +29,7 @@ _LOOK_ALIKES = (
     ((b"<?xml", b"<error"), "an XML page, such as a bucket's listing or error"),
     ((b"<",), "an HTML page; use the link to the file itself"),
     ((b"riff", b"\x89png"), "an image; pass the scene's meta.json or its folder"),
-    ((b"gltf",), "a glTF file"),
+    ((b"gltf",), "a GLB file"),
     ((b"par1",), "a Parquet file"),
     ((b"pk\x03\x04",), "a ZIP file"),
 )

@@ -260,6 +260,8 @@ def _candidates(tree: _Folder) -> Iterator[_Candidate]:
             yield _Candidate(path, f"{prefix}zarr.json")
         else:
             singles = [name for name in folder.files if name.lower().endswith(_SINGLE_FILES)]
+            if "tileset.json" in folder.files:  # its tiles overlap, and are no scenes
+                singles = [name for name in singles if not name.endswith(".glb")]
             documents = [name for name in folder.files if _is_index(name)]
             # Other programs write a meta.json too, but a lone meta.json is a broken scene.
             is_alone = not (singles or documents or folder.folders)

@@ -30,7 +30,7 @@ _FOR_MANY = (
     + RECURSIVE
     + ", with "
     + FORMATS_TO_FIND
-    + " for PLY, SPZ and .splat files"
+    + " for PLY, SPZ, .splat and glTF files"
 )
 
 
@@ -147,7 +147,7 @@ def _wrong_kind(file: Location, head: bytes) -> FormatError:
     error = WebPageError if is_web_page(head) else FormatError
     hint = "; .splat needs its suffix or its format" if kind.startswith("something") else ""
     return error(
-        f"{file.name}: expected a SOG bundle or its JSON, PLY or SPZ, but it is {kind}{hint}"
+        f"{file.name}: expected a SOG bundle or its JSON, PLY, SPZ or GLB, but it is {kind}{hint}"
     )
 
 

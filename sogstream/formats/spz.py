@@ -49,7 +49,7 @@ def recognises(file: SceneFile) -> bool:
     return plain_head(file).startswith(MAGIC)
 
 
-def _describe(contents: Contents, limits: Limits) -> FlatFile:
+def describe(contents: Contents, limits: Limits) -> FlatFile:
     name, head = contents.name, contents.head
     if len(head) < HEADER.size:
         raise truncated(name, len(head), HEADER.size)
@@ -231,4 +231,4 @@ def _harmonics(out: Array, records: Array) -> None:
     np.multiply((records ^ 128).view(np.int8), np.float32(1 / 128), out=out.reshape(records.shape))
 
 
-open_view, validate = partial(open_flat, _describe), partial(validate_flat, _describe)
+open_view, validate = partial(open_flat, describe), partial(validate_flat, describe)

@@ -218,6 +218,21 @@ FORMATS = (
         writer="splat_writing",
     ),
     Format(
+        "gltf",
+        "glTF",
+        reads=(".glb", ".gltf"),
+        reader="gltf.reading",
+        writes=(".glb",),
+        writer="gltf.writing",
+    ),
+    Format(
+        "tiles",
+        "3D Tiles, with levels of detail",
+        writes=("/tileset.json",),
+        writer="gltf.tiles",
+        has_document=True,
+    ),
+    Format(
         "parquet",
         "a Parquet table",
         writes=(".parquet",),
@@ -247,7 +262,7 @@ SINGLE_FILE_SUFFIXES = tuple(
     end for format in FORMATS if not format.has_document for end in format.reads
 )
 
-_OTHER_SPLAT_SUFFIXES = (".glb", ".gltf", ".ksplat", ".las", ".laz", ".lcc", ".rad")
+_OTHER_SPLAT_SUFFIXES = (".ksplat", ".las", ".laz", ".lcc", ".rad")
 
 
 def format_of_file(file: SceneFile) -> Format | None:

@@ -43,9 +43,10 @@ def fitted(
     others = ", ".join(name for name in view.fields if not is_known(name))
     model = info.model if keeps_model else "default"
     place = info.place if keeps_place else NOWHERE
+    listed = info.extras if isinstance(info.extras, list) else [info.extras]  # a join has a list
     losses = {
         f"the field{'s' * (',' in others)} {others}": others,
-        "the extras": info.extras is not None,
+        "the extras": any(extras is not None for extras in listed),
         "the fourth band of harmonics" if bands else "the harmonics": own_bands > bands,
         "opacity above 1": _has_opacity_above_one(view),
         f"the model {info.model}": model != info.model,

@@ -31,8 +31,8 @@ class Info:
         lod_counts: The splats at each level of detail of a streamed scene; None for any other.
         extras: The scene's own JSON, unchanged. After `open_many`, a list of each scene's.
         comments: The scene's own text, unchanged.
-        format: `sog`, `ply`, `compressed-ply`, `spz`, `splat` or `zarr`. None for arrays, or for
-            several kinds of file.
+        format: `sog`, `ply`, `compressed-ply`, `spz`, `splat`, `gltf` or `zarr`. None for arrays,
+            or for several kinds of file.
         up: The axis that points up, such as `z` or `-y`; None if the file does not say.
         origin: Where the coordinates' zero lies: east, north and height. None without a place.
         crs: The projected system of the origin, such as `EPSG:32651`, or None.

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import math
+from functools import lru_cache
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from sogstream.errors import OptionError
 from sogstream.extras import require
+from sogstream.model.arrays import Array
 from sogstream.model.places import Place
 from sogstream.spelling import Message
 from sogstream.text import brief
@@ -74,6 +78,40 @@ def system_of(place: Place) -> Any:
     system = projected_system(place.crs)
     site_of(place)
     return system
+
+
+def on_tangent_plane(place: Place, centres: Array) -> Array:
+    """True metres east, north and up of the origin, or without a system the turned centres."""
+    turned = centres.astype(np.float64) @ place.turn.T
+    if not (place.crs and place.origin):
+        return turned
+    frame, on_map = tangent_frame(place), turned + place.origin
+    with np.errstate(invalid="ignore"):  # pyproj gives infinities for what is off the map
+        return np.asarray((_earth_centred(place, *on_map.T) - frame[:3, 3]) @ frame[:3, :3])
+
+
+def tangent_frame(place: Place) -> Array:
+    """The 4 x 4 matrix from east, north and up at the origin to Earth-centred coordinates."""
+    assert place.origin
+    x, y, height = place.origin
+    origin, above = _earth_centred(place, [x, x], [y, y], [height, height + 1000])
+    up = (above - origin) / 1000
+    longitude = math.atan2(up[1], up[0])
+    east = np.array([-math.sin(longitude), math.cos(longitude), 0])
+    return np.vstack([np.column_stack([east, np.cross(up, east), up, origin]), (0, 0, 0, 1)])
+
+
+def _earth_centred(place: Place, east: Any, north: Any, height: Any) -> Array:
+    """Heights are taken as above the WGS 84 ellipsoid, whatever the system says of them."""
+    degrees = _transformer(place.crs, "EPSG:4326").transform(east, north)
+    return np.column_stack(_transformer("EPSG:4979", "EPSG:4978").transform(*degrees, height))
+
+
+@lru_cache(maxsize=16)
+def _transformer(source: str, target: str) -> Any:
+    import pyproj
+
+    return pyproj.Transformer.from_crs(source, target, always_xy=True)
 
 
 def utm_place(up: str, longitude: float, latitude: float, height: float) -> Place:

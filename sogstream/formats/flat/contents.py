@@ -29,7 +29,10 @@ _GZIP_STEP = 2**20
 
 def plain_head(file: SceneFile) -> bytes:
     """Return a file's first bytes, inflated if they are gzip."""
-    head = file.head
+    return inflated_head(file.head)
+
+
+def inflated_head(head: bytes) -> bytes:
     if head.startswith(GZIP):
         with suppress(zlib.error):
             return zlib.decompressobj(16 + zlib.MAX_WBITS).decompress(head, 2**16)

@@ -32,21 +32,21 @@ _MILLIMETRES_END = 2**14  # further from zero, float32 no longer keeps a centre 
 
 
 def open_flat(describe: Describe, file: SceneFile, lod: int | str, limits: Limits) -> View:
-    return _view_of(describe(Contents.of(file), limits), limits)
+    return view_of(describe(Contents.of(file), limits), limits)
 
 
 def validate_flat(
     describe: Describe, file: SceneFile, limits: Limits, findings: Findings, deep: bool
 ) -> None:
     flat = describe(Contents.of(file), limits)
-    view = _view_of(flat, limits)
+    view = view_of(flat, limits)
     for note in flat.notes:
         findings.note(f"{view.name}: " + note)
     if len(view) and (deep or flat.is_text):
-        _check_values(view, findings)
+        check_values(view, findings)
 
 
-def _check_values(view: View, findings: Findings) -> None:
+def check_values(view: View, findings: Findings) -> None:
     from sogstream.engine.reading import read
     from sogstream.ops.invalid import check_valid
 
@@ -100,7 +100,7 @@ def _shifted(unpack: Callable[..., object], zero: Array, out: Array, records: Ar
     out[...] = doubles - zero
 
 
-def _view_of(file: FlatFile, limits: Limits) -> View:
+def view_of(file: FlatFile, limits: Limits) -> View:
     name, count = file.contents.name, file.count
     # Reading by ranges takes no more memory for a larger file, so only the user's limit applies.
     if not file.is_read_by_ranges or limits.splats != Limits.splats:

@@ -19,12 +19,13 @@ import numpy as np
 from sogstream.engine.blocks import Block, split
 from sogstream.engine.job import Job
 from sogstream.engine.progress import Progress, share
+from sogstream.engine.sharing import requiring
 from sogstream.errors import OptionError
 from sogstream.io.background import gather
 from sogstream.io.locating import locate_destination
 from sogstream.io.location import Location
 from sogstream.io.scratch import scratch_folder
-from sogstream.io.writing import write
+from sogstream.io.writing import remove, write
 from sogstream.model.arrays import STEP, Array
 from sogstream.model.buffers import FileBuffer
 from sogstream.model.derived import FORMULAS
@@ -93,6 +94,18 @@ def spill(folder: Location, number: int, arrays: Iterable[Array]) -> None:
 def local_scratch() -> Iterator[Location]:
     with scratch_folder() as path:
         yield locate_destination(path, None)
+
+
+@contextmanager
+def scratch_for(drafts: Location, *, here: bool) -> Iterator[Location]:
+    """A cluster's workers share only the destination. One machine need not upload its scratch."""
+    if here and not drafts.is_local:
+        with local_scratch() as scratch:
+            yield scratch
+    else:
+        with requiring(drafts=drafts):
+            yield (scratch := drafts.child("scratch"))
+        remove(drafts, [f"scratch/{path}" for path in scratch.files()])
 
 
 def carried_fields(view: View) -> list[str]:

@@ -9,7 +9,6 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -18,8 +17,7 @@ import numpy as np
 
 from sogstream.engine.progress import Progress, share
 from sogstream.engine.reading import read
-from sogstream.engine.running import chosen_scheduler
-from sogstream.engine.sharing import requiring
+from sogstream.engine.running import chosen_scheduler, run_weighted
 from sogstream.errors import NotFoundError, OptionError
 from sogstream.formats.records import CUT_SHORT, BatchRecord, record_of_tail
 from sogstream.formats.scene_files import find_scene_file
@@ -27,11 +25,10 @@ from sogstream.formats.sog.opening import single_view
 from sogstream.formats.sog.writing import meta, single, smearing, tree, versions
 from sogstream.formats.sog.writing.encoding import check_fields
 from sogstream.formats.sog.writing.folders import INDEX, SKY, is_whole, replacing
-from sogstream.formats.sog.writing.streamed import Written, run_weighted, write_index, write_part
+from sogstream.formats.sog.writing.streamed import Written, write_index, write_part
 from sogstream.formats.table import Request
 from sogstream.io.location import Location
 from sogstream.io.publishing import Drafts
-from sogstream.io.writing import remove
 from sogstream.limits import Limits
 from sogstream.model.arrays import Array
 from sogstream.model.view import View
@@ -123,7 +120,7 @@ def write(
         here = drafts.folder.in_process or view.in_process or not chosen_scheduler()
         merging = 0.25 if "shN" in view.fields else 0.75  # about its share of the time
         before, after = share(request.progress, 0, merging), share(request.progress, merging, 1)
-        with _scratch(drafts.folder, here=here) as scratch:
+        with spilling.scratch_for(drafts.folder, here=here) as scratch:
             by_cell = _merge(view, sog_version, count, scratch, before, here=here)
             files = [
                 file for level in range(count) for file in _files(level, by_cell, _file_rows(view))
@@ -152,18 +149,6 @@ def _level_count(view: View, levels: int | None) -> int:
             f"give at most {most} levels, not {levels}"
         )
     return int(levels)
-
-
-@contextmanager
-def _scratch(drafts: Location, *, here: bool) -> Iterator[Location]:
-    """A cluster's workers share only the destination. One machine need not upload its scratch."""
-    if here and not drafts.is_local:
-        with spilling.local_scratch() as scratch:
-            yield scratch
-    else:
-        with requiring(drafts=drafts):
-            yield (scratch := drafts.child("scratch"))
-        remove(drafts, [f"scratch/{path}" for path in scratch.files()])
 
 
 def _merge(

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from sogstream.engine.cache import HeldBuffers, holding
 from sogstream.engine.progress import Progress
 from sogstream.engine.reading import read
-from sogstream.engine.running import run_calls, thread_count
+from sogstream.engine.running import run_weighted
 from sogstream.engine.sharing import requiring
 from sogstream.formats.containers import inside
 from sogstream.formats.records import BatchRecord
@@ -26,7 +26,6 @@ from sogstream.io.publishing import Drafts
 from sogstream.model.rows import as_array, unpacked
 from sogstream.model.view import View
 
-T = TypeVar("T")
 Filter = Callable[[View], View]
 
 _SKY_JSON = f"{SKY}/{meta.NAME}"
@@ -71,34 +70,6 @@ def write_index(
     }
     drafts.write({INDEX: meta.as_bytes(document)})
     return [*paths, INDEX]
-
-
-def run_weighted(
-    label: str,
-    calls: Sequence[tuple[Callable[[], T], int]],
-    progress: Progress,
-    *,
-    here: bool,
-    threads_each: int = 1,
-) -> list[T]:
-    """Run calls that each come with their number of splats, and may run jobs of their own.
-
-    A call that takes the memory of several threads is given that many, by `threads_each`.
-    """
-    total, done = sum(weight for _, weight in calls), 0
-
-    def advance(place: int, _: object) -> None:
-        nonlocal done
-        done += calls[place][1]
-        progress(done / total)
-
-    functions = [function for function, _ in calls]
-    # Fewer calls at once than threads spread their jobs over all threads. Others take one each.
-    at_once = min(len(calls), max(2, thread_count() // threads_each))
-    is_few = at_once < thread_count() or len(calls) <= thread_count()
-    return run_calls(
-        label, functions, advance, here=here, waiting_threads=at_once if is_few else None
-    )
 
 
 @dataclass(frozen=True)
