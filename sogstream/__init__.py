@@ -7,7 +7,7 @@ sogstream reads SOG (the format that packs that table into images for the web), 
 - `open`, `open_many` and `from_arrays` give a `Scene`. Start with `help(sogstream.Scene)`.
 - `convert` opens, edits and writes in one call, and `convert_many` does so for a batch.
 - `find` lists the scenes under a folder, `catalog` tabulates them, and `validate` checks one.
-- `Info`, `ImageInfo`, `Outcome`, `Finding` and `Limits` are plain records.
+- `Info`, `ImageInfo`, `Outcome`, `Alignment`, `Finding` and `Limits` are plain records.
 - Every failure of a source, a destination or a request is a `SogError`.
 
 Nothing is printed. `logging.getLogger("sogstream")` records HTTP retries and the results that a

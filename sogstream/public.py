@@ -24,9 +24,11 @@ from sogstream.formats.findings import Finding
 from sogstream.formats.sog.inventory import ImageInfo
 from sogstream.limits import Limits
 from sogstream.model.info import Info
+from sogstream.ops.aligning import Alignment
 
 __all__ = [
     "AccessError",
+    "Alignment",
     "ChangedError",
     "ClusterError",
     "DestinationError",

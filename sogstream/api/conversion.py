@@ -80,7 +80,7 @@ def convert(
     Each step but `apply` is a method of `Scene`, and they run in this order: `crop` and `where`, in
     the source's frame; `remove_floaters`; `mirror`, `rotate`, `scale` and `translate`, which are
     `transform`; `up`, `origin` and `crs`, which are `with_info`; `upright`; `straighten`;
-    `georeference`; `recentre`; `apply`; `drop_invalid`; `simplify`; `save`.
+    `georeference`; `align`; `recentre`; `apply`; `drop_invalid`; `simplify`; `save`.
 
     From one streamed scene to another, the levels of detail are kept without loss, and each is
     filtered, unless an option needs new levels. The sky goes along and moves with the scene, but is
@@ -115,6 +115,8 @@ def convert(
         straighten: Take out a small tilt, and move the floor to 0.
         georeference: Put the zero at this `(longitude, latitude)` or `(longitude, latitude,
             height)`.
+        align: Move onto this other scan, a `Scene` or a name, as `Scene.align` finds. A source
+            without a place takes its `up`, `origin` and `crs`.
         recentre: Move the zero to the median of the centres, or to this origin, and keep the place.
         apply: Your own step, a function from Scene to Scene. It sees every field.
         tag: Names the version of `apply`, such as `"v3"`. Nothing else tells whether a function
@@ -145,7 +147,8 @@ def convert(
     try:
         conversion = Conversion(partial(Output.to, destination, to), options)
         reading, writing = options.get("storage_options"), options.get("dest_storage_options")
-        check_options_are_used([source], reading, destination, writing)
+        check_options_are_used([source, options.get("align")], reading, destination, writing)
+        conversion.steps.open_other(reading, conversion.limits)
         if isinstance(source, Scene):
             found = Found.of(source._view)
         else:
@@ -172,7 +175,7 @@ class Opened(NamedTuple):
 
 
 class Conversion:
-    """The options, checked once, for any number of scenes. It holds no credentials."""
+    """The options, checked once, for any number of scenes."""
 
     def __init__(
         self, output_of: Callable[[dict[str, Any]], Output], options: Mapping[str, Any]

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 from sogstream.api.outputs import Output
 from sogstream.engine.progress import Progress, Reporting
-from sogstream.errors import FieldError
+from sogstream.errors import FieldError, OptionError
 from sogstream.extras import require
 from sogstream.formats.table import Request, with_formats
 from sogstream.io.locating import Destination, StorageOptions, StoreDestination
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
     from sogstream.formats.sog.inventory import ImageInfo
+    from sogstream.ops.aligning import Alignment
 
 Fields = str | Iterable[str] | None
 
@@ -453,6 +454,53 @@ class Scene:
         from sogstream.ops.neighbours.graph import knn_distances
 
         return knn_distances(self._view.select("means", None), k)
+
+    def distances_to(self, other: Scene) -> da.Array:
+        """Measure from each centre to the nearest centre of another scene, exactly.
+
+        Args:
+            other: A Scene. Places are compared if both have one, and else coordinates.
+
+        Returns:
+            A lazy float32 dask array: NaN for an invalid splat, and inf if `other` is empty.
+
+        Raises:
+            FormatError: The scenes are in different systems, or only one has a place.
+
+        Example:
+            >>> float(scene[:100].distances_to(scene).max())
+            0.0
+        """
+        from sogstream.ops.neighbours.between import distances_to
+
+        return distances_to(self._view.select("means", None), _view_of(other).select("means", None))
+
+    def align(self, other: Scene, scale: bool = False, start: Any = None) -> Alignment:
+        """Find the transform that fits this scene onto another scan of the same place.
+
+        Each scene's `up` must be right to within a few degrees, and None is taken for -y.
+
+        Args:
+            other: The Scene that stays where it is.
+            scale: Also find one factor for all lengths.
+            start: A 4 x 4 matrix to refine, in place of the search for a heading and a shift.
+
+        Returns:
+            An `Alignment`, whose `matrix` is for `transform`.
+
+        Raises:
+            OptionError: The fit is poor, it can slide, or another fit is as good.
+            FormatError: The scenes are in different systems, or only one has a place.
+
+        Example:
+            >>> moved = scene.transform((0, 40, 0), translation=(3, 0, 1))
+            >>> back = moved.transform(moved.align(scene).matrix)
+            >>> bool(back.distances_to(scene).mean() < 0.01)
+            True
+        """
+        from sogstream.ops.aligning.scenes import align
+
+        return align(self._view, _view_of(other), bool(scale), start)
 
     def floaters(self) -> da.Array:
         """Mark the stray splats that training leaves in the air.
@@ -1206,3 +1254,9 @@ class Scene:
             f"<table><caption>{html.escape(self._headline())}</caption>"
             f"{row('th', 'field', 'shape', 'type', 'domain')}{''.join(rows)}</table>"
         )
+
+
+def _view_of(other: Scene) -> View:
+    if not isinstance(other, Scene):
+        raise OptionError(f"other is a {type(other).__name__}; expected a Scene, as `open` gives")
+    return other._view

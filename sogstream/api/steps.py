@@ -9,9 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sogstream.api import opening
 from sogstream.api.scene import Scene
 from sogstream.engine.progress import Progress, share, unreported
 from sogstream.errors import OptionError
+from sogstream.io.locating import StorageOptions
+from sogstream.limits import Limits
 from sogstream.model.places import Place
 from sogstream.model.view import View
 from sogstream.ops.filtering import corner, parse_where
@@ -33,7 +36,7 @@ class Steps:
     OPTIONS = (
         *("crop", "where", "fields", "sh_bands", "remove_floaters"),
         *("mirror", "rotate", "scale", "translate", "up", "origin", "crs"),
-        *("upright", "straighten", "georeference", "recentre"),
+        *("upright", "straighten", "georeference", "align", "recentre"),
         *("apply", "tag", "drop_invalid", "simplify"),
     )
 
@@ -60,6 +63,10 @@ class Steps:
         ]
         if "georeference" in given:
             self._placings.append(("georeference", checked_point(given["georeference"])))
+        self._align = given.get("align")
+        self.others: list[View] = []  # the scene to align with, once it is open
+        if self._align is not None:
+            self._placings.append(("align", []))
         if (origin := given.get("recentre", False)) is not False:
             self._placings.append(
                 ("recentre", [] if origin is True else [Place.checked("z", origin, None).origin])
@@ -77,6 +84,13 @@ class Steps:
 
             check_target(self._simplify)
 
+    def open_other(self, storage_options: StorageOptions, limits: Limits) -> None:
+        """Open the scene that `align` names, once for all sources."""
+        if (other := self._align) is not None:
+            if not isinstance(other, Scene):
+                other = opening.open(other, storage_options=storage_options, limits=limits)
+            self._align, self.others = None, [other._view]
+
     @property
     def only_filter(self) -> bool:
         """Whether each row is kept or dropped by its own values, and stays as it is."""
@@ -88,7 +102,8 @@ class Steps:
         tag = os.urandom(16) if self.apply and self._tag is None else self._tag
         applied = (tag, self.fields, self.sh_bands) if self.apply else None
         filters = self._box, self._comparisons, self._removes_floaters, self._drops_invalid
-        return filters, self._transform, self.declared, self._placings, applied, self._simplify
+        placings = [*self._placings, *(other.fingerprint for other in self.others)]
+        return filters, self._transform, self.declared, placings, applied, self._simplify
 
     def select(self, view: View) -> View:
         """This comes first, so that a wrong name fails at once. But `apply` sees every field."""
@@ -103,7 +118,10 @@ class Steps:
             scene = scene.remove_floaters(progress=share(progress, 0, cleaned))
         scene = scene.transform(**self._motion).with_info(**self.declared)
         for method, arguments in self._placings:
-            scene = getattr(scene, method)(*arguments)
+            is_align = method == "align"
+            scene = (
+                _aligned(scene, *self.others) if is_align else getattr(scene, method)(*arguments)
+            )
         if sky:  # it moves with its scene, but is not cropped, filtered or simplified
             sky = self._valid(
                 Scene(transformed(sky, motion_of(scene._view)).with_place(scene._view.info.place))
@@ -132,6 +150,15 @@ def _checked_place(given: Mapping[str, Any]) -> dict[str, Any]:
     return {
         name: value for name, value in place._replace(crs=crs)._asdict().items() if name in given
     }
+
+
+def _aligned(scene: Scene, other: View) -> Scene:
+    """A scene without a place is fitted to the other's coordinates, and takes its place."""
+    is_placed = scene._view.info.origin is not None
+    target = other if is_placed else other.with_place(Place(other.info.up))
+    view = scene.transform(scene.align(Scene(target)).matrix)._view
+    view = replace(view, origins=(*view.origins, *other.origins))  # no writer may replace either
+    return Scene(view if is_placed else view.with_place(other.info.place))
 
 
 def _moves(view: View) -> set[str]:

@@ -112,7 +112,8 @@ class Item:
 
     @property
     def in_process(self) -> bool:
-        return self.source.in_process or self.target.in_process
+        others = self.conversion.steps.others
+        return self.source.in_process or self.target.in_process or any(o.in_process for o in others)
 
     @property
     def waits(self) -> bool:
@@ -192,7 +193,9 @@ def plan(
     conversion = Conversion(partial(Output, format_for("", to)), options)
     storage = options.get("storage_options")
     listed = as_sources(sources)
-    check_options_are_used(listed, storage, folder, options.get("dest_storage_options"))
+    read = [*listed, options.get("align")]
+    check_options_are_used(read, storage, folder, options.get("dest_storage_options"))
+    conversion.steps.open_other(storage, conversion.limits)
     scenes = expand(listed, storage, conversion.limits, search=search, lenient=True)
     if not scenes:
         raise NotFoundError(
@@ -202,7 +205,8 @@ def plan(
     home = locate_destination(folder, options.get("dest_storage_options"))
     shown = without_secrets(os.fspath(folder))
     pairs, protected = paired(scenes, home, conversion.output.format.writes[0])
-    guard = SourceGuard(origin for scene in protected for origin in scene.origins)
+    sources_read = [*protected, *map(Found.of, conversion.steps.others)]
+    guard = SourceGuard(origin for scene in sources_read for origin in scene.origins)
     return [
         Item(
             scene,

@@ -136,8 +136,8 @@ def convert(
     path. Finished results are skipped, and a scene that fails does not stop the others.
 
     The steps run in this order: merge; crop and where; floaters; mirror, rotate, scale and
-    translate; up, origin and crs; upright; straighten; georeference; recentre; invalid splats;
-    simplify. If the command is interrupted, running it again finishes the work.
+    translate; up, origin and crs; upright; straighten; georeference; align; recentre; invalid
+    splats; simplify. If the command is interrupted, running it again finishes the work.
 
     Examples:
 
@@ -169,9 +169,12 @@ def convert(
     if is_one_result:
         source: str | public.Scene = sources[0]
         if merge:
+            reading, other = how["storage_options"], how["align"]
             check_options_are_used(
-                sources, how["storage_options"], destination, how["dest_storage_options"]
+                [*sources, other], reading, destination, how["dest_storage_options"]
             )
+            if other is not None:
+                how["align"] = public.open(other, storage_options=reading, limits=how["limits"])
             found = [scene.location for scene in _scenes(sources, search, how)]
             source = public.open_many(found, lod=how.pop("lod"), limits=how["limits"])
             del how["storage_options"]

@@ -166,6 +166,7 @@ editing_options = _together(
         callback=numbers,
         help="Put the zero of a scene in metres at this point, in its UTM zone.",
     ),
+    click.option("--align", metavar="OTHER", help="Move it onto that scan of the same place."),
     click.option(
         "--recentre", is_flag=True, help="Move the zero to the middle, and keep the place."
     ),

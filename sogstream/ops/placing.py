@@ -136,6 +136,14 @@ def check_share_a_map(first: View, second: View) -> None:
         )
 
 
+def between_coordinates(view: View, other: View) -> Array:
+    """The 4 x 4 matrix from one scene's coordinates to those of the same place in another."""
+    check_share_a_map(view, other)
+    if view.info.origin is None:
+        return np.eye(4)
+    return np.asarray(np.linalg.inv(other.info.place.to_map) @ view.info.place.to_map)
+
+
 def _with_zero_at(view: View, zero: Array) -> View:
     return transformed(view, Transform.of(translation=-zero)).with_place(
         view.info.place.moved_to(zero)

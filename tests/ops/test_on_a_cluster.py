@@ -2,6 +2,7 @@
 
 import os
 
+import dask
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
@@ -11,6 +12,7 @@ from sogstream.ops.neighbours import graph, groups
 from tests.support.centres import assert_equal_fields
 from tests.support.cluster import local_client
 from tests.support.kinds import rows_of
+from tests.support.places import room, splats
 
 
 @pytest.fixture(scope="module")
@@ -45,3 +47,15 @@ def test_persisted_neighbours_go_into_a_spatial_store(client, scene, monkeypatch
     found = sogstream.open(tmp_path / "a.zarr").read()
     assert_equal_fields(rows_of(found, np.argsort(found["splat_id"])), expected)
     assert sum(map(len, scene.tiles(2).values())) == 1000
+
+
+def test_two_scans_give_the_same_answers_as_on_one_thread(client, monkeypatch, tmp_path):
+    monkeypatch.setattr(graph, "CELL_ROWS", 2000)
+    monkeypatch.setattr(groups, "GROUP_ROWS", 4000)
+    sogstream.from_arrays(splats(room, 12_000)).with_info(up="z").save(tmp_path / "room.ply")
+    whole = sogstream.open(tmp_path / "room.ply", chunks=2000)
+    first, second = whole[::2].transform((0, 0, 70)), whole[1::2]
+    with dask.config.set(scheduler="sync"):
+        matrix, distances = first.align(second).matrix, first.distances_to(second).compute()
+    np.testing.assert_array_equal(first.align(second).matrix, matrix)
+    np.testing.assert_array_equal(first.distances_to(second).compute(), distances)

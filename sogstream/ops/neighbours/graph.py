@@ -46,14 +46,18 @@ def knn_distances(view: View, k: int) -> da.Array:
         return empty
     if len(centres) <= k:
         raise OptionError(f"{k} neighbours need more than {k} splats, and there are {len(centres)}")
-    blocks_of_pieces = [-(-len(piece.rows) // view.block_rows) for piece in view.pieces]
-    boxes, sizes = view.boxes().repeat(blocks_of_pieces, axis=0), np.array(centres.chunks[0])
+    boxes, sizes = boxes_of_blocks(view), np.array(centres.chunks[0])
     groups = group_blocks(sizes, boxes)
-    graph = _Graph(centres.rechunk({1: -1}), int(k), tokenize(centres, boxes, k, groups, CELL_ROWS))
+    graph = Graph(centres.rechunk({1: -1}), int(k), tokenize(centres, boxes, k, groups, CELL_ROWS))
     searches = [graph.search(blocks, _foreign(boxes, sizes, blocks)) for blocks in groups]
     if len(searches) == 1:
         return graph.array(groups, [searches[0].distances])
     return graph.array(groups, graph.search_across(searches))
+
+
+def boxes_of_blocks(view: View) -> Array:
+    blocks_of_pieces = [-(-len(piece.rows) // view.block_rows) for piece in view.pieces]
+    return view.boxes().repeat(blocks_of_pieces, axis=0)
 
 
 def _foreign(boxes: Array, sizes: Array, blocks: Array) -> Array:
@@ -71,7 +75,7 @@ class _Search:
     unsettled: list[TaskRef]  # of each cell
 
 
-class _Graph:
+class Graph:
     def __init__(self, centres: da.Array, k: int, token: str) -> None:
         self.centres, self.k, self.token = centres, k, token
         self.sizes = np.array(centres.chunks[0])
@@ -91,13 +95,20 @@ class _Graph:
     def gather(self, step: str, items: Iterable[TaskRef]) -> TaskRef:
         return self.add(step, list, List(*items))
 
-    def search(self, blocks: Array, foreign: Array) -> _Search:
+    def plan(
+        self, blocks: Array, load: Callable[[Any], TaskRef]
+    ) -> tuple[list[TaskRef], TaskRef, int]:
+        """A group's runs, the cuts between its cells, and the number of those cells."""
         rows = int(self.sizes[blocks].sum())
         count = min(math.ceil(rows / CELL_ROWS), MOST_CELLS)
-        runs = self.runs(blocks, TaskRef)
+        runs = self.runs(blocks, load)
         step = max(1, rows // (count * SAMPLES_PER_CELL))
         samples = [self.add("sample", _sample, run, step) for run in runs]
-        region = self.add("plan", _plan, List(*samples), count)
+        return runs, self.add("plan", _plan, List(*samples), count), count
+
+    def search(self, blocks: Array, foreign: Array) -> _Search:
+        rows = int(self.sizes[blocks].sum())
+        runs, region, count = self.plan(blocks, TaskRef)
         group_cells = self.cells(runs, region, count)
         others = self.add("foreign", np.asarray, foreign)
 
@@ -120,7 +131,7 @@ class _Graph:
         asked = self.ask(unsettled)
         # Waiting for the distances too lets dask free a group's other results before the next.
         ready = self.add("ready", _last, *(search.distances for search in searches), asked, None)
-        load = _Reloader(self.centres, self.tasks, ready, self.token)
+        load = Reloader(self.centres, self.tasks, ready, self.token)
         replies: list[TaskRef] = []
         spans = []
         for search in searches:
@@ -152,10 +163,15 @@ class _Graph:
             runs.append(self.add("run", _points, List(*loaded), int(starts[members[0]])))
         return runs
 
-    def cells(self, runs: list[TaskRef], region: TaskRef, count: int) -> list[TaskRef]:
+    def pieces(self, runs: list[TaskRef], region: TaskRef, count: int) -> list[List]:
+        """For each cell, its centres from each run."""
         splits = [self.add("split", cells.divided, run, region) for run in runs]
         pieces = zip(*(self.unpack("piece", split, count) for split in splits), strict=True)
-        return [self.add("cell", searching.make_cell, List(*each), self.k) for each in pieces]
+        return [List(*each) for each in pieces]
+
+    def cells(self, runs: list[TaskRef], region: TaskRef, count: int) -> list[TaskRef]:
+        pieces = self.pieces(runs, region, count)
+        return [self.add("cell", searching.make_cell, each, self.k) for each in pieces]
 
     def ask(self, unsettled: list[TaskRef]) -> TaskRef:
         return self.gather("asked", (self.add("ask", searching.ask, cell) for cell in unsettled))
@@ -176,7 +192,7 @@ class _Graph:
         ]
         return [means for means, _ in pairs], [rest for _, rest in pairs]
 
-    def array(self, groups: list[Array], distances: list[TaskRef]) -> da.Array:
+    def array(self, groups: list[Array], distances: list[TaskRef], *others: da.Array) -> da.Array:
         name = f"knn-distances-{self.token}"
         for block in np.flatnonzero(self.sizes == 0).tolist():
             self.tasks[name, block] = Task((name, block), np.empty, 0, np.float32)
@@ -184,12 +200,12 @@ class _Graph:
             stops = self.sizes[blocks].cumsum().tolist()
             for block, start, stop in zip(blocks.tolist(), [0, *stops], stops, strict=False):
                 self.tasks[name, block] = Task((name, block), _rows, whole, start, stop)
-        inputs: list[Any] = [self.centres]
+        inputs: list[Any] = [self.centres, *others]
         graph = HighLevelGraph.from_collections(name, self.tasks, inputs)
         return da.Array(graph, name, self.centres.chunks[:1], meta=np.empty(0, np.float32))
 
 
-class _Reloader:
+class Reloader:
     """Copies of an array's tasks that wait for `ready`, so that no block is held until then.
 
     dask's own `bind` copies only tasks that are in the older form of tuples.

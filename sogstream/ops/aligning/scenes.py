@@ -1,0 +1,126 @@
+"""Aligning two scenes from samples. A wrong matrix is worse than none, so doubt is refused."""
+
+from typing import Any
+
+import numpy as np
+from pykdtree.kdtree import KDTree
+
+from sogstream.errors import OptionError
+from sogstream.model.arrays import Array
+from sogstream.model.view import View
+from sogstream.notes import note
+from sogstream.ops.aligning import Alignment
+from sogstream.ops.aligning.fitting import (
+    Cloud,
+    Fit,
+    Voxels,
+    judged,
+    moved,
+    refined,
+    scale_of,
+    thinned,
+)
+from sogstream.ops.aligning.searching import apart, proposals
+from sogstream.ops.kd_trees import nearest
+from sogstream.ops.placing import between_coordinates
+from sogstream.ops.sampling import sample
+from sogstream.ops.transforming import Transform, numbers_of
+
+_SAMPLE = 500_000
+_LEAST_AGREEMENT, _LEAST_FIRMNESS = 0.7, 0.002
+
+
+def align(view: View, other: View, scale: bool, start: Any) -> Alignment:
+    to_ours = between_coordinates(other, view)
+    if start is not None:
+        given = Transform.of(start := numbers_of(start, "start", "a 4 x 4 matrix", (4, 4)))
+        start[:3, :3] = given.scale * given.rotation  # without any skew from rounding
+    source, target = _cloud(view), _cloud(other)
+    before, after = source.frame, to_ours @ np.linalg.inv(target.frame)
+    guess = None if start is None else np.linalg.inv(after) @ start @ np.linalg.inv(before)
+    matrix, voxels = _fitted(source, target, 6 + scale, guess, f"{view.name} with {other.name}")
+    if view.info.origin and matrix[2, 2] < 0.8 * scale_of(matrix):
+        raise OptionError(f"start turns the up of {view.name} away from that of {other.name}")
+    points = moved(matrix, thinned(source.points, 20_000))
+    gaps = voxels.pairs(points, 3)[2]
+    error, overlap = float(np.sqrt(np.mean(gaps**2))), len(gaps) / len(points)
+    note(f"aligned it with {other.name}: error {error:.2g}, overlap {overlap:.0%}")
+    return Alignment(after @ matrix @ before, error, overlap)
+
+
+def _cloud(view: View) -> Cloud:
+    found = sample(view, ["means", *{"opacities"} & {*view.schema.offered}], _SAMPLE)
+    points = found["means"]
+    if "opacities" in found and len(points):
+        points = points[found["opacities"] >= min(np.median(found["opacities"]), 0.4)]
+    # Copies of one centre show no surface, and make a k-d tree slow.
+    points = points[np.unique(points @ np.sqrt([2, 3, 5]), return_index=True)[1]]
+    if len(points) < 200:
+        raise OptionError(f"{view.name} has too few splats to align; it takes 200 opaque ones")
+    some = thinned(points := points @ view.info.place.turn.T, 10_000)
+    usual = np.median(gaps := nearest(tree := KDTree(some), some, 9)[0][:, -1])
+    distances, partners = nearest(tree, points, 1)
+    is_dense = (gaps[partners] + distances < 6 * usual)[:, 0]
+    middle = np.quantile(thinned(points[is_dense], 10_000), [0.02, 0.98], axis=0).mean(axis=0)
+    frame = np.vstack([np.column_stack([view.info.place.turn, -middle]), (0, 0, 0, 1)])
+    ranges = np.linalg.norm(points - middle, axis=1)
+    radius, spacing = (
+        np.quantile(ranges[is_dense], 0.95),
+        0.6 * usual * (len(some) / len(points)) ** 0.5,
+    )
+    return Cloud(frame, points - middle, is_dense & (ranges < 1.5 * radius), radius, spacing)
+
+
+def _fitted(
+    source: Cloud, target: Cloud, unknowns: int, start: Array | None, names: str
+) -> tuple[Array, Voxels]:
+    """The matrix, and the target's finest voxels."""
+    tries = [np.array([1 if start is None else scale_of(start)])]
+    if unknowns == 7 and start is None:  # the scans are about equally large, or else in one unit
+        tries = [
+            target.radius / source.radius * 1.06 ** np.arange(-8, 9),
+            np.array([0.95, 1, 1.05]),
+        ]
+    for scales in tries:
+        scale = float(np.median(scales))
+        radii, finest = (
+            (source.radius * scale, target.radius),
+            max(source.spacing * scale, target.spacing),
+        )
+        cell = max(min(radii) / 36, max(radii) / 160, 1.5 * finest)
+        ours, theirs = Voxels(source, cell / scale), Voxels(target, cell)
+        if start is not None:
+            starts = [start]
+        elif radii[0] > 1.1 * radii[1]:  # turning the smaller scan takes fewer headings
+            starts = [*map(np.linalg.inv, proposals(theirs, ours, 1 / scales))]
+        else:
+            starts = proposals(ours, theirs, scales)
+        coarse, fits = Voxels(target, 2 * cell), []
+        for matrix in starts:
+            matrix = refined(refined(matrix, ours, coarse, 6, 1500), ours, theirs, unknowns, 1500)
+            fits.append(judged(matrix, ours, theirs, unknowns))
+        matrix = (best := max(fits, key=lambda fit: fit.agreement + fit.overlap / 20)).matrix
+        # A shapeless haze agrees with itself wherever it is put, so the fit is also tried aside.
+        for shift in 3 * cell * np.eye(4)[:2]:
+            fits.append(judged(matrix + np.outer(shift, (0, 0, 0, 1)), ours, theirs, unknowns))
+        rivals = [fit for fit in fits if apart(fit.matrix, matrix, ours.points) > 2 * cell]
+        if best.agreement >= _LEAST_AGREEMENT:
+            break
+    if doubt := _doubt(best, rivals):
+        raise OptionError(f"cannot align {names}: {doubt}")
+    for size in np.geomspace(cell, finest, int(np.log2(cell / finest)) + 2)[1:]:
+        ours, theirs = Voxels(source, size / scale_of(matrix)), Voxels(target, size)
+        matrix = refined(matrix, ours, theirs, unknowns, 40_000)
+    return matrix, theirs
+
+
+def _doubt(best: Fit, rivals: list[Fit]) -> str | None:
+    # The smaller the overlap, the likelier it is to agree by chance.
+    if best.agreement < max(_LEAST_AGREEMENT, 0.95 - 0.6 * best.overlap):
+        return "too little of their shape matches; check their overlap, and each one's up and unit"
+    if best.firmness < _LEAST_FIRMNESS:
+        return "what they share can slide or turn, as a floor or a corridor does"
+    as_good = best.agreement - (1 - best.agreement) / 2 - 0.03
+    if any(fit.agreement > as_good and fit.overlap > best.overlap / 3 for fit in rivals):
+        return "they fit about as well in two ways; give Scene.align a start"
+    return None
