@@ -1,8 +1,8 @@
-"""Read, edit, draw and publish Gaussian-splat scenes of any size, as NumPy and dask arrays.
+"""Read, edit, measure and publish Gaussian-splat scenes of any size, as NumPy and dask arrays.
 
 A splat is a coloured, translucent ellipsoid, and a scene is a table with a row for each splat.
-sogstream reads SOG (the format that packs that table into images for the web), PLY, SPZ and
-`.splat`, from disks, URLs and buckets. It writes SOG, PLY, Zarr and Parquet.
+sogstream reads SOG (the format that packs that table into images for the web), PLY, SPZ, `.splat`
+and glTF, from disks, URLs and buckets. It writes those, and Zarr, Parquet, 3D Tiles and GeoTIFF.
 
 - `open`, `open_many` and `from_arrays` give a `Scene`. Start with `help(sogstream.Scene)`.
 - `convert` opens, edits and writes in one call, and `convert_many` does so for a batch.
@@ -10,8 +10,8 @@ sogstream reads SOG (the format that packs that table into images for the web), 
 - `Info`, `ImageInfo`, `Outcome`, `Alignment`, `Finding` and `Limits` are plain records.
 - Every failure of a source, a destination or a request is a `SogError`.
 
-Nothing is printed. `logging.getLogger("sogstream")` records HTTP retries and the results that a
-batch skips, at level INFO and without secrets.
+Nothing is printed. `logging.getLogger("sogstream")` records HTTP retries, skipped results, guesses
+and what a format left out, at level INFO and without secrets.
 
 Example:
     >>> import sogstream
@@ -25,7 +25,7 @@ Example:
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 if TYPE_CHECKING:
     from sogstream.public import *  # noqa: F403

@@ -13,10 +13,11 @@ class Limits:
     Attributes:
         splats: Splats in one file or part. A file that is read by ranges, as a trainer's PLY is, is
             exempt from the default.
-        upload_bytes: Bytes of a file object, which is read whole.
+        upload_bytes: Bytes of a file object, which is read whole. It may also have no more than
+            `meta_bytes` and 1,024 bytes for each of `splats`.
         meta_bytes: Bytes of a `meta.json`, a PLY header, a GLB's JSON or SPZ's extensions.
         index_bytes: Bytes of a `lod-meta.json`, a `.gltf`, a `zarr.json` or a ZIP's directory.
-        parts: Parts of a streamed scene, or scenes of `open_many`.
+        parts: Parts of a streamed scene, ranges of a PLY or a glTF, or scenes of `open_many`.
         tree_depth: Levels of a streamed scene's tree.
         extras_depth: Nesting of `extras`.
         palette: Entries in a palette of harmonics.

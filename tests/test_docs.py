@@ -3,6 +3,7 @@
 With REDRAW=1 in the environment, the pictures that the snippets draw replace those of the manual.
 """
 
+import inspect
 import logging
 import os
 import re
@@ -16,6 +17,7 @@ from click.testing import CliRunner
 from distributed import LocalCluster
 from PIL import Image
 
+import sogstream
 from sogstream.cli.commands import main
 from tests.support.assets import ASSETS, ROOT
 from tests.support.server import Server
@@ -104,6 +106,33 @@ def test_links_lead_to_files_and_headings(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+def names_in_tables(page):
+    """The names in the first column of a reference page's tables."""
+    text = (ROOT / "docs/reference" / page).read_text("utf-8")
+    return set(re.findall(r"`([\w-]+)`", " ".join(re.findall(r"^\|([^|]*)", text, re.M))))
+
+
+def test_the_api_page_lists_every_call_and_error():
+    public = {name: getattr(sogstream, name) for name in sogstream.__all__}
+    calls = [
+        name
+        for name, member in [*public.items(), *vars(sogstream.Scene).items()]
+        if inspect.isfunction(member) and not name.startswith("_")
+    ]
+    errors = [name for name in public if name.endswith("Error") and name != "SogError"]
+    assert names_in_tables("api.md") == {*calls, *errors}
+
+
+def test_the_command_line_page_lists_every_command_and_option():
+    flags = {
+        max(option.opts, key=len)
+        for command in main.commands.values()
+        for option in command.params
+        if option.opts[0].startswith("-")
+    }
+    assert names_in_tables("command-line.md") == {*main.commands, *flags}
 
 
 def test_ci_runs_the_readmes_test_command():

@@ -1,4 +1,9 @@
-"""Converting many scenes: a small scene is one task, and a large scene starts whole jobs."""
+"""Converting many scenes: a small scene is one task, and a large scene starts whole jobs.
+
+Skipping a finished bundle on S3 takes four requests, and one more each if its `meta.json` is not
+its last member or omits `shN.count` or `shN.bands`. A streamed result also takes a listing and a
+request for each part, and one that has lost a file is written again with `overwrite`.
+"""
 
 from __future__ import annotations
 

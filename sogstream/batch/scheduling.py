@@ -6,6 +6,9 @@
 
 In either pass, a scene that kills its worker also ends the other scenes on that worker. So each
 scene that ends in a ClusterError is tried once more, alone.
+
+Windows allows at most 61 processes. A `measure` may read its scene from other threads, as DuckDB
+does, so on a cluster the worker's dask scheduler is `synchronous` meanwhile.
 """
 
 from __future__ import annotations

@@ -1,4 +1,11 @@
-"""Which scenes are under a folder, or match a glob. Names tell it, and only indexes are read."""
+"""Which scenes are under a folder, or match a glob. Names tell it, and only indexes are read.
+
+A `meta.json` marks a scene unless its folder has bundles or subfolders but no scene's images, and a
+`zarr.json` does so beside a store's arrays. A broken index names no parts. `__MACOSX` and
+`lost+found` are passed over, and a folder that several paths lead to is searched once. These cannot
+be searched: a folder that may not be read, a broken link, a link to a folder above the root, and a
+link to a folder on a server such as SFTP.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,13 @@
-"""Detecting that a file, or the JSON that describes it, was replaced after a scene opened."""
+"""Detecting that a file, or the JSON that describes it, was replaced after a scene opened.
+
+- A bundle's member has its CRC. A mismatch is a `ChangedError` if the file's size, ETag or date has
+  changed, and otherwise a `FormatError`. A store's chunk has the checksum that the root lists.
+- In a folder that can be listed, each image keeps the size and the ETag or date that it had at
+  `open`. For any other folder, on `hf://`, and for a store of format 1, the JSON is asked for again
+  once the images have arrived. A cache takes an image only while the JSON is unchanged.
+- A file that is read by ranges keeps its size and its ETag or date, which costs a request except
+  over HTTP and on S3. Where a source tells neither, its first bytes are read again and compared.
+"""
 
 from __future__ import annotations
 

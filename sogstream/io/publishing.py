@@ -2,6 +2,18 @@
 
 Both guard the source, keep a second writer out, and let an earlier result go only when the new one
 is finished. A writer that can resume uses the two steps of `write_folder`, `reserved` and `staged`.
+
+A new file keeps the old one's permissions on a disk that allows it, and on SFTP; elsewhere the
+server chooses them. An upload's parts have one size, as Cloudflare R2 requires. On `hf://` each
+file is a commit, and each file of a folder three. Replacing a folder on a bucket copies files
+within it, and a copy that Azure leaves pending fails after ten minutes without progress.
+
+On a disk, a folder is staged in `.NAME.sogstream-new` and synced, and two renames put it in place.
+After a kill between them, `open` names `.NAME.sogstream-old`, and the next writer puts that back.
+On a bucket, a server or a mount point it is staged in `sogstream-unfinished/`, inside the folder,
+and moved file by file; one move is tried first, so a bucket that cannot copy keeps its old folder.
+A disk also goes file by file if the folder is the current one, cannot be renamed, or holds a file
+manager's files such as `.DS_Store`.
 """
 
 from __future__ import annotations

@@ -1,4 +1,8 @@
-"""Floaters: stray splats that training leaves in the air."""
+"""Floaters: stray splats that training leaves in the air.
+
+A splat that is flung very far counts towards the average distance only up to 1,000 typical ones.
+Invalid splats and copies of one centre do not count at all.
+"""
 
 import dask.array as da
 import numpy as np

@@ -1,6 +1,9 @@
 """Splats that cannot be drawn: with a NaN, an infinite value, or a rotation of four zeros.
 
 A log scale of -inf is no fault. It belongs to a flat splat, which is as visible as any other.
+
+The selected fields count, and those they are derived from, and always the centres, rotations,
+scales and opacities.
 """
 
 from __future__ import annotations

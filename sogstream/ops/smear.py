@@ -2,6 +2,8 @@
 
 Smear is a centre's expected error over its splat's middle axis. It is judged region by region,
 since one median would hide the smaller of two objects.
+
+A region has up to 3% of the splats, and any object of 2,000 splats that stands apart is one.
 """
 
 from __future__ import annotations

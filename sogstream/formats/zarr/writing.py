@@ -1,4 +1,16 @@
-"""Writing a store: what is resumed, what is replaced, and what must stay."""
+"""Writing a store: what is resumed, what is replaced, and what must stay.
+
+Resuming checks each chunk, so those that a power cut left empty are written again. It tells a
+changed source by a bundle's CRCs, or by a file's date or ETag; a folder over HTTP, by its
+`meta.json` alone. An error removes an overwrite's staging folder, and after an interruption the
+same call resumes in it. An overwrite in Icechunk is staged in scratch files.
+
+On a disk, a lock refuses a second writer. Elsewhere, an unfinished store that shares no part with
+the source may be a running writer's, so it needs `overwrite`, and on object stores the first to
+create `job.json` wins. A writer with `overwrite` takes over. Should the other's last chunks then
+land in its store, sogstream refuses them, because the root lists every chunk's checksum. Other Zarr
+readers do not check that.
+"""
 
 from __future__ import annotations
 
@@ -201,7 +213,7 @@ _refuse_half_replaced = _refuse(
 )
 _refuse_copy = _refuse("is the source, or a copy that cannot be told from it", "write elsewhere")
 
-# The table of "Resuming and overwriting" in docs/reference/store.md, row for row.
+# What is done for each state of the destination: by default, and with `overwrite`.
 _ACTIONS: dict[State, tuple[Action, Action]] = {
     # at the destination: (by default, with overwrite)
     State.NOTHING: (_fill, _fill),

@@ -1,4 +1,8 @@
-"""Which pixels a map has."""
+"""Which pixels a map has.
+
+By default a map takes the box of the middle 96% of the centres, and those within half that box's
+longer side. The many small parts of a streamed scene count by their stated boxes, and are not read.
+"""
 
 import math
 from collections.abc import Sequence

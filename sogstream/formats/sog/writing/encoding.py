@@ -1,4 +1,11 @@
-"""Encoding a scene as the files of one SOG scene, in memory, or refusing it before any write."""
+"""Encoding a scene as the files of one SOG scene, in memory, or refusing it before any write.
+
+Harmonics stay unclustered if they fit the palette as they are, and either came from SOG or have at
+most 256 distinct values, as those of a small SPZ do. Merged splats do not count as coming from SOG.
+Entries that no row uses are dropped. Bands that a part lacks are exact zeros, for which the
+codebook's value nearest to zero may become 0. `asset.digest` in the JSON changes whenever an image
+does, which is how an open Scene and a batch notice a new scene over HTTP.
+"""
 
 from __future__ import annotations
 

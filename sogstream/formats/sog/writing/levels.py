@@ -2,6 +2,10 @@
 
 One task merges all the levels of a cell, and spills them. Another joins one level of some
 neighbouring cells into a file, so that the coarse levels are not thousands of tiny files.
+
+The index's leaves have at most 32,768 splats, and their boxes hold them to three standard
+deviations. Every leaf has every level, so a viewer can mix levels without holes. Floaters and
+oversized splats get leaves of their own.
 """
 
 from __future__ import annotations
