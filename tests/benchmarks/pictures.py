@@ -86,24 +86,26 @@ def rows(timed, arguments, scratch):
     for name, source in (large | {"shuffled PLY": shuffled_ply(folder)}).items():
         run = rendering(source, camera_for(source, 3), scratch / "large.png")
         yield f"render, 12M, {name}", timed(run), None
-    previews = {
-        f"preview, 12M, {name}": f"sogstream.open({str(source)!r}).preview()"
-        for name, source in large.items()
-    }
+    for name, source in large.items():
+        auto, named = (f"sogstream.open({str(source)!r}).preview({v!r})" for v in ("auto", "front"))
+        yield f"preview, 12M, {name}; a named view", timed(python(auto)), timed(python(named))
+        both = timed(python(named)), timed(python(named, earlier))
+        yield f"a named view, 12M, {name}; {arguments.against}", *both
+    yield "preview, 100,000", timed(python(f"sogstream.open({str(DEMO)!r}).preview()")), None
     sources = [str(shutil.copyfile(DEMO, scratch / f"{n}.sog")) for n in range(SMALL_SCENES)]
-    previews[f"a batch of {SMALL_SCENES} previews of 100,000"] = (
+    batch = (
         f"import tempfile; out = tempfile.mkdtemp(dir={str(scratch)!r}); "
-        f"sogstream.convert_many({sources}, out, to='png')"
+        f"sogstream.convert_many({sources}, out, to='png', view='front')"
     )
-    for name, code in previews.items():
-        yield f"{name}; {arguments.against}", timed(python(code)), timed(python(code, earlier))
+    name = f"a batch of {SMALL_SCENES} named views of 100,000; {arguments.against}"
+    yield name, timed(python(batch)), timed(python(batch, earlier))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--node-modules", type=Path)
     parser.add_argument("--scene", type=Path, help="a bundle for the engine's row")
-    parser.add_argument("--against", default="dfef224", metavar="COMMIT", help="default: 0.2.0")
+    parser.add_argument("--against", default="d27081c", metavar="COMMIT", help="default: 0.3.0")
     parser.add_argument("--folder", type=Path, default=Path(".benchmarks"), help="for the scenes")
     arguments = parser.parse_args()
     arguments.folder.mkdir(parents=True, exist_ok=True)

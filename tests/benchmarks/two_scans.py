@@ -43,6 +43,7 @@ def work(folder):
 OPEN3D = """
 import open3d as o3d
 reg, near = o3d.pipelines.registration, o3d.geometry.KDTreeSearchParamHybrid
+to_plane = reg.TransformationEstimationPointToPlane()
 def thinned(cloud, voxel):
     cloud = cloud.voxel_down_sample(voxel)
     cloud.estimate_normals(near(3 * voxel, 30))
@@ -61,8 +62,7 @@ def work(folder):
         checks, reg.RANSACConvergenceCriteria(100_000, 0.999)).transformation
     for size in voxel, voxel / 2, voxel / 4:
         matrix = reg.registration_icp(*(thinned(cloud, size) for cloud in clouds), 1.5 * size,
-                                      matrix,
-                                      reg.TransformationEstimationPointToPlane()).transformation
+                                      matrix, to_plane).transformation
     return matrix
 """
 WORKERS = "__import__('tests.support.cluster').support.cluster.local_client()"

@@ -81,8 +81,9 @@ def refined(matrix: Array, source: Voxels, target: Voxels, unknowns: int, most: 
     """The unknowns are three of shift, three of turn, and any seventh of scale."""
     is_near = np.isfinite(nearest(target.tree, moved(matrix, source.points), 1, 4 * target.size)[0])
     points = thinned(source.points[is_near[:, 0]], most)
-    for _ in range(12):
-        rows, partners, gaps = target.pairs(near := moved(matrix, points), 3)
+    # The reach narrows, since what lies just past the other scan's edge would pull on the fit.
+    for reach in np.linspace(3, 0, 16).clip(1.5):
+        rows, partners, gaps = target.pairs(near := moved(matrix, points), reach)
         if len(rows) < 20:
             break
         normals, flatness, _ = target.planes(partners)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from pykdtree.kdtree import KDTree
 
+from sogstream.engine.blas import one_blas_thread
 from sogstream.errors import OptionError
 from sogstream.model.arrays import Array
 from sogstream.model.view import View
@@ -71,6 +72,7 @@ def _cloud(view: View) -> Cloud:
     return Cloud(frame, points - middle, is_dense & (ranges < 1.5 * radius), radius, spacing)
 
 
+@one_blas_thread()
 def _fitted(
     source: Cloud, target: Cloud, unknowns: int, start: Array | None, names: str
 ) -> tuple[Array, Voxels]:
@@ -95,10 +97,8 @@ def _fitted(
             starts = [*map(np.linalg.inv, proposals(theirs, ours, 1 / scales))]
         else:
             starts = proposals(ours, theirs, scales)
-        coarse, fits = Voxels(target, 2 * cell), []
-        for matrix in starts:
-            matrix = refined(refined(matrix, ours, coarse, 6, 1500), ours, theirs, unknowns, 1500)
-            fits.append(judged(matrix, ours, theirs, unknowns))
+        matrices = [refined(matrix, ours, theirs, unknowns, 1000) for matrix in starts]
+        fits = [judged(matrix, ours, theirs, unknowns) for matrix in matrices]
         matrix = (best := max(fits, key=lambda fit: fit.agreement + fit.overlap / 20)).matrix
         # A shapeless haze agrees with itself wherever it is put, so the fit is also tried aside.
         for shift in 3 * cell * np.eye(4)[:2]:
