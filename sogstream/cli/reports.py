@@ -120,7 +120,7 @@ def findings(source: str, found: Sequence[Finding]) -> str:
 
 def conversion(outcome: Outcome, *, cropped: bool) -> str:
     level = "" if outcome.lod is None else f" of level {outcome.lod}"
-    if outcome.destination.endswith(("lod-meta.json", "tileset.json")):
+    if outcome.destination.endswith("lod-meta.json"):
         level = ", with any coarser levels,"
     return printable(
         f"Wrote {outcome.count:,} splats{level} to {outcome.destination}{_versions([outcome])} "

@@ -115,7 +115,7 @@ _OF_SOG = (
     Option(
         "sog_version",
         range(2, 4),
-        "2 opens in every viewer, and 3 keeps everything. The default is 3 if the source is SOG "
+        "2 opens in more viewers, and 3 keeps everything. The default is 3 if the source is SOG "
         "3, else 2.",
     ),
     Option(
@@ -205,7 +205,7 @@ FORMATS = (
         writes=(".spz",),
         writer="spz_writing",
         options=(
-            Option("spz_version", range(3, 5), "3, the default, opens in every viewer."),
+            Option("spz_version", range(3, 5), "3, the default, opens in more viewers."),
             _ALLOW_SMEAR,
         ),
     ),
@@ -229,7 +229,7 @@ FORMATS = (
         "tiles",
         "3D Tiles, with levels of detail",
         writes=("/tileset.json",),
-        writer="gltf.tiles",
+        writer="gltf.tileset",
         has_document=True,
     ),
     Format(

@@ -45,18 +45,26 @@ def fitted(
     place = info.place if keeps_place else NOWHERE
     listed = info.extras if isinstance(info.extras, list) else [info.extras]  # a join has a list
     losses = {
-        f"the field{'s' * (',' in others)} {others}": others,
+        f"the fields {others}" if "," in others else f"the field {others}": others,
         "the extras": any(extras is not None for extras in listed),
         "the fourth band of harmonics" if bands else "the harmonics": own_bands > bands,
         "opacity above 1": _has_opacity_above_one(view),
         f"the model {info.model}": model != info.model,
+        "the place": place.origin != info.origin,
         # Without a word, -y is taken for up anyway.
-        "the place": place != info.place and (info.origin or info.up != "-y"),
+        f"that {info.up} is up (stand it upright for viewers)": info.up not in (place.up, "-y"),
     }
     if lost := [what for what, is_lost in losses.items() if is_lost]:
-        note(f"left out what {format_name} has no room for: {'; '.join(lost)}")
+        note(f"left out what {format_name} has no room for: {', '.join(lost)}")
     view = replace(view, info=replace(info, model=model, extras=None)).with_place(place)
     return view.select([name for name in STORED if name in view.fields], min(own_bands, bands))
+
+
+def note_clamped_sizes(log_scales: Array, format_name: str, largest: float) -> None:
+    """Given a sample. A thin axis that is clamped does not show, but the longest does."""
+    longest = log_scales.max(axis=1)
+    if (clamped := np.mean((longest <= -10) | (longest >= largest))) > 0.05:
+        note(f"{clamped:.0%} of the splats are too small or too large for {format_name}; scale it")
 
 
 def checked_values(block: Block) -> dict[str, Array]:

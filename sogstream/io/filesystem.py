@@ -238,8 +238,8 @@ class BytesFile(Adapter):
 
     def join(self, folder: str, path: str) -> NoReturn:
         raise SourceError(
-            "these bytes are JSON, whose images are elsewhere: pass its path or URL, "
-            "or the bytes of a .sog bundle"
+            "these bytes are JSON, whose images or buffers are elsewhere: pass its path or URL, "
+            "or the bytes of a .sog bundle or a .glb"
         )
 
     def read_whole(self, path: str, limit: int) -> Fetched:

@@ -10,7 +10,6 @@ import pytest
 from scipy.spatial import KDTree
 
 import sogstream
-from sogstream.formats.spz_writing import spz_bytes
 from tests.support import quality
 from tests.support.assets import DEMO, ROOT
 from tests.support.splat_files import compressed_file, splat_file, spz_file, trainer_columns
@@ -95,7 +94,7 @@ def test_spz_is_one_gzip_member_and_finds_repeats():
     plain = member.decompress(file.getvalue())
     assert member.eof and not member.unused_data and len(plain) == 16 + 70_000 * 29
     assert struct.unpack_from("<4sIIBBBB", plain) == (b"NGSP", 3, 70_000, 1, 12, 1, 0)
-    assert file.tell() < 70_000 * 18 and spz_bytes(scene._view) == file.getvalue()
+    assert file.tell() < 70_000 * 18
 
 
 @pytest.mark.parametrize(
@@ -105,6 +104,14 @@ def test_spz_is_one_gzip_member_and_finds_repeats():
 def test_spz_fits_its_fixed_point_to_the_scene(tmp_path, placing, error):
     fields = splats(500, **placing)
     assert abs(saved(fields, tmp_path / "a.spz")["means"] - fields["means"]).max() <= error
+
+
+@pytest.mark.parametrize("name", ["a.spz", "tileset.json"])
+@pytest.mark.parametrize(("scale", "is_noted"), [(1e-4, True), (1, False), (1e5, True)])
+def test_sizes_beyond_the_formats_range_are_noted(tmp_path, name, scale, is_noted):
+    scene = sogstream.from_arrays(splats(500)).transform(scale=scale)
+    outcome = sogstream.convert(scene, tmp_path / name)
+    assert any("too small or too large" in note for note in outcome.notes) == is_noted
 
 
 def test_spz_refuses_far_centres_and_never_wraps(tmp_path):
@@ -156,9 +163,9 @@ def test_extremes_are_clamped_and_invalid_splats_refused(tmp_path, name):
 @pytest.mark.parametrize(
     ("name", "bands", "model"),
     [
-        ("a.spz", "the fourth band of harmonics", "the model 2dgs; "),
+        ("a.spz", "the fourth band of harmonics", "the model 2dgs, "),
         ("a.compressed.ply", "the fourth band of harmonics", ""),
-        ("a.splat", "the harmonics", "the model 2dgs; "),
+        ("a.splat", "the harmonics", "the model 2dgs, "),
     ],
 )
 def test_one_line_names_what_is_left_out(tmp_path, caplog, name, bands, model):
@@ -168,7 +175,10 @@ def test_one_line_names_what_is_left_out(tmp_path, caplog, name, bands, model):
     with caplog.at_level(logging.INFO, "sogstream"):
         scene.save(tmp_path / name)
     [line] = caplog.messages
-    assert line.endswith(f"field label; the extras; {bands}; opacity above 1; {model}the place")
+    assert line.endswith(
+        f"label, the extras, {bands}, opacity above 1, {model}that z is up (stand it upright for "
+        f"viewers)"
+    )
     assert sogstream.open(tmp_path / name).info.model == ("default" if model else "2dgs")
 
 

@@ -1,4 +1,4 @@
-"""From values to bytes: what the writers of compressed PLY, SPZ and .splat share."""
+"""From values to bytes: what the writers of compressed PLY, SPZ, .splat and GLB share."""
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial

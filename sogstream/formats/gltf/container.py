@@ -10,14 +10,16 @@ from sogstream.fingerprints import fingerprint
 from sogstream.formats.containers import inside
 from sogstream.formats.documents import as_record, parse_json
 from sogstream.formats.flat.contents import Contents
-from sogstream.formats.gltf.document import GLB_HEADER, Document
+from sogstream.formats.gltf.document import GLB_HEADER, SPLATS, SPZ, Document
 from sogstream.formats.table import HEAD_BYTES, SceneFile
 from sogstream.io.changes import PinnedFile
 from sogstream.io.filesystem import BytesFile, Data
 from sogstream.io.location import Location
 from sogstream.limits import Limits
+from sogstream.text import brief
 
 T = TypeVar("T")
+_EXTENSIONS = {SPLATS, SPZ, "KHR_mesh_quantization", "KHR_materials_unlit"}
 
 
 class Container:
@@ -35,6 +37,13 @@ class Container:
         limits.check(limit, len(text), self.name, "bytes of JSON")
         content = parse_json(whole.read(text.start, text.stop), self.name)
         self.document = as_record(content, Document, self.name)
+        # CESIUM_RTC moves the scene, even where it is not required.
+        needed = {
+            *self.document.extensions_required,
+            *self.document.extensions.keys() & {"CESIUM_RTC"},
+        }
+        if unknown := sorted(needed - _EXTENSIONS):
+            raise self.unread(f"the extensions {brief(unknown)}")
         limits.check("parts", len(self.document.buffers), self.name, "buffers")
         self.paths: list[str] = []  # of the buffers that are files of their own
         self.buffers: list[Contents] = []

@@ -61,6 +61,7 @@ class Node(msgspec.Struct):
 
 class Document(msgspec.Struct, rename="camel"):
     asset: dict[str, Any]
+    extensions: dict[str, Any] = {}
     scene: Count = 0
     scenes: list[dict[str, Any]] = []
     nodes: list[Node] = []

@@ -21,15 +21,19 @@ from sogstream.formats.table import HEAD_BYTES, SceneFile
 from sogstream.io.origins import origin_of
 from sogstream.limits import Limits
 from sogstream.model.arrays import Array, scratch
-from sogstream.model.fields import COEFFICIENTS, STORED, known_field
+from sogstream.model.fields import COEFFICIENTS, known_field
 from sogstream.model.joining import concatenate
 from sogstream.model.view import View
 from sogstream.ops.transforming import Transform, transformed
 from sogstream.text import brief
 
-_EXTENSIONS = {gltf.SPLATS, gltf.SPZ, "KHR_mesh_quantization", "KHR_materials_unlit"}
-_USUAL = "POSITION", gltf.ROTATION, gltf.SCALE, gltf.OPACITY, gltf.SH0
-_FIELDS = dict(zip(_USUAL, STORED, strict=False))
+_FIELDS = {
+    "POSITION": "means",
+    gltf.ROTATION: "quats",
+    gltf.SCALE: "log_scales",
+    gltf.OPACITY: "opacities",
+    gltf.SH0: "sh0",
+}
 _DTYPES = {5120: "i1", 5121: "u1", 5122: "<i2", 5123: "<u2", 5125: "<u4", 5126: "<f4"}
 
 
@@ -40,15 +44,14 @@ def recognises(file: SceneFile) -> bool:
 
 def open_view(file: SceneFile, lod: int | str, limits: Limits) -> View:
     source, views = Container(file, limits), list[View]()
-    if unknown := sorted(set(source.document.extensions_required) - _EXTENSIONS):
-        raise source.unread(f"the required extensions {brief(unknown)}")
     parts = splats = 0  # many nodes may show one mesh, so the limits are for all of them together
     for primitive, matrix in _primitives(source):
         flat = _describe(source, primitive, limits)
         views.append(_moved(source, view_of(flat, limits), matrix))
         limits.check("parts", parts := parts + max(1, len(views[-1].pieces)), source.name, "parts")
-        splats += flat.count * (not flat.is_read_by_ranges or limits.splats != Limits.splats)
-        limits.check("splats", splats, source.name, "splats")
+        # What is read by ranges takes no memory, and is exempt from the default limit.
+        if not flat.is_read_by_ranges or limits.splats != Limits.splats:
+            limits.check("splats", splats := splats + flat.count, source.name, "splats")
     if not views:
         raise FormatError(f"{source.name} has no splats in its scene")
     whole, generator = concatenate(views, source.name), source.document.asset.get("generator")
@@ -73,14 +76,17 @@ def _primitives(source: Container) -> Iterator[tuple[gltf.Primitive, Array]]:
         if index in seen:
             raise FormatError(f"{source.name}: the node {index} is in a cycle or has two parents")
         seen.add(index)
-        node, own = source.item(document.nodes, index, "node"), np.eye(4)
+        node, local = source.item(document.nodes, index, "node"), np.eye(4)
         if node.skin is not None or "EXT_mesh_gpu_instancing" in node.extensions:
             raise source.unread("a node with a skin or with EXT_mesh_gpu_instancing")
+        match node.extensions:
+            case {"KHR_node_visibility": {"visible": False}}:
+                raise source.unread("a node that KHR_node_visibility hides")
         x, y, z, w = node.rotation
         with np.errstate(all="ignore"):
             turn = Transform(tuple(np.divide((w, x, y, z), np.linalg.norm(node.rotation))))
-            own[:3] = np.column_stack([turn.rotation * node.scale, node.translation])
-            matrix = above @ (np.reshape(node.matrix, (4, 4)).T if node.matrix else own)
+            local[:3] = np.column_stack([turn.rotation * node.scale, node.translation])
+            matrix = above @ (np.reshape(node.matrix, (4, 4)).T if node.matrix else local)
         pending += [(child, matrix) for child in node.children[::-1]]
         if node.mesh is not None:
             for primitive in source.item(document.meshes, node.mesh, "mesh").primitives:
@@ -108,7 +114,7 @@ def _describe(source: Container, primitive: gltf.Primitive, limits: Limits) -> F
         raise source.unread(f"a mesh or a point cloud without {gltf.SPLATS}")
     if primitive.indices is not None or primitive.targets:
         raise source.unread("splats with indices or morph targets")
-    for key, usual in gltf.SETTINGS.items():
+    for key, usual in (gltf.SETTINGS | {"projection": "perspective"}).items():
         if settings.get(key, usual) != usual:
             raise source.unread(f"the {key} {brief(settings[key])}")
     match settings:
@@ -120,14 +126,14 @@ def _describe(source: Container, primitive: gltf.Primitive, limits: Limits) -> F
     if others := {name for name in attributes if gltf.SPLATS in name} - {*_FIELDS, *harmonics}:
         raise source.unread(f"the attribute {brief(min(others))}, outside three whole bands")
     centres = source.item(source.document.accessors, attributes["POSITION"], "accessor")
-    home = _buffer_view(source, centres.buffer_view or 0)[1]
-    recipe = partial(_recipe, source, home, centres.count, attributes)
+    main = _buffer_view(source, centres.buffer_view or 0)[1]
+    recipe = partial(_recipe, source, main, centres.count, attributes)
     recipes = {field: recipe(name) for name, field in _FIELDS.items()}
     if columns := [recipe(name) for name in harmonics]:
         unpacks, arrays = zip(*((column.unpack, *column.arrays) for column in columns), strict=True)
         by_band, by_channel = (partial(_stack, axis, unpacks) for axis in (1, 2))
         recipes["shN"] = Recipe(by_band, arrays, (len(columns), 3), unpack_transposed=by_channel)
-    contents = source.section(home, 0, home.size, sorted(attributes.items()))
+    contents = source.section(main, 0, main.size, sorted(attributes.items()))
     return FlatFile("gltf", contents, centres.count, recipes, largest_opacity=np.inf)
 
 
@@ -150,7 +156,7 @@ def _packed(source: Container, index: int, limits: Limits) -> FlatFile:
 
 
 def _recipe(
-    source: Container, home: Contents, count: int, attributes: dict[str, int], name: str
+    source: Container, main: Contents, count: int, attributes: dict[str, int], name: str
 ) -> Recipe:
     accessor = source.item(source.document.accessors, attributes[name], "accessor")
     shape = known_field(_FIELDS.get(name, "sh0"), 0).shape
@@ -166,12 +172,12 @@ def _recipe(
     if stride < size or offset + (count - 1) * stride + size > view.byte_length:
         raise FormatError(f"{source.name}: {name} does not fit its buffer view")
     # Interleaved attributes start at one record, so that they share what is fetched.
-    inner = offset % stride if offset % stride + size <= stride else 0
-    records = Records(start := view.byte_offset + offset - inner, stride)
-    if buffer is not home:  # a flat file has one buffer, so an array in any other is read whole
+    in_record = offset % stride if offset % stride + size <= stride else 0
+    records = Records(start := view.byte_offset + offset - in_record, stride)
+    if buffer is not main:  # a flat file has one buffer, so an array in any other is read whole
         records = Records(0, stride, buffer=ByteRange(buffer, range(start, start + count * stride)))
     order = (3, 0, 1, 2) if name == gltf.ROTATION else range(width)
-    columns = Columns([(dtype, inner + place * dtype.itemsize) for place in order])
+    columns = Columns([(dtype, in_record + place * dtype.itemsize) for place in order])
     largest = np.iinfo(dtype).max if accessor.normalized and dtype.kind != "f" else 0
     return Recipe(partial(_unpack, columns, largest, name == gltf.SCALE), (records,), shape)
 

@@ -73,7 +73,7 @@ def _header(view: View, width: int) -> bytes:
         *(f"property float {name}" for name in ends),
         f"element vertex {len(view)}",
         *(f"property uint packed_{name}" for name in ("position", "rotation", "scale", "color")),
-        *[f"element sh {len(view)}"] * bool(width),
+        *([f"element sh {len(view)}"] if width else []),
         *(f"property uchar f_rest_{index}" for index in range(width)),
     ]
     return "\n".join([*lines, "end_header", ""]).encode("ascii")
@@ -83,7 +83,7 @@ def _narrowed(values: dict[str, Array]) -> tuple[Array, Array, Array]:
     splats = np.empty(count := len(values["means"]), _WAITING)
     log_scales = values["log_scales"].clip(-_MOST_LOG_SCALE, _MOST_LOG_SCALE)
     splats["scales"] = np.rint(log_scales * _SCALE_STEPS)
-    splats["sh0"] = values["sh0"].clip(-6e4, 6e4)
+    splats["sh0"] = values["sh0"].clip(-50, 50)  # one wild colour would coarsen its whole chunk
     splats["rotation"] = three_smallest(values["quats"], lambda q: q * (1023 / math.sqrt(2)) + 512)
     splats["opacity"] = as_bytes(values["opacities"], 255)
     harmonics = values.get("shN", np.empty(0)).reshape(count, -1)

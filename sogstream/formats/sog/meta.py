@@ -124,6 +124,8 @@ class _Parser:
         version = document.get("version", 1)
         if isinstance(version, bool) or version not in VERSIONS:
             raise FormatError(f"{name}: the SOG version is {brief(version)}; expected 1, 2 or 3")
+        if {"geometricError", "root"} <= set(document):
+            raise FormatError(f"{name} is 3D Tiles, which sogstream writes but does not read")
         if not {"version", *ROLES} & set(document):
             raise FormatError(f"{name} is JSON but no SOG scene: it has no version and no means")
         self.document, self.name, self.limits, self.findings = document, name, limits, findings

@@ -150,6 +150,9 @@ def test_a_few_rows_fetch_little(tmp_path):
         ("buffers", {"uri": "http://127.0.0.1/a.bin"}, "absolute"),
         ("buffers", {"uri": "data:;base64,?"}, "base64"),
         ("document", {"extensionsRequired": ["EXT_meshopt_compression"]}, "meshopt"),
+        ("document", {"extensions": {"CESIUM_RTC": {"center": [1, 2, 3]}}}, "CESIUM_RTC"),
+        ("nodes", {"extensions": {"KHR_node_visibility": {"visible": False}}}, "hides"),
+        ("primitive", {"extensions": {K: {"projection": "orthographic"}}}, "orthographic"),
         ("document", {"scenes": [{}]}, "no splats"),
     ],
 )

@@ -145,6 +145,15 @@ def test_far_splats_leave_the_others_sharp(far, tmp_path):
     assert abs(np.mean(corners(tileset["root"]), axis=0)).max() < 25
 
 
+def test_a_tileset_is_not_read_and_may_be_reformatted(tmp_path):
+    scene, index = sogstream.from_arrays(ground(500)), tmp_path / "tileset.json"
+    scene.save(index)
+    index.write_text(json.dumps(json.loads(index.read_text()), indent=2))
+    scene.save(index, overwrite=True)
+    with pytest.raises(sogstream.FormatError, match="is 3D Tiles"):
+        sogstream.open(tmp_path)
+
+
 def test_refusals_leave_nothing(tmp_path):
     for value, pattern in (1e9, "4,000 km"), (np.nan, "1 of 50 splats are invalid"):
         arrays = ground(50)

@@ -14,10 +14,17 @@ import numpy as np
 
 from sogstream.engine.progress import Progress, share
 from sogstream.engine.running import chosen_scheduler, run_weighted
-from sogstream.formats.gltf.tile import EXTENSIONS, TREES, Tile, sharp_groups, write_tile
+from sogstream.formats.gltf.tile import (
+    EXTENSIONS,
+    LARGEST_LOG_SCALE,
+    TREES,
+    Tile,
+    leaf_groups,
+    write_tile,
+)
 from sogstream.formats.records import CUT_SHORT, BatchRecord, record_of_tail
 from sogstream.formats.table import Request
-from sogstream.formats.viewers import fitted
+from sogstream.formats.viewers import fitted, note_clamped_sizes
 from sogstream.io.location import Location
 from sogstream.io.publishing import Drafts, files_in, text_of, write_folder
 from sogstream.model.arrays import Array
@@ -25,18 +32,20 @@ from sogstream.model.boxes import union
 from sogstream.model.view import View
 from sogstream.notes import note
 from sogstream.ops import projections
+from sogstream.ops.sampling import sample
 from sogstream.ops.simplifying import spilling
 from sogstream.ops.simplifying.merging import merged_levels
 from sogstream.ops.simplifying.spilling import Spilled
 
-_INDEX, _MARK = "tileset.json", b'"generator":"sogstream"'
+_INDEX, _MARK = "tileset.json", rb'"generator":\s*"sogstream"'
 _TILE = r"(main|strays)_\d+_\d+_\d+\.glb"  # the tree, the first cell, how many cells, a number
 _Nodes = list[dict[str, Any]]
 
 
 class _Leaf(NamedTuple):
     tile: Tile
-    shares: dict[int, tuple[int, int, int]]  # its spilled range for a tile over so many cells
+    # For a tile over so many cells, its merged splats: their scratch file, first row and count.
+    shares: dict[int, tuple[int, int, int]]
 
 
 def write(view: View, target: Location, request: Request) -> None:
@@ -46,6 +55,8 @@ def write(view: View, target: Location, request: Request) -> None:
         root["transform"] = projections.tangent_frame(view.info.place).T.ravel().tolist()
     else:
         note("the tileset is local, and not on the globe, since the scene has no CRS")
+    if len(sizes := sample(view, ["log_scales"], 1024)["log_scales"]):
+        note_clamped_sizes(sizes, "3D Tiles", LARGEST_LOG_SCALE)
     publish = partial(write_folder, overwrite=request.overwrite, origins=view.origins)
     with publish(_folder(target), _INDEX, _own) as (drafts, paths):
         tops, tiles = _write_tiles(view, drafts, request.progress)
@@ -97,7 +108,7 @@ def _folder(target: Location) -> Location:
 def _own(folder: Location, files: Collection[str]) -> list[str]:
     """The files of a tileset that sogstream wrote. A power cut can leave its JSON empty."""
     text = (text_of(folder.child(_INDEX)) or b"").strip(b"\0") if _INDEX in files else None
-    is_own = text is not None and (not text or _MARK in text)
+    is_own = text is not None and (not text or re.search(_MARK, text))
     return [path for path in files if is_own and (path == _INDEX or re.fullmatch(_TILE, path))]
 
 
@@ -112,17 +123,17 @@ def _quarters(span: range, cuts: int = 2) -> list[range]:
 def _write_cell(
     like: View, drafts: Drafts, folder: Location, span: range, number: int, cell: Spilled
 ) -> list[_Leaf]:
-    widths, leaves, levels = list[int](), list[_Leaf](), list[Array]()
+    spans, leaves, levels = list[int](), list[_Leaf](), list[Array]()
     while len(span) > 1:
-        widths.insert(0, len(span))
+        spans.insert(0, len(span))
         span = next(quarter for quarter in _quarters(span) if number in quarter)
-    for tree, splats in sharp_groups(cell.read()):
+    for tree, splats in leaf_groups(cell.read()):
         tile = write_tile(like, drafts, f"{tree}_{number}_1_{len(leaves)}.glb", splats)
         leaves.append(_Leaf(tile, {}))
-        targets = [len(splats) // width for width in widths]
+        targets = [len(splats) // cells for cells in spans]
         merged = merged_levels(splats, np.array([len(splats)]), targets, like.info.model)
-        for width, (level, _) in zip(widths, merged, strict=False):
-            leaves[-1].shares[width] = number, sum(map(len, levels)), len(level)
+        for cells, (level, _) in zip(spans, merged, strict=False):
+            leaves[-1].shares[cells] = number, sum(map(len, levels)), len(level)
             levels.append(level)
     spilling.spill(folder, number, levels)
     return leaves
