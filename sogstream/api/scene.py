@@ -722,7 +722,7 @@ class Scene:
         Raises:
             OptionError: The target is not above 0, or is the ambiguous `1.0`. Or a splat has a NaN,
                 an infinity or a rotation of four zeros.
-            DestinationError: A temporary file cannot be written. `TMPDIR` says where they go.
+            DestinationError: A temporary file cannot be written.
 
         Example:
             >>> len(scene[:2000].simplify(0.25))
@@ -1049,10 +1049,10 @@ class Scene:
         Args:
             view: `auto` looks at an object from its most detailed side, and stands inside a room.
                 `front`, `back`, `left`, `right` (or `side`), `top` and `bottom` are orthographic,
-                and `orbit` is a three-quarter view. Those show the whole scene from outside.
+                and `orbit` is a three-quarter view. Those look from outside.
             size: The pixels along the longer side, at most 2048, or `(width, height)`.
-            up: The axis that points up; by default `info.up`, or else `-y`. Only `auto` guesses
-                in between. With `z`, the `top` view is a map with x right and y up.
+            up: The axis that points up; by default `info.up`. Without one, `auto` guesses and the
+                others take `-y`. With `z`, the `top` view is a map with x right and y up.
             background: A colour, as in `render`; by default dark grey.
             progress: A function that is told the fraction done.
 
@@ -1071,27 +1071,34 @@ class Scene:
         with Reporting(progress) as report:
             return preview(self._view, report, view, size, up, background)
 
-    def camera(self, view: str = "auto", size: int | tuple[int, int] = 512) -> dict[str, Any]:
+    def camera(
+        self, view: str = "auto", size: int | tuple[int, int] = 512, up: str | None = None
+    ) -> dict[str, Any]:
         """Give a preview's camera as keywords of `render`, which a web page can open with too.
+
+        `render` also draws any backdrop in front of the subject, which a preview leaves out.
 
         Args:
             view: As in `preview`.
-            size: As in `preview`. It matters only if the picture is narrower than the subject.
+            size: As in `preview`. Pass the same `(width, height)` to `render`.
+            up: As in `preview`.
 
         Returns:
             `eye`, `target`, `up`, and `fov` or for an orthographic view `height`, as plain numbers.
 
         Raises:
-            OptionError: The view or the size cannot be used.
+            OptionError: The view, the size or the axis cannot be used.
 
         Example:
             >>> scene.render(**scene.camera(), size=(160, 90)).size
             (160, 90)
         """
+        from sogstream.engine.cache import holding
         from sogstream.ops.drawing.framing import checked_size
         from sogstream.ops.drawing.preview import shot_of
 
-        return shot_of(self._view, view, None).keywords(checked_size(size))
+        with holding():
+            return shot_of(self._view, view, up).keywords(checked_size(size))
 
     def render(
         self,

@@ -308,7 +308,7 @@ def preview(
 ) -> None:
     """Draw a picture of a scene, as PNG, JPEG or WebP.
 
-    The whole scene is framed for you, unless --eye and --target place a camera. A camera's picture
+    A camera is chosen for you, unless --eye and --target place one. A camera's picture
     is 16:9 by default.
 
     Examples:

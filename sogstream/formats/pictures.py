@@ -12,7 +12,7 @@ from sogstream.model.view import View
 from sogstream.ops.drawing.preview import preview
 
 _RUN_LENGTHS = 3  # zlib's strategy: a grainy picture gains little from a thorough search
-_QUALITY = 88
+_FIDELITY = 88  # what JPEG and WebP call quality
 
 
 def write(scene: View, target: Location, request: Request, /, **options: Any) -> None:
@@ -24,6 +24,7 @@ def write(scene: View, target: Location, request: Request, /, **options: Any) ->
 
 
 def read_record(target: Location) -> BatchRecord | None:
+    """A whole file ends with PNG's last chunk, or with the record's last word and any padding."""
     return record_of_tail(target, rb"(?s)(IEND.{4}|splats\0?)\Z")
 
 
@@ -38,7 +39,7 @@ def save(
             chunks.add(b"soGs", text, after_idat=True)
         picture.save(file, "PNG", pnginfo=chunks, compress_level=1, compress_type=_RUN_LENGTHS)
     elif format == "webp":
-        picture.save(file, "WEBP", quality=_QUALITY, xmp=text)
+        picture.save(file, "WEBP", quality=_FIDELITY, xmp=text)
     else:
-        picture.save(file, "JPEG", quality=_QUALITY)
+        picture.save(file, "JPEG", quality=_FIDELITY)
         file.write(text)

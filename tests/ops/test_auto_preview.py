@@ -45,6 +45,22 @@ def test_a_sky_does_not_decide_the_frame():
     assert np.linalg.norm(skied["eye"]) == pytest.approx(np.linalg.norm(bare["eye"]), rel=0.2)
 
 
+def test_the_camera_stands_within_a_near_backdrop():
+    subject = sogstream.open(DEMO)[::10].select(sh_bands=0)
+    directions = np.random.default_rng(0).normal(size=(600, 3))
+    dome = subject[:600].assign(
+        means=6.5 * directions / np.linalg.norm(directions, axis=1, keepdims=True),
+        log_scales=np.full((600, 3), -1.0),
+    )
+    bare, within = subject.camera(), sogstream.open_many([subject, dome]).camera(up="-y")
+    assert np.linalg.norm(within["eye"]) < 6.5 < np.linalg.norm(bare["eye"])
+
+
+def test_a_rooms_card_needs_no_wider_lens():
+    room = sogstream.from_arrays(splats(places.room, 8000))
+    assert room.camera(size=(100, 300), up="z")["fov"] == pytest.approx(room.camera(up="z")["fov"])
+
+
 @pytest.mark.parametrize("size", [192, (240, 126), (150, 200)])
 @pytest.mark.parametrize("view", ["auto", "front", "orbit", "top"])
 def test_camera_gives_render_the_same_view(view, size):

@@ -30,7 +30,6 @@ LARGEST_SIZE = 2048
 
 _OUTLIERS = 0.01  # at each end of each axis
 _MARGIN = 0.04  # on each side, as a share of the scene's longer side
-_ORBIT_DISTANCE = 3  # in radii of the scene
 
 
 class Sample(NamedTuple):
@@ -51,13 +50,15 @@ class Shot(NamedTuple):
     near: float
     distance: float  # to the subject
     up: Array
+    is_inside: bool = False  # so that a picture of any shape is filled, and needs no wider lens
 
     def camera(self, size: Size) -> Camera:
         if isinstance(size, int):
             zoom = float(size / self.spans.max())
             width, height = np.maximum(1, np.rint(zoom * self.spans)).astype(int).tolist()
         else:
-            (width, height), zoom = size, float((size / self.spans).min())
+            (width, height), zooms = size, size / self.spans
+            zoom = float(zooms.max() if self.is_inside else zooms.min())
         cap = min(LARGEST_RADIUS, width, height)
         return Camera(self.eye, self.axes, zoom, width, height, self.perspective, cap, self.near)
 
@@ -65,7 +66,7 @@ class Shot(NamedTuple):
         """The same camera as `render` takes it, in plain numbers."""
         span = self.spans[1] if isinstance(size, int) else size[1] / self.camera(size).zoom
         target = self.eye + self.distance * self.axes[2]
-        points = {"eye": self.eye, "target": target, "up": self.up + 0.0}
+        points = {"eye": self.eye, "target": target, "up": self.up + 0.0}  # without -0
         lens = (
             {"fov": math.degrees(2 * math.atan(span / 2))}
             if self.perspective
@@ -86,8 +87,8 @@ def checked_size(size: Any) -> Size:
     return int(size)
 
 
-def frame(sample: Sample, axes: Array, *, perspective: bool) -> Shot:
-    """A shot along these axes whose picture the scene fills."""
+def frame(sample: Sample, axes: Array, *, perspective: bool, radii: float = 3) -> Shot:
+    """A shot along these axes that the scene fills; in perspective, from so many of its radii."""
     seen = axes @ sample.centres.T
     kept = _subject(seen, sample.opacities, sample.radii)
     seen, reach = seen[:, kept], 2 * np.median(sample.radii[kept])
@@ -97,7 +98,7 @@ def frame(sample: Sample, axes: Array, *, perspective: bool) -> Shot:
     nearest = low[2] - (_MARGIN * (high - low).max() + reach or 1)
     if perspective:
         radius = np.linalg.norm(seen - eye[:, None], axis=0).max() + reach
-        eye[2] -= _ORBIT_DISTANCE * (radius or 1)
+        eye[2] -= radii * (radius or 1)
         depths = seen[2] - eye[2]
         for _ in range(3):  # each step moves the camera sideways, to centre what the camera sees
             places = (seen[:2] - eye[:2, None]) / depths

@@ -37,10 +37,8 @@ def preview(
     up: str | None = None,
     background: Any = None,
 ) -> Image.Image:
-    size, colour = (
-        checked_size(size),
-        BACKGROUND if background is None else checked_colour(background),
-    )
+    size = checked_size(size)
+    colour = BACKGROUND if background is None else checked_colour(background)
     scene.names(["quats", "colors"])  # what is missing is refused before anything is fetched
     with holding():  # drawing needs the buffers of the sample too
         camera = shot_of(scene, view, up).camera(size)
@@ -58,7 +56,7 @@ def shot_of(scene: View, view: str, up: str | None) -> Shot:
 
         if surfaces := surfaces_to_judge(scene):
             with one_blas_thread():
-                return scout(surfaces, up or up_of(surfaces) or "-y")
+                return scout(surfaces, up or up_of(surfaces) or "-y", _sample(scene), len(scene))
         view = "orbit"  # too few splats show no side
     return frame(_sample(scene), axes_towards(view, up or "-y"), perspective=view == "orbit")
 

@@ -20,10 +20,14 @@ _PIXELS = 40  # along a glimpse's side
 _ELEVATION, _OVER_FLAT = math.radians(20), math.radians(40)
 _SPANS_INSIDE = (1.6, 1.07)  # at a depth of 1, which is 56 degrees high
 _EYES, _SECTORS = 14, 24
+_OFF_SQUARE = 0.35  # in radians; a view that is square to the axes shows no depth
+_HIGHEST_EYE = 0.35  # in radii of the subject
+_CLEAR = 0.25  # the share of a picture that may be hidden
 _ENCLOSED = 0.8  # the share of the horizon that a room closes, from most of its floor
 
 
-def scout(surfaces: Surfaces, axis: str) -> Shot:
+def scout(surfaces: Surfaces, axis: str, everything: Sample, count: int) -> Shot:
+    """The surfaces are the subject's. `everything` samples all `count` splats, backdrop too."""
     up = direction_of(axis)
     floor = lowest_floor(surfaces, level_near(surfaces, up))
     if floor and math.cos(math.radians(30)) < floor.normal @ up < math.cos(math.radians(3)):
@@ -33,7 +37,12 @@ def scout(surfaces: Surfaces, axis: str) -> Shot:
     compass = np.array([front, np.cross(up, front)])
     if floor and len(eyes := _eyes_inside(surfaces, floor.middle, up, compass)):
         return _from_inside(surfaces, eyes, up, compass)
-    return _from_outside(surfaces, up, compass)
+    # A backdrop or floaters may lie between the subject and the usual distance.
+    shots = _from_outside(surfaces, up, compass)
+    shot = min(shots, key=lambda shot: max(_hidden(shot, everything, count), _CLEAR))
+    is_clear = _hidden(shot, everything, count) <= _CLEAR
+    # Even then, the sample can miss a few splats just before the lens.
+    return shot._replace(near=shot.near / 2) if is_clear else shots[0]
 
 
 def _headings(compass: Array, count: int, start: float = 0) -> Array:
@@ -41,14 +50,15 @@ def _headings(compass: Array, count: int, start: float = 0) -> Array:
     return np.asarray(np.column_stack([np.cos(angles), np.sin(angles)]) @ compass)
 
 
-def _from_outside(surfaces: Surfaces, up: Array, compass: Array) -> Shot:
+def _from_outside(surfaces: Surfaces, up: Array, compass: Array) -> list[Shot]:
+    """The best side, from ever nearer."""
     points = surfaces.points
     middle, sides = (
         np.quantile(points, 0.5, axis=0),
         np.ptp(np.quantile(points @ np.vstack([compass, up]).T, [0.05, 0.95], axis=0), axis=0),
     )
     elevation = _OVER_FLAT if sides[2] < 0.3 * sides[:2].min() else _ELEVATION
-    backs = math.cos(elevation) * _headings(compass, 8, 0.35) + math.sin(elevation) * up
+    backs = math.cos(elevation) * _headings(compass, 8, _OFF_SQUARE) + math.sin(elevation) * up
     distance = 3 * np.quantile(np.linalg.norm(points - middle, axis=1), 0.95)
     scores = []
     for back in backs:
@@ -56,47 +66,59 @@ def _from_outside(surfaces: Surfaces, up: Array, compass: Array) -> Shot:
         scores.append(detail * (1 + 0.1 * back @ compass[0]))  # files tend to face the front
     radii = np.full(len(points), np.median(surfaces.spreads[:, 2]) * surfaces.radius)
     sample = Sample(surfaces.centre + surfaces.radius * points, np.ones(len(points)), radii)
-    shot = frame(sample, axes_of(-backs[np.argmax(scores)], up), perspective=True)
-    width, height = shot.spans
-    return shot._replace(
-        spans=np.array([max(width, 0.75 * height), max(height, width * 9 / 16)]), near=0, up=up
-    )
+    axes, shots = axes_of(-backs[np.argmax(scores)], up), []
+    for distance in 3, 2.2, 1.6, 1.2:
+        width, height = (shot := frame(sample, axes, perspective=True, radii=distance)).spans
+        spans = np.array([max(width, 0.75 * height), max(height, width * 9 / 16)])
+        shots.append(shot._replace(spans=spans, up=up))
+    return shots
+
+
+def _hidden(shot: Shot, everything: Sample, count: int) -> float:
+    """About how much of the picture is covered by what is nearer than the subject."""
+    seen = (everything.centres - shot.eye) @ shot.axes.T
+    rows = np.flatnonzero((seen[:, 2] > 0) & (seen[:, 2] < shot.near))
+    places, radii = seen[rows, :2] / seen[rows, 2:], everything.radii[rows] / seen[rows, 2]
+    is_in_view = (abs(places) < shot.spans / 2 + radii[:, None]).all(axis=1)
+    shares = np.minimum(math.pi * radii**2 / shot.spans.prod(), 1) * everything.opacities[rows]
+    return float(shares @ is_in_view * count / len(everything.centres))
 
 
 def _eyes_inside(surfaces: Surfaces, floor: Array, up: Array, compass: Array) -> Array:
     """Free points at eye level over the floor, or none unless the scene surrounds most of them."""
     heights = (surfaces.points - floor) @ up
-    level = min(0.55 * np.quantile(heights, 0.97), 0.35)
-    on_floor = np.flatnonzero(abs(heights) < 0.1 * level)
-    around = surfaces.points[abs(heights - level) < 0.4 * level] @ compass.T
-    if level < 0.03 or not len(on_floor) or not len(around):
+    eye_height = min(0.55 * np.quantile(heights, 0.97), _HIGHEST_EYE)
+    on_floor = np.flatnonzero(abs(heights) < 0.1 * eye_height)
+    around = surfaces.points[abs(heights - eye_height) < 0.4 * eye_height] @ compass.T
+    if eye_height < 0.03 or not len(on_floor) or not len(around):
         return np.empty((0, 3))
     # Spots are drawn by area, since splats crowd on whatever was photographed most.
     totals = surfaces.areas[on_floor].cumsum()
     spots = surfaces.points[
         on_floor[totals.searchsorted(np.linspace(0, totals[-1], 4 * _EYES, False))]
     ]
-    closed, clearances = [], []
+    closed_shares, clearances = [], []
     for spot in spots @ compass.T:
         across, along = (around - spot).T
         sectors = ((np.arctan2(across, along) / (2 * math.pi) + 0.5) * _SECTORS).astype(np.intp)
-        closed.append((np.bincount(sectors, minlength=_SECTORS)[:_SECTORS] >= 3).mean())
+        closed_shares.append((np.bincount(sectors, minlength=_SECTORS)[:_SECTORS] >= 3).mean())
         clearances.append(np.quantile(np.hypot(across, along), 0.002))
-    is_inside = np.array(closed) >= _ENCLOSED
+    is_inside = np.array(closed_shares) >= _ENCLOSED
     if is_inside.mean() < 0.5:
         return np.empty((0, 3))
-    return np.asarray(spots[np.argsort(-np.array(clearances) * is_inside)[:_EYES]] + level * up)
+    freest = np.argsort(-np.array(clearances)[is_inside])[:_EYES]
+    return np.asarray(spots[is_inside][freest] + eye_height * up)
 
 
 def _from_inside(surfaces: Surfaces, eyes: Array, up: Array, compass: Array) -> Shot:
     def score(camera: tuple[Array, Array]) -> float:
-        detail, coverage, nearer = _glimpse(surfaces, *camera, _SPANS_INSIDE)
-        return detail * coverage**2 * nearer
+        detail, coverage, depth = _glimpse(surfaces, *camera, _SPANS_INSIDE)
+        return detail * coverage**2 * depth
 
     views = [axes_of(heading - 0.15 * up, up) for heading in _headings(compass, 8)]
     eye, axes = max(((eye, axes) for eye in eyes for axes in views), key=score)
     position = surfaces.centre + surfaces.radius * eye
-    return Shot(position, axes, np.array(_SPANS_INSIDE), True, 0, surfaces.radius / 2, up)
+    return Shot(position, axes, np.array(_SPANS_INSIDE), True, 0, surfaces.radius / 2, up, True)
 
 
 def _glimpse(
@@ -117,10 +139,11 @@ def _glimpse(
     np.minimum.at(nearest, pixels, depths)
     is_shown = depths < nearest[pixels] + 0.1
     pixels, counts = pixels[is_shown], np.bincount(pixels[is_shown], minlength=_PIXELS**2)
+    # Without colours, steps in position stand in for edges.
     colours = surfaces.fields.get("colors", surfaces.points)[seen[is_shown]]
     sums = np.array([np.bincount(pixels, channel, _PIXELS**2) for channel in colours.T])
     picture = (sums / np.where(counts, counts, np.nan)).reshape(3, _PIXELS, _PIXELS)
     edges = sum(np.nansum(abs(np.diff(picture, axis=axis))) for axis in (1, 2))
     # The side that was photographed most has the most splats.
     detail = math.sqrt((1 + edges) * len(pixels))
-    return detail, float((counts > 0).mean()), float(np.quantile(nearest[counts > 0], 0.25))
+    return detail, float((counts > 0).mean()), float(np.quantile(nearest[counts > 0], 0.05))

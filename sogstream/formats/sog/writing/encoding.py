@@ -69,7 +69,7 @@ def encode(
     if coarse := QUALITIES.get(quality or ""):
         view = coarse.coarsened(view)
         if _bands(view) and not palette:
-            palette = coarse.entries(view, _default_entries(view))
+            palette = coarse.palette_size(view, _default_entries(view))
     asked, version = version, versions.version_to_write(view, version)
     view = versions.fit_to_version(view, asked)
     most = int(palette or MOST_ENTRIES[version])
@@ -95,8 +95,8 @@ def encode(
     reorder = view.unordered if reorder is None else reorder
     tables, codes, order = _quantized(view, gathered, version, reorder=reorder)
     if coarse:
-        coarse.centres(codes["means"], tables["means"], *sample)
-        coarse.rotations(codes["quats"])
+        coarse.round_centres(codes["means"], tables["means"], *sample)
+        coarse.round_rotations(codes["quats"])
     harmonics, done = kept, 0.2
     if _bands(view) and not kept:
         entries, done = int(palette or _default_entries(view)), 0.9
@@ -104,7 +104,7 @@ def encode(
             cluster_harmonics(view, entries, share(progress, 0.2, done))
         )
     if harmonics and coarse:
-        harmonics = coarse.palette(harmonics)
+        harmonics = coarse.rounded_palette(harmonics)
     if harmonics and order is not None:
         harmonics = harmonics.reordered(order)
 

@@ -21,6 +21,7 @@ from sogstream.model.parts import Edit, Part, Piece
 from sogstream.model.rows import Selection
 from sogstream.model.view import View
 from sogstream.ops.sampling import sample
+from sogstream.ops.smear import Regions
 
 _THINNEST = 5  # in log scale, below the longest axis; a splat that is thinner looks the same
 
@@ -28,7 +29,7 @@ _THINNEST = 5  # in log scale, below the longest axis; a splat that is thinner l
 class Quality(NamedTuple):
     """The steps to round to."""
 
-    centre: float  # of the median middle axis
+    centre: float  # as a share of the median splat's middle axis
     rotation: int  # in bytes
     log_scale: float
     colour: float  # in bytes
@@ -47,30 +48,36 @@ class Quality(NamedTuple):
 
         return view.with_pieces(map(edited, view.pieces))
 
-    def entries(self, view: View, usual: int) -> int | None:
+    def palette_size(self, view: View, usual: int) -> int | None:
         """A palette's error follows the strength of the harmonics. None keeps the usual size."""
         found = sample(view, ["shN", "opacities"], 2048)
-        squares = (found["shN"] ** 2).sum(axis=1).mean(axis=1) / 15
+        squares = (found["shN"] ** 2).sum(axis=1).mean(axis=1) / 15  # as if it had three bands
         strength = math.sqrt(squares @ found["opacities"] / (found["opacities"].sum() + 1e-9))
         share = (strength / self.faint) ** 3 / 4
         return None if share >= 1 else math.ceil(usual * max(share, 1 / 64))
 
-    def centres(self, runs: list[Array], ends: Array, means: Array, log_scales: Array) -> None:
+    def round_centres(
+        self, runs: list[Array], ends: Array, means: Array, log_scales: Array
+    ) -> None:
         """Round the runs of codes, given a sample. Steps that are powers of two compress best."""
         sizes = np.exp(np.sort(log_scales.clip(None, 80))[:, 1:2])
-        wanted = self.centre * np.median(sizes / (1 + abs(means)), axis=0)
+        usual = np.median(sizes / (1 + abs(means)), axis=0)
+        # A fine object in a coarse scene must not get the steps of the rest.
+        regions = Regions.of(means, log_scales)
+        least = (regions.sizes[:, None] / (1 + abs(regions.middles))).min(axis=0, initial=np.inf)
+        wanted = self.centre * np.minimum(usual, 4 * least)
         finest = np.maximum(np.ptp(ends, axis=0), 1e-30) / LAST_POSITION
         steps = 2 ** np.log2(wanted / finest).round().clip(0, 8).astype(np.uint32)
         for number, codes in enumerate(runs):
             rounded = np.minimum(codes + steps // 2, LAST_POSITION) // steps * steps
             runs[number] = rounded.astype(np.uint16)
 
-    def rotations(self, runs: list[Array]) -> None:
+    def round_rotations(self, runs: list[Array]) -> None:
         table = (_to_step(np.arange(256) - 128, self.rotation) + 128).clip(0, 255).astype(np.uint8)
         for number, texels in enumerate(runs):
             runs[number] = np.column_stack([table[texels[:, :3]], texels[:, 3]])
 
-    def palette(self, fine: Palette) -> Palette:
+    def rounded_palette(self, fine: Palette) -> Palette:
         rounded = _to_step(fine.codebook, self.harmonic).astype(np.float32)
         codebook = fit_codebook(Histogram.of(rounded))
         return replace(
@@ -79,8 +86,12 @@ class Quality(NamedTuple):
 
 
 QUALITIES = {
-    "medium": Quality(0.15, 3, 0.07, 5, 48, 0.025, 0.035),
-    "low": Quality(0.25, 5, 0.12, 9, 28, 0.045, 0.05),
+    "medium": Quality(
+        centre=0.15, rotation=3, log_scale=0.07, colour=5, opacities=48, harmonic=0.025, faint=0.035
+    ),
+    "low": Quality(
+        centre=0.25, rotation=5, log_scale=0.12, colour=9, opacities=28, harmonic=0.045, faint=0.05
+    ),
 }
 
 

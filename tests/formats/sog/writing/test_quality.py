@@ -31,6 +31,14 @@ def test_each_quality_is_smaller_and_still_looks_like_the_source():
         assert psnr(*(pictures(each, views, (128, 128)) for each in (source, scene))) > decibels
 
 
+def test_a_fine_object_in_a_coarse_scene_keeps_finer_centres():
+    coarse = sogstream.from_arrays(ground(6000))
+    fine = coarse[:300].transform(scale=0.02, translation=(1, 1, 1))
+    result = sogstream.open(written(sogstream.open_many([fine, coarse]), quality="medium"))
+    errors = abs(result.means[:300] - fine.means).compute()
+    assert errors.max() < np.median(fine.scales.compute())
+
+
 def test_rounding_is_no_smear_and_hides_no_invalid_splat():
     arrays = ground(3000)
     arrays["log_scales"][:, 0] = -np.inf
