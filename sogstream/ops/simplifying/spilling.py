@@ -120,7 +120,7 @@ def carried_fields(view: View) -> list[str]:
 
 
 def cut_into_cells(
-    view: View, folder: Location, progress: Progress, *, here: bool
+    view: View, folder: Location, progress: Progress, *, here: bool, most_rows: int | None = None
 ) -> tuple[list[Spilled], tuple[float, float]]:
     """Return the cells, and the least and the greatest opacity.
 
@@ -128,7 +128,7 @@ def cut_into_cells(
     """
     names = carried_fields(view)
     dtype, decoders = row_type(view, names), view.decoders(names)
-    cell_rows = min(CELL_ROWS, _CELL_BYTES // dtype.itemsize)
+    cell_rows = min(CELL_ROWS, most_rows or CELL_ROWS, _CELL_BYTES // dtype.itemsize)
     with counting_invalid(view):
         cuts = _sampled_cuts(view, cell_rows, share(progress, 0, 0.3), here=here)
         job = Job(view, here=here)

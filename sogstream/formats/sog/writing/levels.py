@@ -43,7 +43,7 @@ from sogstream.ops.simplifying.spilling import Spilled
 from sogstream.ops.simplifying.structured import view_of_parts
 
 _COARSEST = 100_000  # splats, by default
-_FILE_ROWS, _SMALL_FILE_ROWS = 500_000, 62_500  # on average over a level
+_FILE_ROWS, _SMALL_FILE_ROWS = 500_000, 31_250  # on average over a level
 _MOST_FILES = 2048  # small ones in the finest level; a city gets larger ones instead
 # Smaller leaves are culled more exactly, but make the index longer and leave merging less choice.
 _LEAVES, _LEAF_ROWS = 64, (2**12, 2**15)
@@ -165,7 +165,9 @@ def _merge(
     here: bool,
 ) -> list[list[_Level]]:
     cutting = share(progress, 0, 0.2)
-    found, opacities = spilling.cut_into_cells(view, scratch.child("cells"), cutting, here=here)
+    found, opacities = spilling.cut_into_cells(
+        view, scratch.child("cells"), cutting, here=here, most_rows=_file_rows(view)
+    )
     versions.check_opacities(view, version, *opacities)  # before the merging, which takes long
     leaf_rows = max(int(np.clip(len(view) // _LEAVES, *_LEAF_ROWS)), 2 ** (levels + 1))
     merge = partial(_merge_cell, levels, leaf_rows, view.info.model, scratch.child("levels"))

@@ -32,7 +32,9 @@ def test_by_default_levels_halve_down_to_about_100_000(tmp_path):
     sogstream.from_arrays(ground(150_000)).to_sog(tmp_path / "lod-meta.json")
     index = index_of(tmp_path)
     assert index["counts"] == pytest.approx([150_000, 75_000], abs=1)
-    assert index["filenames"] == ["0_0/meta.json", "0_1/meta.json", "1_0/meta.json"]
+    assert index["filenames"] == [
+        f"{name}/meta.json" for name in ["0_0", "0_1", "0_2", "0_3", "0_4", "1_0", "1_1"]
+    ]
     assert np.median([sides(leaf).max() for leaf in leaves(index["tree"])]) < 3
     assert sogstream.validate(tmp_path / "lod-meta.json", deep=True) == []
 
