@@ -1,6 +1,7 @@
 """One layer of a map, as a cloud-optimised GeoTIFF."""
 
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -28,7 +29,7 @@ _LAYERS: dict[str, dict[str, Any]] = {
 _COG = {"compress": "deflate", "predictor": "yes", "resampling": "average", "bigtiff": "if_safer"}
 
 
-def check_options(resolution: float | None = None, layer: str = "color") -> None:
+def check_options(resolution: float | None = None, **_: Any) -> None:
     if resolution is None:
         example = Message("resolution=0.1", for_the_shell="--resolution 0.1")
         raise OptionError("a GeoTIFF needs the side of a pixel, such as " + example)
@@ -36,12 +37,17 @@ def check_options(resolution: float | None = None, layer: str = "color") -> None
 
 
 def write(
-    view: View, target: Location, request: Request, resolution: float, layer: str = "color"
+    view: View,
+    target: Location,
+    request: Request,
+    resolution: float,
+    layer: str = "color",
+    bounds: Sequence[float] | None = None,
 ) -> None:
     system = system_of(view.info.place)
 
     def draw(path: Path) -> None:
-        grid = grid_of(view, resolution, None, _MOST_PIXELS)
+        grid = grid_of(view, resolution, bounds, _MOST_PIXELS)
         job, side, tiles = plan_tiles(view, grid, [layer], keep_nothing)
         keys, each = list(tiles.values()), 2 * job.threads
         drawn = in_steps(job, [keys[start : start + each] for start in range(0, len(keys), each)])

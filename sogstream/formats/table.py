@@ -25,6 +25,7 @@ from sogstream.limits import Limits
 from sogstream.model.view import View
 from sogstream.ops.drawing.camera import checked_colour
 from sogstream.ops.drawing.framing import VIEWS, checked_size
+from sogstream.ops.mapping import checked_bounds
 from sogstream.spelling import Message
 from sogstream.text import brief
 
@@ -251,6 +252,9 @@ FORMATS = (
         options=(
             Option("resolution", float, "The side of a pixel, in the scene's units. Required."),
             Option("layer", ("color", "height"), "What the map shows; by default color."),
+            Option(
+                "bounds", checked_bounds, "West,south,east,north; by default all but far strays."
+            ),
         ),
         extra="geo",
     ),

@@ -66,6 +66,20 @@ def test_a_small_scan_and_a_large_one():
     assert miss(moved.transform(np.linalg.inv(whole.align(moved).matrix)), part) < 0.05
 
 
+@pytest.mark.parametrize("layout", [0, 1])
+def test_a_yard_with_a_new_pile(layout):
+    def yard(seed, count):
+        rng = np.random.default_rng(layout)
+        piles = [(10 + 13 * n, *rng.uniform((10, 4, 2), (30, 6, 3))) for n in range(4)]
+        x, y = np.random.default_rng(seed).uniform(0, (60, 40), (30_000, 2)).T
+        piles = [*piles, (30, 33, 6, 3)][:count]
+        z = sum(top * (1 - np.hypot(x - a, y - b) / r).clip(0) for a, b, r, top in piles)
+        return sogstream.from_arrays({"means": np.float32([x, y, z]).T}).with_info(up="z")
+
+    moved = astray(later := yard(1, 5))
+    assert miss(moved.transform(moved.align(yard(2, 4)).matrix), later) < 0.05
+
+
 def test_scale(rooms):
     moved = astray(rooms[0], scale=37)
     assert miss(moved.transform(moved.align(rooms[1], scale=True).matrix), rooms[0]) < 0.01

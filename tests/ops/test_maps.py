@@ -4,11 +4,12 @@ import dask
 import numpy as np
 import odc.geo.xr  # noqa: F401
 import pytest
-import rioxarray  # noqa: F401
+import rioxarray
 
 import sogstream
 from sogstream.ops.mapping import tiles
 from tests.support.cluster import local_client
+from tests.support.command import run
 from tests.support.places import AXES
 from tests.support.surfaces import hills, paved, with_sky
 from tests.support.synthetic import make_scene, write_streamed
@@ -52,6 +53,19 @@ def test_haze_and_invalid_splats_are_no_surface():
     haze = one_splat(means=[6, 6, 9], log_scales=[1, 1, 1], opacities=0.3)
     invalid = one_splat(means=[np.nan, 6, 9], log_scales=[1, 1, 1])
     assert abs(errors(placed(together(HILLS, haze, invalid)))).max() < 0.02
+
+
+@pytest.mark.parametrize("resolution", [0.25, 1])
+def test_a_haze_of_specks_is_no_surface_however_coarse_the_pixels(resolution):
+    floor = sogstream.from_arrays(paved(lambda x, y: 0 * x, 10, 0.2))
+    haze = floor.assign(
+        means=np.random.default_rng(0).uniform((0, 0, 1), 10, (len(floor), 3)),
+        log_scales=np.full((len(floor), 3), -4.5),
+    )
+    scene = sogstream.open_many([floor, haze]).with_info(up="z")
+    assert abs(scene.to_map(resolution, (1, 1, 9, 9)).height.values).max() < 0.01
+    camera = {"up": "y", "height": 8, "size": (int(8 / resolution),) * 2}
+    np.testing.assert_allclose(scene.depth((5, 5, 30), (5, 5, 0), **camera), 30, atol=0.01)
 
 
 @pytest.mark.parametrize("camera", [{"height": 2}, {"fov": 20}])
@@ -115,6 +129,13 @@ def test_gis_libraries_find_the_crs_and_the_transform():
 def test_default_bounds_leave_out_far_strays():
     bounds = sogstream.from_arrays(with_sky(HILLS, 60)).with_info(up="z").to_map(0.5).rio.bounds()
     assert bounds == (0, 0, 12, 12)
+
+
+def test_a_geotiff_tells_what_it_leaves_out_or_takes_bounds(tmp_path):
+    sogstream.from_arrays(with_sky(HILLS, 120)).with_info(up="z").save(source := tmp_path / "a.ply")
+    assert "off the map" in run("convert", source, tmp_path / "a.tif", "--resolution=1").stdout
+    run("convert", source, tmp_path / "b.tif", "--resolution=1", "--bounds=-20,0,30,40")
+    assert rioxarray.open_rasterio(tmp_path / "b.tif").rio.bounds() == (-20, 0, 30, 40)
 
 
 def test_nothing_to_map_is_empty_or_refused():

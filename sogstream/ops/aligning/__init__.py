@@ -12,7 +12,8 @@ class Alignment:
     Attributes:
         matrix: 4 x 4, for `transform`. The scene's places then fit, or else its coordinates do.
         error: The RMS distance from the other scene's surface, of the splats that have a partner.
-        overlap: The share of the scene's more opaque splats that have a partner.
+        overlap: The share of the scene's more opaque splats that have a partner, which is
+            a surface of the other within a few spacings of its splats.
 
     Example:
         >>> scene[::2].align(scene[1::2]).overlap > 0.8

@@ -11,15 +11,16 @@ from sogstream.ops.kd_trees import nearest
 from sogstream.ops.transforming import Transform
 
 _LEAST_OVERLAP = 0.15  # of the smaller scan; anything matches by chance in a small enough corner
+_BY_CHANCE = 0.4  # unrelated floors and walls agree so far
 _LARGE_PLANE = 0.025  # of the surface that both scans cover
 
 
 class Cloud(NamedTuple):
     frame: Array  # from the scene's coordinates to the points, which lie about zero with z up
     points: Array
-    is_subject: Array  # and no sky or floater
-    radius: float
-    spacing: float
+    is_subject: Array  # false for the sky and for floaters
+    radius: float  # of the subject
+    spacing: float  # between neighbouring points
 
 
 class Voxels:
@@ -64,6 +65,20 @@ class Fit(NamedTuple):
     firmness: float  # the least share of any small motion that crosses the common surface
     overlap: float
 
+    @property
+    def merit(self) -> float:
+        """Agreement alone would favour a fit that slides what has changed out of the overlap."""
+        return self.agreement * self.overlap if self.agreement > _BY_CHANCE else 0
+
+
+class _Meetings(NamedTuple):
+    """Some voxels of one scan, where the other has any above or below."""
+
+    points: Array
+    normals: Array
+    partners_normals: Array  # of any plane of the other scan that a point lies in; else zeros
+    weights: Array
+
 
 def moved(matrix: Array, points: Array) -> Array:
     return np.asarray(points @ matrix[:3, :3].T + matrix[:3, 3])
@@ -71,6 +86,11 @@ def moved(matrix: Array, points: Array) -> Array:
 
 def thinned(rows: Array, most: int) -> Array:
     return np.ascontiguousarray(rows[:: len(rows) // most + 1])
+
+
+def columns_of(points: Array, size: float) -> Array:
+    """A number for the column of voxels that each point is in."""
+    return np.asarray(np.floor(points[:, :2] / size) @ [2**20, 1])
 
 
 def scale_of(matrix: Array) -> float:
@@ -108,11 +128,11 @@ def refined(matrix: Array, source: Voxels, target: Voxels, unknowns: int, most: 
 def judged(matrix: Array, source: Voxels, target: Voxels, unknowns: int) -> Fit:
     """Any two scans have floors that meet, and any two rooms have corners. So the surface that
     resists each motion is judged by itself, and so is all that is off the large planes."""
-    shares, ours = _meetings(matrix, source, target, matrix)
-    others, theirs = _meetings(np.linalg.inv(matrix), target, source, np.eye(4))
-    points, normals, met, weights = map(np.concatenate, zip(ours, theirs, strict=True))
-    meets = np.asarray(met.any(axis=1))
-    if meets.sum() < 50 or (overlap := max(shares, others) * meets.mean()) < _LEAST_OVERLAP:
+    our_share, ours = _meetings(matrix, source, target, matrix)
+    their_share, theirs = _meetings(np.linalg.inv(matrix), target, source, np.eye(4))
+    points, normals, partners_normals, weights = map(np.concatenate, zip(ours, theirs, strict=True))
+    meets = np.asarray(partners_normals.any(axis=1))
+    if meets.sum() < 50 or (overlap := max(our_share, their_share) * meets.mean()) < _LEAST_OVERLAP:
         return Fit(matrix, 0, 0, 0)
     arms = (points - points.mean(axis=0)) / target.size
 
@@ -132,14 +152,15 @@ def judged(matrix: Array, source: Voxels, target: Voxels, unknowns: int) -> Fit:
     agreement = min(agreement, 1 - details @ ~meets / (details.sum() + 0.02 * weights.sum()))
     # Noise tilts a bare floor's normals, but not alike in both scans, so their product is used.
     travel = np.sum([resistance(axis, axis, meets) for axis in np.eye(3)], axis=0)
-    return Fit(matrix, agreement, least_share(resistance(normals, met, 1), travel), overlap)
+    return Fit(
+        matrix, agreement, least_share(resistance(normals, partners_normals, 1), travel), overlap
+    )
 
 
-def _meetings(motion: Array, ours: Voxels, theirs: Voxels, out: Array) -> tuple[float, list[Array]]:
-    """The share of our voxels with any of theirs above or below. For some of those, moved by `out`:
-    the point, its normal, the normal of any plane of theirs that it lies in, and its weight."""
+def _meetings(motion: Array, ours: Voxels, theirs: Voxels, out: Array) -> tuple[float, _Meetings]:
+    """The share of our voxels with any of theirs above or below, and some, moved by `out`."""
     points = moved(motion, ours.points)
-    columns = [np.floor(each[:, :2] / theirs.size) @ [2**20, 1] for each in (points, theirs.points)]
+    columns = [columns_of(each, theirs.size) for each in (points, theirs.points)]
     # One scan may stop below the ceiling or the treetops.
     low, high = np.quantile(theirs.points[:, 2], [0.005, 0.995])
     is_level = abs(points[:, 2] - (low + high) / 2) < (high - low) / 2 + theirs.size
@@ -157,12 +178,8 @@ def _meetings(motion: Array, ours: Voxels, theirs: Voxels, out: Array) -> tuple[
     to_stray = nearest(theirs.stray_tree, points[covered], 1)[0][:, 0]
     weights *= met.any(axis=1) | (to_stray > 0.75 * theirs.size)
     turn = out[:3, :3].T / scale_of(out)
-    return is_covered.mean(), [
-        moved(out, ours.points[covered]),
-        normals @ turn,
-        met @ turn,
-        weights,
-    ]
+    meetings = _Meetings(moved(out, ours.points[covered]), normals @ turn, met @ turn, weights)
+    return is_covered.mean(), meetings
 
 
 def _slopes(arms: Array, normals: Array) -> Array:

@@ -28,7 +28,11 @@ from sogstream.ops.sampling import sample
 from sogstream.ops.transforming import Transform, numbers_of
 
 _SAMPLE = 500_000
-_LEAST_AGREEMENT, _LEAST_FIRMNESS = 0.7, 0.002
+_CELLS, _MOST_CELLS = 36, 160  # of the search, along the smaller scan's radius and the larger's
+_LEAST_FIRMNESS = 0.002
+# A small overlap agrees by chance, whereas scans that cover each other may have changed much.
+_OVERLAPS, _LEAST_AGREEMENTS = (0, 0.42, 0.85, 0.95), (0.95, 0.7, 0.7, 0.45)
+_LEAST_AGREEMENTS_FROM_A_START = (0.95, 0.7, 0.44, 0.4)
 
 
 def align(view: View, other: View, scale: bool, start: Any) -> Alignment:
@@ -39,7 +43,8 @@ def align(view: View, other: View, scale: bool, start: Any) -> Alignment:
     source, target = _cloud(view), _cloud(other)
     before, after = source.frame, to_ours @ np.linalg.inv(target.frame)
     guess = None if start is None else np.linalg.inv(after) @ start @ np.linalg.inv(before)
-    matrix, voxels = _fitted(source, target, 6 + scale, guess, f"{view.name} with {other.name}")
+    names = " with ".join(f"{each.name} ({each.info.up or '-y'} up)" for each in (view, other))
+    matrix, voxels = _fitted(source, target, scale, guess, names)
     if view.info.origin and matrix[2, 2] < 0.8 * scale_of(matrix):
         raise OptionError(f"start turns the up of {view.name} away from that of {other.name}")
     points = moved(matrix, thinned(source.points, 20_000))
@@ -65,20 +70,20 @@ def _cloud(view: View) -> Cloud:
     middle = np.quantile(thinned(points[is_dense], 10_000), [0.02, 0.98], axis=0).mean(axis=0)
     frame = np.vstack([np.column_stack([view.info.place.turn, -middle]), (0, 0, 0, 1)])
     ranges = np.linalg.norm(points - middle, axis=1)
-    radius, spacing = (
-        np.quantile(ranges[is_dense], 0.95),
-        0.6 * usual * (len(some) / len(points)) ** 0.5,
-    )
+    radius = np.quantile(ranges[is_dense], 0.95)
+    spacing = 0.6 * usual * (len(some) / len(points)) ** 0.5
     return Cloud(frame, points - middle, is_dense & (ranges < 1.5 * radius), radius, spacing)
 
 
 @one_blas_thread()
 def _fitted(
-    source: Cloud, target: Cloud, unknowns: int, start: Array | None, names: str
+    source: Cloud, target: Cloud, finds_scale: bool, start: Array | None, names: str
 ) -> tuple[Array, Voxels]:
     """The matrix, and the target's finest voxels."""
+    unknowns = 7 if finds_scale else 6
+    agreements = _LEAST_AGREEMENTS if start is None else _LEAST_AGREEMENTS_FROM_A_START
     tries = [np.array([1 if start is None else scale_of(start)])]
-    if unknowns == 7 and start is None:  # the scans are about equally large, or else in one unit
+    if finds_scale and start is None:  # the scans are about equally large, or else in one unit
         tries = [
             target.radius / source.radius * 1.06 ** np.arange(-8, 9),
             np.array([0.95, 1, 1.05]),
@@ -89,7 +94,7 @@ def _fitted(
             (source.radius * scale, target.radius),
             max(source.spacing * scale, target.spacing),
         )
-        cell = max(min(radii) / 36, max(radii) / 160, 1.5 * finest)
+        cell = max(min(radii) / _CELLS, max(radii) / _MOST_CELLS, 1.5 * finest)
         ours, theirs = Voxels(source, cell / scale), Voxels(target, cell)
         if start is not None:
             starts = [start]
@@ -99,14 +104,14 @@ def _fitted(
             starts = proposals(ours, theirs, scales)
         matrices = [refined(matrix, ours, theirs, unknowns, 1000) for matrix in starts]
         fits = [judged(matrix, ours, theirs, unknowns) for matrix in matrices]
-        matrix = (best := max(fits, key=lambda fit: fit.agreement + fit.overlap / 20)).matrix
+        matrix = (best := max(fits, key=lambda fit: fit.merit)).matrix
         # A shapeless haze agrees with itself wherever it is put, so the fit is also tried aside.
         for shift in 3 * cell * np.eye(4)[:2]:
             fits.append(judged(matrix + np.outer(shift, (0, 0, 0, 1)), ours, theirs, unknowns))
         rivals = [fit for fit in fits if apart(fit.matrix, matrix, ours.points) > 2 * cell]
-        if best.agreement >= _LEAST_AGREEMENT:
+        if not (doubt := _doubt(best, rivals, agreements)):
             break
-    if doubt := _doubt(best, rivals):
+    if doubt:
         raise OptionError(f"cannot align {names}: {doubt}")
     for size in np.geomspace(cell, finest, int(np.log2(cell / finest)) + 2)[1:]:
         ours, theirs = Voxels(source, size / scale_of(matrix)), Voxels(target, size)
@@ -114,13 +119,18 @@ def _fitted(
     return matrix, theirs
 
 
-def _doubt(best: Fit, rivals: list[Fit]) -> str | None:
-    # The smaller the overlap, the likelier it is to agree by chance.
-    if best.agreement < max(_LEAST_AGREEMENT, 0.95 - 0.6 * best.overlap):
-        return "too little of their shape matches; check their overlap, and each one's up and unit"
+def _doubt(best: Fit, rivals: list[Fit], agreements: tuple[float, ...]) -> str | None:
+    if best.agreement < np.interp(best.overlap, _OVERLAPS, agreements):
+        return (
+            "too little of their shape matches; check each one's up and unit, and crop away "
+            "what has changed"
+        )
     if best.firmness < _LEAST_FIRMNESS:
         return "what they share can slide or turn, as a floor or a corridor does"
-    as_good = best.agreement - (1 - best.agreement) / 2 - 0.03
-    if any(fit.agreement > as_good and fit.overlap > best.overlap / 3 for fit in rivals):
-        return "they fit about as well in two ways; give Scene.align a start"
+    # In a row of like bays, the fit with the most overlap need not be the right one.
+    as_good = max(best.agreement - (1 - best.agreement) / 2 - 0.03, 0.75)
+    for fit in rivals:
+        is_as_exact = fit.agreement > as_good and fit.overlap > best.overlap / 3
+        if is_as_exact or fit.merit > 0.75 * best.merit:
+            return "they fit about as well in two ways; give Scene.align a start"
     return None

@@ -4,9 +4,13 @@ import numpy as np
 from pykdtree.kdtree import KDTree
 
 from sogstream.model.arrays import Array
-from sogstream.ops.aligning.fitting import Voxels, moved, thinned
+from sogstream.ops.aligning.fitting import Voxels, columns_of, moved, thinned
 from sogstream.ops.kd_trees import nearest
 from sogstream.ops.transforming import Transform
+
+_DEGREES = 3  # between the headings that are tried
+_PROPOSALS = 21  # and two more for each scale that is tried
+_BLUR = 12  # of the plans' spectra, so that a heading between two that are tried still peaks
 
 
 def proposals(source: Voxels, target: Voxels, scales: Array) -> list[Array]:
@@ -19,8 +23,10 @@ def proposals(source: Voxels, target: Voxels, scales: Array) -> list[Array]:
         reach = scale * radius
         shape = (16 * np.ceil((np.ptp(theirs, axis=0) + 2 * reach) / cell / 16 + 0.1)).astype(int)
         waves = np.add.outer(*(np.fft.fftfreq(length).astype(np.float32) ** 2 for length in shape))
-        wanted = _spectrum((theirs - low + reach) / cell, their_relief, shape) * np.exp(-12 * waves)
-        for heading in np.arange(0, 360, 3):
+        wanted = _spectrum((theirs - low + reach) / cell, their_relief, shape) * np.exp(
+            -_BLUR * waves
+        )
+        for heading in np.arange(0, 360, _DEGREES):
             matrix = np.eye(4)
             matrix[:3, :3] = scale * Transform.of((0, 0, heading)).rotation
             found = _spectrum(ours @ matrix[:2, :2].T / cell, our_relief, shape)
@@ -33,7 +39,7 @@ def proposals(source: Voxels, target: Voxels, scales: Array) -> list[Array]:
     chosen: list[Array] = []
     some = thinned(source.points, 100)
     for _, matrix in sorted(peaks, key=lambda peak: -peak[0]):
-        if len(chosen) < 21 + 2 * len(scales) and all(
+        if len(chosen) < _PROPOSALS + 2 * len(scales) and all(
             apart(matrix, other, some) > 4 * cell for other in chosen
         ):
             chosen.append(matrix)
@@ -51,7 +57,7 @@ def _plan(voxels: Voxels) -> tuple[Array, Array]:
 
     Both are relative to the columns around, so neither a tilt nor the scan's outline counts.
     """
-    keys = np.floor(voxels.points[:, :2] / voxels.size) @ [2**20, 1]
+    keys = columns_of(voxels.points, voxels.size)
     _, column, counts = np.unique(keys, return_inverse=True, return_counts=True)
     x, y, heights = (np.bincount(column, values) / counts for values in voxels.points.T)
     places, values = np.column_stack([x, y]), np.array([np.log1p(counts), heights / voxels.size])

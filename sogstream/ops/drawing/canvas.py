@@ -36,20 +36,22 @@ class Canvas:
     pixel would ever have had over a white background. That value is the ceiling.
 
     `with_depth`, a pixel also has a surface: the footprint that takes its transmittance to a half.
+    A viewer grows specks to a pixel, and then a haze of them looks solid. So plane 7 is the true
+    transmittance, which decides wherever it too comes down to a half.
     """
 
     def __init__(self, width: int, rows: range, with_depth: bool) -> None:
         self.width, self.rows = width, rows
         padded = [size + -size % _SIDES[-1] for size in (len(rows), width)]
-        self._planes = np.zeros((7, *padded), np.float32)
-        self._planes[0, : len(rows), :width] = self._planes[4:] = 1
+        self._planes = np.zeros((8 if with_depth else 7, *padded), np.float32)
+        self._planes[::7, : len(rows), :width] = self._planes[4:7] = 1
         # The depth of that footprint's centre, and how many pixels deeper its plane lies here.
         self._surface = np.full((2, *padded), np.nan, np.float32) if with_depth else None
 
     def unhidden(self, footprints: Footprints) -> Footprints:
         """Without the footprints whose whole box is behind opaque pixels."""
         side, (_, height, width) = _SIDES[0], self._planes.shape
-        is_open = (self._planes[0] >= _OPAQUE).reshape(height // side, side, -1).any(axis=1)
+        is_open = _is_open(self._planes).reshape(height // side, side, -1).any(axis=1)
         is_open = is_open.reshape(height // side, -1, side).any(axis=2)
         # Each entry counts the open tiles above and to the left of a tile's corner.
         counts = np.pad(is_open.cumsum(0, np.int32).cumsum(1, np.int32), (1, 0))
@@ -84,9 +86,10 @@ class Canvas:
 
         side = min(_SIDES, key=lambda side: pairs(side).sum() * (_PAIR_COST + side**2))
         _, height, width = self._planes.shape
-        by_tile = self._planes.reshape(7, height // side, side, width // side, side)
+        by_tile = self._planes.reshape(-1, height // side, side, width // side, side)
         by_tile = by_tile.transpose(1, 3, 0, 2, 4)
-        tiles = _Tiles(by_tile.reshape(-1, 7, side**2), side, width // side, self._surface)
+        pixels = by_tile.reshape(-1, len(self._planes), side**2)
+        tiles = _Tiles(pixels, side, width // side, self._surface)
         totals = pairs(side).cumsum(dtype=np.float64)
         cuts = np.searchsorted(totals, np.arange(0, totals[-1] + _PAIRS, _PAIRS), "right")
         for start, stop in pairwise(cuts):
@@ -97,7 +100,7 @@ class Canvas:
         """Bytes: RGB over a background, or else RGBA."""
         planes = self._planes[:, : len(self.rows), : self.width]
         clear = np.where(planes[0] < _OPAQUE, 0, planes[0])
-        colours, ceilings = planes[1:4], planes[4:]
+        colours, ceilings = planes[1:4], planes[4:7]
         if background is None:
             alpha = 1 - clear
             channels = [*np.minimum(colours, ceilings) / np.maximum(alpha, FAINTEST), alpha]
@@ -116,11 +119,11 @@ class Canvas:
 
 
 class _Tiles:
-    """A canvas's pixels, as (tiles, 7, pixels of a tile)."""
+    """A canvas's pixels, as (tiles, planes, pixels of a tile)."""
 
     def __init__(self, pixels: Array, side: int, columns: int, surface: Array | None) -> None:
         self.pixels, self._side, self._columns, self._surface = pixels, side, columns, surface
-        self._is_open: Array = pixels[:, 0].max(axis=1) >= _OPAQUE
+        self._is_open = np.asarray(_is_open(pixels.swapaxes(0, 1)).any(axis=1))
         y, x = np.indices((side, side)).reshape(2, -1) - (side - 1) / 2
         self._monomials = np.array([np.ones_like(x), x, y, x * x, x * y, y * y], np.float32)
         rows, within = np.divmod(np.arange(len(pixels)), columns)
@@ -205,18 +208,20 @@ class _Tiles:
         weights, colours = self._alphas(tiles, splats), splats[..., 8:]
         pixels = self.pixels[tiles]
         clear = pixels[:, 0].copy()
-        passed = np.zeros(clear.shape, np.uint8)  # the layers in front of the surface
-        is_sought = self._surface is not None and clear.max() > 0.5
-        for layer in weights:
-            layer *= clear
-            clear -= layer
-            if is_sought:
-                passed += (clear > 0.5).view(np.uint8)
+        is_sought = self._surface is not None and pixels[:, 7].max() > 0.5
         if is_sought:
-            met = np.flatnonzero((pixels[:, 0] > 0.5) & (clear <= 0.5))
+            true_clear = pixels[:, 7].copy()
+            shares = table[-4].take(owners, mode="clip")[..., None]
+            truly_passed = _weigh(weights * shares, true_clear, counting=True)
+        passed = _weigh(weights, clear, counting=is_sought)
+        if is_sought:
+            # While the true transmittance stays high, the one that is drawn stands in.
+            is_true = (pixels[:, 7] > 0.5) & (true_clear <= 0.5)
+            met = np.flatnonzero(is_true | (pixels[:, 0] > 0.5) & (clear <= 0.5))
+            layers = np.where(is_true, truly_passed, passed).take(met).astype(np.intp)
             which, within = met // self._side**2, met & self._side**2 - 1
-            firsts = owners.take(passed.take(met).astype(np.intp) * len(tiles) + which)
-            self._meet(tiles.take(which), within, table, firsts)
+            self._meet(tiles.take(which), within, table, owners.take(layers * len(tiles) + which))
+            pixels[:, 7] = true_clear
         is_bright = (colours > 1).any(axis=0)
         if is_bright.any():  # other colours only ever lower a pixel's value over white
             bright, channels = np.nonzero(is_bright)
@@ -229,7 +234,7 @@ class _Tiles:
         pixels[:, 0] = clear
         pixels[:, 1:4] += colours.transpose(1, 2, 0) @ weights.transpose(1, 0, 2)
         self.pixels[tiles] = pixels
-        self._is_open[tiles] = (clear >= _OPAQUE).any(axis=1)
+        self._is_open[tiles] = _is_open(pixels.swapaxes(0, 1)).any(axis=1)
 
     def _meet(self, tiles: Array, pixels: Array, table: Array, owners: Array) -> None:
         """Record that these pixels of these tiles have these footprints for their surface."""
@@ -267,6 +272,26 @@ class _Tiles:
         alphas -= rim[..., None]
         alphas *= alphas >= FAINTEST
         return np.asarray(alphas)
+
+
+def _is_open(planes: Array) -> Array:
+    """Whether what lies behind a pixel can still change it."""
+    shows: Array = planes[0] >= _OPAQUE
+    return shows | (planes[7] > 0.5) if len(planes) > 7 else shows
+
+
+def _weigh(alphas: Array, clear: Array, *, counting: bool) -> Array:
+    """Turn layers of alphas into weights, and lower the transmittance, both in place.
+
+    If `counting`, this gives the number of layers that leave the transmittance above a half.
+    """
+    passed = np.zeros(clear.shape, np.uint8)
+    for layer in alphas:
+        layer *= clear
+        clear -= layer
+        if counting:
+            passed += (clear > 0.5).view(np.uint8)
+    return passed
 
 
 def _plateaus(opacities: Array) -> Array:

@@ -21,6 +21,7 @@ REACH = math.sqrt(8)  # a splat ends at this many standard deviations
 FAINTEST = 1 / 255  # any lower alpha counts as none
 _SPECK = 0.1  # a splat whose variances add up to fewer square pixels shows no shape
 _THINNEST = 1e-3  # a variance in square pixels, which keeps the slopes of an edge-on splat finite
+_LENIENCE = 1.5  # so that chance gaps in a surface of pixel-sized splats are no holes in it
 _HARMONICS_ROWS = 2**13  # their coefficients then stay in the processor's cache
 
 
@@ -49,7 +50,8 @@ class Footprints(NamedTuple):
 
     An ellipse spans `half_height` up and down from its centre. Along its middle row it spans
     `half_width` each way, and each row further down is moved right by `slant`. A style with depth
-    adds two columns to `looks`: the slopes of the depth, to the right and down.
+    adds three columns to `looks`: the share of the opacity that is not owed to growth, and the
+    slopes of the depth, to the right and down.
     """
 
     depths: Array
@@ -107,11 +109,13 @@ def project(
     if camera.perspective:
         right -= forward * (x / camera.zoom)
         down -= forward * (y / camera.zoom)
-    *shapes, fading = _ellipses(right, down, style, camera.largest_radius)
+    *shapes, fading, true_fading = _ellipses(right, down, style, camera.largest_radius)
     opacities = block.values("opacities") * fading
     directions = offsets if camera.perspective else camera.axes[2, :, None].astype(np.float32)
-    slopes = _slopes(right, down, forward) if style.with_depth else ()
-    looks = np.array([*shapes, opacities, *_colours(block, directions), *slopes])
+    of_depth = []
+    if style.with_depth:
+        of_depth = [np.fmin(_LENIENCE * true_fading / fading, 1), *_slopes(right, down, forward)]
+    looks = np.array([*shapes, opacities, *_colours(block, directions), *of_depth])
     is_shown = np.isfinite(looks.sum(axis=0) + depths) & (opacities > FAINTEST)
     looks[3:7].clip(0, 4, out=looks[3:7])
     centres = np.stack([x + camera.width / 2, y + camera.height / 2], axis=1)
@@ -126,7 +130,7 @@ def _hashed_fractions(x: Array, y: Array) -> Array:
 
 
 def _ellipses(right: Array, down: Array, style: Style, largest: float) -> tuple[Array, ...]:
-    """Half widths, slants, half heights, and what remains of the opacities.
+    """Half widths, slants, half heights, and what remains of the opacities: as drawn, and truly.
 
     `right` and `down`, (3, n), are each splat's three axes in pixels.
     """
@@ -136,6 +140,7 @@ def _ellipses(right: Array, down: Array, style: Style, largest: float) -> tuple[
     sharp, trace, added = _dot(normal, normal), xx + yy, style.growth + style.spread
     determinant = sharp + added * (trace + added)
     fading = np.sqrt((sharp + style.growth * (trace + style.growth)) / determinant)
+    true_fading = np.sqrt(sharp / determinant) if style.with_depth else fading
     yy += added
 
     most = (largest / REACH) ** 2
@@ -148,7 +153,7 @@ def _ellipses(right: Array, down: Array, style: Style, largest: float) -> tuple[
         determinant[large] = major * minor
         xy[large] = (major - minor) * np.sin(2 * angle) / 2
         yy[large] = minor + (major - minor) * np.sin(angle) ** 2
-    return REACH * np.sqrt(determinant / yy), xy / yy, REACH * np.sqrt(yy), fading
+    return REACH * np.sqrt(determinant / yy), xy / yy, REACH * np.sqrt(yy), fading, true_fading
 
 
 def _slopes(right: Array, down: Array, forward: Array) -> tuple[Array, Array]:

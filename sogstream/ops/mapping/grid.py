@@ -14,6 +14,8 @@ import numpy as np
 from sogstream.errors import OptionError
 from sogstream.model.arrays import Array
 from sogstream.model.view import View
+from sogstream.notes import note
+from sogstream.ops.mapping import checked_bounds
 from sogstream.ops.sampling import sample
 from sogstream.text import brief
 
@@ -44,7 +46,7 @@ def check_resolution(resolution: object) -> None:
 def grid_of(view: View, resolution: float, bounds: Sequence[float] | None, most: int) -> Grid:
     check_resolution(resolution)
     resolution = float(resolution)
-    edges = _bounds_without_strays(view) if bounds is None else _checked(bounds)
+    edges = _bounds_without_strays(view) if bounds is None else checked_bounds(bounds)
     west, south, east, north = (edge / resolution for edge in edges)
     # The slack keeps a bound such as 0.3 on the edge that it means at a resolution of 0.1.
     west, south = np.floor([west + 1e-4, south + 1e-4]).tolist()
@@ -57,14 +59,6 @@ def grid_of(view: View, resolution: float, bounds: Sequence[float] | None, most:
             "use a coarser resolution, or map a smaller area"
         )
     return Grid(resolution, int(west), int(north), int(width), int(height))
-
-
-def _checked(bounds: Sequence[float]) -> list[float]:
-    given = list(bounds) if np.iterable(bounds) else []
-    edges = [float(edge) for edge in given if isinstance(edge, Real) and math.isfinite(edge)]
-    if not (len(given) == len(edges) == 4 and edges[0] < edges[2] and edges[1] < edges[3]):
-        raise OptionError(f"the bounds are {brief(bounds)}; expected west, south, east, north")
-    return edges
 
 
 def ground_boxes(view: View) -> Array:
@@ -90,6 +84,9 @@ def _bounds_without_strays(view: View) -> list[float]:
     ends = [_OUTLIERS, 1 - _OUTLIERS]
     low, high = np.quantile(points, ends, 0, method="inverted_cdf", weights=weights)
     reach = (high - low).max() / 2
-    points = points[((low - reach <= points) & (points <= high + reach)).all(axis=1)]
+    is_within = ((low - reach <= points) & (points <= high + reach)).all(axis=1)
+    if (left_out := weights @ ~is_within / weights.sum()) >= 0.01:
+        note(f"left {left_out:.0%} of the splats off the map as far strays; bounds takes them in")
+    points = points[is_within]
     corners = np.array([points.min(axis=0), points.max(axis=0)]) + view.info.place.to_map[:2, 3]
     return list(corners.ravel().tolist())
