@@ -74,7 +74,7 @@ def real_scenes(session):
 
 @nox.session
 def viewer(session):
-    """Load what sogstream writes in Spark, and render it in PlayCanvas, which needs Chromium."""
+    """Draw what sogstream writes in PlayCanvas, Spark, three and Cesium, which need Chromium."""
     install(session, "test")
     prefix = session.cache_dir.absolute() / "viewer"
     packages = (
@@ -82,6 +82,7 @@ def viewer(session):
         "playwright-core@1.66.1",
         "@sparkjsdev/spark@2.4.0",
         "three@0.188.0",
+        "cesium@1.148.1",
     )
     session.run("npm", "install", "--silent", "--prefix", prefix, *packages, external=True)
     session.run("python", "-m", "tests.viewer.spark", prefix / "node_modules")

@@ -1,1 +1,1 @@
-"""What sogstream writes, rendered by the PlayCanvas engine: `nox -s viewer`."""
+"""What sogstream writes, rendered by real viewers: `nox -s viewer`."""

@@ -1,9 +1,9 @@
-"""Render what sogstream writes beside its source, in the PlayCanvas engine.
+"""Render what sogstream writes beside its source, in PlayCanvas, Spark, three and Cesium.
 
     python -m tests.viewer NODE_MODULES [--keep FOLDER] [--scenes FOLDER]
 
-`Scene.render` is compared with the engine too: on the fixtures, and on any `--scenes`.
-NODE_MODULES holds `playcanvas` and `playwright-core`. Set SPLAT_TRANSFORM as for real_scenes.py.
+`Scene.render` is compared with PlayCanvas too: on the fixtures, and on any `--scenes`.
+NODE_MODULES holds the packages that noxfile.py names. Set SPLAT_TRANSFORM as for real_scenes.py.
 The exit status is 1 if any two pictures differ by more than they may.
 """
 
@@ -19,7 +19,7 @@ from pathlib import Path
 import sogstream
 from tests.real_scenes import DEFAULT_TOOL, run
 from tests.support.assets import DEMO, SINGLE, STREAMED
-from tests.viewer import drawing, levels
+from tests.viewer import drawing, formats, levels, manual
 from tests.viewer.browser import View, render
 
 ISLAND = View("demo.sog", eye=(0, -3, -5.5), target=(0, -0.6, 0))
@@ -111,14 +111,17 @@ def main():
     parser.add_argument("--scenes", type=Path, help="a folder of more scenes for `render`")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        folder = arguments.keep or Path(scratch)
+        folder = Path(arguments.keep or scratch).resolve()
         folder.mkdir(parents=True, exist_ok=True)
         checks = [*prepare(folder), *(Check(*one) for one in levels.checks(folder))]
         views = [view for one in checks for view in (one.ours, one.other, one.unlike) if view]
         drawn = list(drawing.prepare(folder, arguments.scenes))
-        pictures = render(folder, [*views, *drawn], arguments.node_modules)
+        published = [*formats.checks(folder), *manual.checks(folder)]
+        views += [*drawn, *(check.view for check in published)]
+        pictures = render(folder, views, arguments.node_modules)
         passed = [passes(check, pictures) for check in checks]
         passed += [drawing.passes(folder, view, pictures[view]) for view in drawn]
+        passed += [check.passes(pictures[check.view]) for check in published]
     print(f"{sum(passed)} of {len(passed)} pictures agree")
     return int(not all(passed))
 

@@ -1,4 +1,4 @@
-"""Pictures of scenes from the PlayCanvas engine, in headless Chromium on SwiftShader."""
+"""Pictures of scenes from the viewers, in headless Chromium on SwiftShader."""
 
 import functools
 import json
@@ -21,18 +21,27 @@ BROWSERS = ("chromium", "chromium-browser", "google-chrome", "chrome")
 @dataclass(frozen=True)
 class View:
     path: str  # within the served folder
-    eye: tuple
-    target: tuple
+    eye: tuple = ()
+    target: tuple = ()
+    up: tuple = (0, -1, 0)
+    page: str = "playcanvas.html"
     level: int = 0
     size: tuple = (320, 240)
     fov: float = 50
     height: float | None = None  # of an orthographic picture, in the scene's units
     frames: int = 4  # drawn after all is loaded and sorted
+    tiles: str = ""  # a pattern for the names of the tiles that Cesium draws, sorted and joined
 
 
 class QuietHandler(SimpleHTTPRequestHandler):
     def log_message(self, *_):
         pass
+
+    def do_GET(self):
+        """One picture stands in for the site's icon and for every tile of a map."""
+        if self.path.startswith(("/favicon.ico", "/map/")):
+            self.path = "/grey.png"
+        super().do_GET()
 
 
 def render(folder, views, node_modules):
@@ -40,8 +49,10 @@ def render(folder, views, node_modules):
     browser = os.environ.get("CHROMIUM") or next(filter(None, map(shutil.which, BROWSERS)), None)
     if browser is None:
         sys.exit("No Chromium is on PATH. Install it, or name it in the variable CHROMIUM.")
-    shutil.copy(HERE / "page.html", folder)
-    shutil.copy(node_modules / "playcanvas/build/playcanvas.mjs", folder)
+    shutil.copytree(HERE / "pages", folder, dirs_exist_ok=True)
+    Image.new("RGB", (256, 256), "grey").save(folder / "grey.png")
+    (folder / "node_modules").unlink(missing_ok=True)
+    (folder / "node_modules").symlink_to(node_modules)
     pictures = {
         view: folder / f"{number}-{view.path.replace('/', '-')}.png"
         for number, view in enumerate(dict.fromkeys(views))
@@ -53,8 +64,8 @@ def render(folder, views, node_modules):
     handler = functools.partial(QuietHandler, directory=folder)
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        page = f"http://127.0.0.1:{server.server_port}/page.html"
-        command = ["node", HERE / "render.mjs", node_modules, browser, page]
+        site = f"http://127.0.0.1:{server.server_port}/"
+        command = ["node", HERE / "render.mjs", node_modules, browser, site]
         try:
             subprocess.run(command, input=json.dumps(jobs), text=True, check=True)
         finally:
