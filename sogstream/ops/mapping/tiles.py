@@ -51,8 +51,7 @@ def plan_tiles(
     zoom = 1 / grid.resolution
     camera = Camera(eye, axes, zoom, grid.width, grid.height, False, LARGEST_RADIUS, -math.inf)
     view = in_sight(view, camera, style)
-    density = len(view) / (grid.width * grid.height)
-    side = next((side for side in _SIDES if density * side**2 <= _TILE_SPLATS), _SIDES[-1])
+    side = _tile_side(len(view), grid.width * grid.height)
 
     job, rows, columns = Job(view, keep=keep), -(-grid.height // side), -(-grid.width // side)
     needs: dict[Tile, list[Key]] = {tile: [] for tile in product(range(rows), range(columns))}
@@ -72,6 +71,12 @@ def plan_tiles(
     draw = partial(_draw, camera, style, side, base, layers)
     keys = {tile: job.add("tile", partial(draw, tile), *needed) for tile, needed in needs.items()}
     return job, side, keys
+
+
+def _tile_side(splats: int, pixels: int) -> int:
+    """The largest whose splats fit in memory. A small map is cut too, for the threads to share."""
+    most_pixels = min(_TILE_SPLATS * pixels / max(splats, 1), max(pixels / 8, 256**2))
+    return next((side for side in _SIDES if side**2 <= most_pixels), _SIDES[-1])
 
 
 class _OnDisk:
