@@ -154,7 +154,9 @@ def _merge_neighbours(values: Array, weights: Array, count: int) -> tuple[Array,
     while (excess := len(values) - count) > 0:
         costs = np.diff(values) ** 2 / (1 / weights[1:] + 1 / weights[:-1])
         chosen = np.zeros(len(costs), bool)
-        chosen[np.argsort(costs, kind="stable")[: max(1, min(excess, len(costs) // 8))]] = True
+        most = max(1, min(excess, len(costs) // 8))
+        cheap = np.flatnonzero(costs <= np.partition(costs, most - 1)[most - 1])
+        chosen[cheap[np.argsort(costs[cheap], kind="stable")[:most]]] = True
         # Pairs must not overlap, so of consecutive ones only every other is merged.
         places = np.arange(len(costs))
         chosen &= (places - np.maximum.accumulate(np.where(chosen, -1, places))) % 2 == 1
@@ -169,14 +171,13 @@ def _improve(starts: Array, values: Array, weights: Array) -> Array:
     options = np.clip(np.append(starts, count)[:, None] + offsets, 1, count - 1)
     options[0], options[-1] = 0, count
     errors = _run_errors(values, weights, int((options[1:, -1] - options[:-1, 0]).max()))
-    best, choices = np.zeros(len(offsets)), []
-    for first, stop in pairwise(options):
-        totals = best + errors[np.maximum(stop[:, None] - first, 0), first]
-        choices.append(totals.argmin(axis=1))
-        best = totals.min(axis=1)
+    firsts, stops = (options[:-1, None].astype(np.int32), options[1:, :, None].astype(np.int32))
+    totals = errors.take(np.maximum(stops - firsts, 0) * count + firsts)  # cluster, stop, first
+    for before, cluster_totals in pairwise(totals):
+        cluster_totals += before.min(axis=1)
     improved, option = starts.copy(), 0
     for cluster in reversed(range(len(starts))):
-        option = choices[cluster][option]
+        option = int(totals[cluster, option].argmin())
         improved[cluster] = options[cluster, option]
     return improved
 
