@@ -103,17 +103,17 @@ def _ranged(
 ) -> None:
     """Worked in float64, so that no value leaves its range or loses digits near zero."""
     words, corners = _words(packed, splats), ends.stored(chunks).T.astype(np.float64)
-    if fields == COLOUR_BITS:
-        corners = (corners - 0.5) / SH0_TO_COLOUR
     for axis, (shift, width) in enumerate(fields):
-        codes, low, high = bits(words, shift, width), corners[axis], corners[3 + axis]
-        values = codes.astype(np.float64)
-        values *= np.where(np.isinf(low), 0, (high - low) / (2**width - 1)).repeat(lengths)
-        values += low.repeat(lengths)
-        # That sum misses an end that is infinite, as for flat splats, or tiny beside the other.
-        if not (abs(high) > 1e-6 * abs(high - low)).all():
-            for code, end in (0, low), (2**width - 1, high):
-                np.copyto(values, end.repeat(lengths), where=codes == code)
+        t = bits(words, shift, width) / (2**width - 1)
+        values = corners[3 + axis].repeat(lengths)
+        values *= t
+        values += np.multiply(corners[axis].repeat(lengths), np.subtract(1, t, out=t), out=t)
+        if np.isinf(corners[axis]).any():  # a flat splat's end, which times zero would give NaN
+            is_highest = bits(words, shift, width) == 2**width - 1
+            np.copyto(values, corners[3 + axis].repeat(lengths), where=is_highest)
+        if fields == COLOUR_BITS:
+            values -= 0.5
+            values *= 1 / SH0_TO_COLOUR
         out[:, axis] = values
 
 
