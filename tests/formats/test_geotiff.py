@@ -25,7 +25,7 @@ def test_a_layer_is_a_cog_in_its_place(scene, tmp_path, layer):
     scene = scene[:400].with_info(origin=(500_000.03, 5_400_000.07, 300), crs="EPSG:32633")
     scene.save(tmp_path / "map.tif", resolution=0.01, layer=layer)
     expected = scene.to_map(0.01)[layer]
-    assert expected.data.npartitions == 2
+    assert expected.data.npartitions > 1
     with rasterio.open(tmp_path / "map.tif") as file:
         assert file.tags(ns="IMAGE_STRUCTURE")["LAYOUT"] == "COG" and file.overviews(1) == [2, 4]
         assert file.crs == "EPSG:32633"

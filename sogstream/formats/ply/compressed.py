@@ -109,8 +109,8 @@ def _ranged(
         values *= t
         values += np.multiply(corners[axis].repeat(lengths), np.subtract(1, t, out=t), out=t)
         if np.isinf(corners[axis]).any():  # a flat splat's end, which times zero would give NaN
-            is_highest = bits(words, shift, width) == 2**width - 1
-            np.copyto(values, corners[3 + axis].repeat(lengths), where=is_highest)
+            for code, end in (0, corners[axis]), (2**width - 1, corners[3 + axis]):
+                np.copyto(values, end.repeat(lengths), where=bits(words, shift, width) == code)
         if fields == COLOUR_BITS:
             values -= 0.5
             values *= 1 / SH0_TO_COLOUR
