@@ -38,8 +38,7 @@ def fitted(
             f"{view.name}: {format_name} needs {', '.join(missing)} too; select or assign those "
             "fields, or write Parquet"
         )
-    info = view.info
-    own_bands = info.sh_bands if "shN" in view.fields else 0
+    info, own_bands = view.info, view.selected_bands
     others = ", ".join(name for name in view.fields if not is_known(name))
     model = info.model if keeps_model else "default"
     place = info.place if keeps_place else NOWHERE
@@ -73,8 +72,7 @@ def checked_values(block: Block) -> dict[str, Array]:
     An invalid splat ends the job, so run that inside `counting_invalid`.
     """
     values = {name: require_valid(block.values(name), name) for name in block.decoders}
-    if "opacities" in values:
-        np.clip(values["opacities"], 0, 1, out=values["opacities"])
+    np.clip(values["opacities"], 0, 1, out=values["opacities"])
     return values
 
 

@@ -452,6 +452,11 @@ def is_scratch(path: str) -> bool:
     return path.startswith(f"{SCRATCH}/")
 
 
+def nonempty_files_in(folder: Location) -> set[str]:
+    """A power cut can leave a finished result's files empty, and those count as lost."""
+    return {path for path, entry in files_in(folder).items() if entry.size != 0}
+
+
 def text_of(file: Location) -> bytes | None:
     """Return the bytes of a small file at a destination, or None if the file is missing."""
     try:

@@ -120,6 +120,25 @@ class Edit(ABC):
 
 
 @dataclass(frozen=True)
+class MappingEdit(Edit):
+    """Gives a field as a function of the values that it had."""
+
+    name: str
+    before: Edit
+
+    @property
+    def builds_on(self) -> Edit:
+        return self.before
+
+    def decoder(self, original: Part, rows: Selection) -> Decoder | None:
+        before = self.before.decoder(original, rows)
+        return None if before is None else self.mapped(before)
+
+    @abstractmethod
+    def mapped(self, before: Decoder) -> Decoder: ...
+
+
+@dataclass(frozen=True)
 class Unedited(Edit):
     """Passes on a field of the original part unchanged."""
 

@@ -50,14 +50,13 @@ def stated_place(comments: Iterable[str], recorded: Place | None = None) -> Plac
 def with_true_comments(view: View) -> View:
     """Leave out the comments that state anything but what a result of this scene has."""
     info = view.info
-    bands = info.sh_bands if "shN" in view.fields else 0
     has_its_offset = stated_place(filter(_OFFSET.fullmatch, info.comments)) == info.place
 
     def is_true(comment: str) -> bool:
         if found := _UP.fullmatch(comment):
             return _agrees(found[1].lower(), info.up)
         if found := _BANDS.fullmatch(comment):
-            return found[1] == str(bands)
+            return found[1] == str(view.selected_bands)
         if comment.startswith("sogstream place "):  # another program has made text of the record
             return False
         return has_its_offset or not _OFFSET.fullmatch(comment)

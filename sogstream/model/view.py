@@ -106,6 +106,11 @@ class View:
         pieces = [(piece.part.fingerprint, piece.choice) for piece in self.pieces]
         return fingerprint(pieces, self.info, self.fields, self.chunk_rows)
 
+    @property
+    def selected_bands(self) -> int:
+        """The bands of harmonics that a result of `fields` has."""
+        return self.info.sh_bands if "shN" in self.fields else 0
+
     def with_place(self, place: Place) -> View:
         return replace(self, info=replace(self.info, **place._asdict()))
 

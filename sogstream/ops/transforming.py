@@ -18,7 +18,7 @@ from sogstream.model.boxes import Box, as_box
 from sogstream.model.decoders import Buffers, Decoder, Formula
 from sogstream.model.derived import axes
 from sogstream.model.fields import COEFFICIENTS
-from sogstream.model.parts import Edit, Part, Piece
+from sogstream.model.parts import Edit, MappingEdit, Part, Piece
 from sogstream.model.places import direction_of, nearest_axis
 from sogstream.model.rows import Selection
 from sogstream.model.statements import after_turning
@@ -191,18 +191,11 @@ class _Column(Edit):
 
 
 @dataclass(frozen=True)
-class _Transformed(Edit):
-    name: str
-    before: Edit
+class _Transformed(MappingEdit):
     transform: Transform
 
-    @property
-    def builds_on(self) -> Edit:
-        return self.before
-
-    def decoder(self, original: Part, rows: Selection) -> Decoder | None:
-        before = self.before.decoder(original, rows)
-        return None if before is None else self.transform.decoder(self.name, before)
+    def mapped(self, before: Decoder) -> Decoder:
+        return self.transform.decoder(self.name, before)
 
     def bounds(self, original: Part) -> Box:
         return self.transform.box(self.before.bounds(original))

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sogstream.engine.progress import Progress, share
-from sogstream.engine.running import chosen_scheduler, run_weighted
+from sogstream.engine.running import run_weighted
 from sogstream.formats.gltf.tile import (
     EXTENSIONS,
     LARGEST_LOG_SCALE,
@@ -26,7 +26,7 @@ from sogstream.formats.records import CUT_SHORT, BatchRecord, record_of_tail
 from sogstream.formats.table import Request
 from sogstream.formats.viewers import fitted, note_clamped_sizes
 from sogstream.io.location import Location
-from sogstream.io.publishing import Drafts, files_in, text_of, write_folder
+from sogstream.io.publishing import Drafts, nonempty_files_in, text_of, write_folder
 from sogstream.model.arrays import Array
 from sogstream.model.boxes import union
 from sogstream.model.view import View
@@ -78,7 +78,7 @@ def write(view: View, target: Location, request: Request) -> None:
 
 
 def _write_tiles(view: View, drafts: Drafts, report: Progress) -> tuple[_Nodes, dict[str, Tile]]:
-    here = drafts.folder.in_process or view.in_process or not chosen_scheduler()
+    here = spilling.runs_here(view, drafts.folder)
     like, planned = view.with_pieces([]), dict[str, Array]()
     with spilling.scratch_for(drafts.folder, here=here) as scratch:
         found, _ = spilling.cut_into_cells(view, scratch, share(report, 0, 0.2), here=here)
@@ -96,7 +96,7 @@ def _write_tiles(view: View, drafts: Drafts, report: Progress) -> tuple[_Nodes, 
 
 def read_record(target: Location) -> BatchRecord | None:
     record = record_of_tail(index := _folder(target).child(_INDEX), rb"\}\}\Z")
-    files = {path for path, entry in files_in(index.parent).items() if entry.size != 0}
+    files = nonempty_files_in(index.parent)
     named = {match[0] for match in re.finditer(_TILE, (text_of(index) or b"").decode("latin-1"))}
     return CUT_SHORT if record and not named <= files else record
 

@@ -30,7 +30,7 @@ _VERTICES = 34962  # what a buffer view holds
 
 
 def write(view: View, target: Location, request: Request) -> None:
-    bands = min(3, view.info.sh_bands) if "shN" in view.fields else 0
+    bands = min(3, view.selected_bands)
     widths = attribute_widths(bands) | {gltf.OPACITY: 1, gltf.SH0: 3}
     row_bytes = {name: 4 if name == "COLOR_0" else 4 * width for name, width in widths.items()}
     if len(view) > (most := (2**32 - 1 - _HEAD_BYTES) // sum(row_bytes.values())):

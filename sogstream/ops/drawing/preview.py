@@ -56,7 +56,8 @@ def shot_of(scene: View, view: str, up: str | None) -> Shot:
 
         if surfaces := surfaces_to_judge(scene):
             with one_blas_thread():
-                return scout(surfaces, up or up_of(surfaces) or "-y", _sample(scene), len(scene))
+                axis = up or up_of(surfaces) or "-y"
+                return scout(surfaces, axis, partial(_sample, scene), len(scene))
         view = "orbit"  # too few splats show no side
     return frame(_sample(scene), axes_towards(view, up or "-y"), perspective=view == "orbit")
 

@@ -6,6 +6,7 @@ Many cameras are tried, so each gets only a glimpse: the nearest sampled centres
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -26,8 +27,8 @@ _CLEAR = 0.25  # the share of a picture that may be hidden
 _ENCLOSED = 0.8  # the share of the horizon that a room closes, from most of its floor
 
 
-def scout(surfaces: Surfaces, axis: str, everything: Sample, count: int) -> Shot:
-    """The surfaces are the subject's. `everything` samples all `count` splats, backdrop too."""
+def scout(surfaces: Surfaces, axis: str, sample_all: Callable[[], Sample], count: int) -> Shot:
+    """The surfaces are the subject's. `sample_all` reads all `count` splats, backdrop too."""
     up = direction_of(axis)
     floor = lowest_floor(surfaces, level_near(surfaces, up))
     if floor and math.cos(math.radians(30)) < floor.normal @ up < math.cos(math.radians(3)):
@@ -38,11 +39,12 @@ def scout(surfaces: Surfaces, axis: str, everything: Sample, count: int) -> Shot
     if floor and len(eyes := _eyes_inside(surfaces, floor.middle, up, compass)):
         return _from_inside(surfaces, eyes, up, compass)
     # A backdrop or floaters may lie between the subject and the usual distance.
-    shots = _from_outside(surfaces, up, compass)
-    shot = min(shots, key=lambda shot: max(_hidden(shot, everything, count), _CLEAR))
-    is_clear = _hidden(shot, everything, count) <= _CLEAR
-    # Even then, the sample can miss a few splats just before the lens.
-    return shot._replace(near=shot.near / 2) if is_clear else shots[0]
+    shots, everything = _from_outside(surfaces, up, compass), sample_all()
+    for shot in shots:
+        if _hidden(shot, everything, count) <= _CLEAR:
+            # Even then, the sample can miss a few splats just before the lens.
+            return shot._replace(near=shot.near / 2)
+    return shots[0]
 
 
 def _headings(compass: Array, count: int, start: float = 0) -> Array:

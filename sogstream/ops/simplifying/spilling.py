@@ -19,6 +19,7 @@ import numpy as np
 from sogstream.engine.blocks import Block, split
 from sogstream.engine.job import Job
 from sogstream.engine.progress import Progress, share
+from sogstream.engine.running import chosen_scheduler
 from sogstream.engine.sharing import requiring
 from sogstream.errors import OptionError
 from sogstream.io.background import gather
@@ -94,6 +95,11 @@ def spill(folder: Location, number: int, arrays: Iterable[Array]) -> None:
 def local_scratch() -> Iterator[Location]:
     with scratch_folder() as path:
         yield locate_destination(path, None)
+
+
+def runs_here(view: View, drafts: Location) -> bool:
+    """Whether the cells' tasks stay in this process, and off any cluster."""
+    return drafts.in_process or view.in_process or not chosen_scheduler()
 
 
 @contextmanager

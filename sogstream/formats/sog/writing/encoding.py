@@ -68,7 +68,7 @@ def encode(
     check_writable(view, version, palette)
     if coarse := QUALITIES.get(quality or ""):
         view = coarse.coarsened(view)
-        if _bands(view) and not palette:
+        if view.selected_bands and not palette:
             palette = coarse.palette_size(view, _default_entries(view))
     asked, version = version, versions.version_to_write(view, version)
     view = versions.fit_to_version(view, asked)
@@ -98,7 +98,7 @@ def encode(
         coarse.round_centres(codes["means"], tables["means"], *sample)
         coarse.round_rotations(codes["quats"])
     harmonics, done = kept, 0.2
-    if _bands(view) and not kept:
+    if view.selected_bands and not kept:
         entries, done = int(palette or _default_entries(view)), 0.9
         harmonics = palettes.of_clusters(
             cluster_harmonics(view, entries, share(progress, 0.2, done))
@@ -162,10 +162,6 @@ def check_palette(palette: int | None, version: int) -> None:
         )
 
 
-def _bands(view: View) -> int:
-    return view.info.sh_bands if "shN" in view.fields else 0
-
-
 def _scalars(view: View) -> list[str]:
     return [name for name in view.fields if name not in STORED]
 
@@ -179,7 +175,7 @@ def _kept_palette(view: View, gathered: Gathered, most: int, asked: int | None) 
     own, repeats = gathered.palettes, gathered.repeats
     gathered.palettes, gathered.repeats = [], None
     if own:
-        joined = palettes.join(own, _bands(view))
+        joined = palettes.join(own, view.selected_bands)
         return joined if joined.size <= most else None
     if not repeats:
         return None

@@ -15,7 +15,7 @@ from sogstream.formats.sog.writing import meta
 from sogstream.io.background import gather
 from sogstream.io.location import Location
 from sogstream.io.origins import Origin
-from sogstream.io.publishing import Drafts, files_in, text_of, write_folder
+from sogstream.io.publishing import Drafts, nonempty_files_in, text_of, write_folder
 
 INDEX = "lod-meta.json"
 SKY = "env"
@@ -34,7 +34,7 @@ def replacing(
 def is_whole(index: Location) -> bool:
     """Whether a streamed scene that sogstream wrote still has all its files, and none is empty."""
     folder = index.parent
-    files = {path for path, entry in files_in(folder).items() if entry.size != 0}
+    files = nonempty_files_in(folder)
 
     def has_images(path: str) -> bool:
         document = _document(folder.child(path))

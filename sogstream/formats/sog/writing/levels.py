@@ -21,7 +21,7 @@ import numpy as np
 
 from sogstream.engine.progress import Progress, share
 from sogstream.engine.reading import read
-from sogstream.engine.running import chosen_scheduler, run_weighted
+from sogstream.engine.running import run_weighted
 from sogstream.errors import NotFoundError, OptionError
 from sogstream.formats.records import CUT_SHORT, BatchRecord, record_of_tail
 from sogstream.formats.scene_files import find_scene_file
@@ -121,7 +121,7 @@ def write(
             write_part, drafts=drafts, version=sog_version, palette=palette, quality=quality
         )
         of_sky = [write(sky, SKY)] if sky else []
-        here = drafts.folder.in_process or view.in_process or not chosen_scheduler()
+        here = spilling.runs_here(view, drafts.folder)
         merging = 0.25 if "shN" in view.fields else 0.75  # about its share of the time
         before, after = share(request.progress, 0, merging), share(request.progress, merging, 1)
         with spilling.scratch_for(drafts.folder, here=here) as scratch:

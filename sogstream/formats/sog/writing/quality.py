@@ -14,14 +14,13 @@ import numpy as np
 from sogstream.formats.sog.writing.codebooks import Histogram, fit_codebook, nearest_codes
 from sogstream.formats.sog.writing.columns import LAST_POSITION
 from sogstream.formats.sog.writing.palettes import Palette
+from sogstream.formats.sog.writing.smearing import Grid
 from sogstream.model.arrays import Array
 from sogstream.model.decoders import Decoder, Formula
 from sogstream.model.derived import SH0_TO_COLOUR
-from sogstream.model.parts import Edit, Part, Piece
-from sogstream.model.rows import Selection
+from sogstream.model.parts import MappingEdit, Piece
 from sogstream.model.view import View
 from sogstream.ops.sampling import sample
-from sogstream.ops.smear import Regions
 
 _THINNEST = 5  # in log scale, below the longest axis; a splat that is thinner looks the same
 
@@ -63,8 +62,8 @@ class Quality(NamedTuple):
         sizes = np.exp(np.sort(log_scales.clip(None, 80))[:, 1:2])
         usual = np.median(sizes / (1 + abs(means)), axis=0)
         # A fine object in a coarse scene must not get the steps of the rest.
-        regions = Regions.of(means, log_scales)
-        least = (regions.sizes[:, None] / (1 + abs(regions.middles))).min(axis=0, initial=np.inf)
+        grid = Grid.of(ends, means, log_scales)
+        least = (grid.sizes[:, None] / grid.stretches).min(axis=0, initial=np.inf)
         wanted = self.centre * np.minimum(usual, 4 * least)
         finest = np.maximum(np.ptp(ends, axis=0), 1e-30) / LAST_POSITION
         steps = 2 ** np.log2(wanted / finest).round().clip(0, 8).astype(np.uint32)
@@ -101,18 +100,11 @@ def _to_step(values: Array, step: float) -> Array:
 
 
 @dataclass(frozen=True)
-class _Rounded(Edit):
-    name: str
-    before: Edit
+class _Rounded(MappingEdit):
     quality: Quality
 
-    @property
-    def builds_on(self) -> Edit:
-        return self.before
-
-    def decoder(self, original: Part, rows: Selection) -> Decoder | None:
-        before = self.before.decoder(original, rows)
-        return before and Formula(self._round, (before,), before.shape)
+    def mapped(self, before: Decoder) -> Decoder:
+        return Formula(self._round, (before,), before.shape)
 
     def _round(self, values: Array) -> Array:
         if self.name == "opacities":

@@ -25,7 +25,7 @@ _VERSION_2_BANDS = 3
 
 def version_to_write(view: View, asked: int | None, quality: str | None = None) -> int:
     """The version that the caller asked for; else 3 if the codes of SOG 3 are kept, or 2."""
-    return int(asked or (3 if view.info.version == 3 and quality in (None, "high") else 2))
+    return int(asked or (3 if for_quality(view, quality).info.version == 3 else 2))
 
 
 def for_quality(view: View, quality: str | None) -> View:
